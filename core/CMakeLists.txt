@@ -1,0 +1,11 @@
+outrider_library(core
+  SOURCES backend.cc device.cc dtype.cc cpu/device.cc cpu/thread_pool.cc
+  CUDA_SOURCES cuda/device.cc cuda/probe.cu
+  PUBLIC Threads::Threads)
+target_include_directories(outrider_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_compile_definitions(outrider_core PUBLIC OUTRIDER_WITH_CUDA=$<BOOL:${OUTRIDER_WITH_CUDA}>)
+set_source_files_properties(backend.cc PROPERTIES
+  COMPILE_DEFINITIONS "OUTRIDER_NO_CUDA_REASON=\"${OUTRIDER_NO_CUDA_REASON}\"")
+
+# Apart from the rest, so that the sampling library needs no JSON.
+outrider_library(json_file SOURCES json_file.cc PUBLIC outrider::core nlohmann_json::nlohmann_json)

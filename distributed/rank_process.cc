@@ -1,0 +1,126 @@
+#include "distributed/rank_process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <csignal>
+#include <cstring>
+#include <set>
+#include <thread>
+
+#include "core/error.h"
+
+namespace outrider {
+namespace {
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+// NCCL refuses two ranks on one GPU unless it takes them for different hosts, and then it
+// connects them by sockets.
+std::vector<std::string> rank_environment(int rank, const std::vector<int>& gpus) {
+  std::vector<std::string> variables;
+  if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) {
+    variables = {concat("NCCL_HOSTID=outrider-rank-", rank), "NCCL_SOCKET_IFNAME=lo",
+                 "NCCL_IB_DISABLE=1"};
+  }
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    variables.emplace_back(*variable);  // getenv takes the first of two with one name
+  }
+  return variables;
+}
+
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> environment,
+            const std::vector<int>& inherited) {
+  const std::vector<char*> argv = c_strings(command);
+  const std::vector<char*> envp = c_strings(environment);
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) fail(ErrorCode::kResourceExhausted, "cannot start a rank: ", std::strerror(errno));
+  if (pid > 0) return pid;
+
+  // The parent has threads, so only async-signal-safe calls from here on.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  setpgid(0, 0);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  signal(SIGTTOU, SIG_IGN);  // or a write to the terminal could stop this background group
+  for (const int descriptor : inherited) fcntl(descriptor, F_SETFD, 0);
+  execve(argv[0], argv.data(), envp.data());
+  _exit(127);
+}
+
+}  // namespace
+
+RankProcess::~RankProcess() {
+  if (pid_ == 0 || status_) return;
+  kill(pid_, SIGKILL);
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+std::optional<int> RankProcess::wait(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!status_) {
+    if (int status = 0; waitpid(pid_, &status, WNOHANG) == pid_) {
+      status_ = status;
+    } else if (std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    } else {
+      break;
+    }
+  }
+  return status_;
+}
+
+// The appended arguments are the rank, its control descriptor, and one descriptor for each rank.
+std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command, int ranks,
+                                     const std::vector<int>& gpus) {
+  std::vector<RankProcess> processes;
+  for (const Peers& peers : connect_local_ranks(ranks)) {
+    auto [near, far] = make_socket_pair();
+    std::vector<int> inherited = {far.number()};
+    for (const Socket& socket : peers.sockets) inherited.push_back(socket.descriptor());
+    std::vector<std::string> arguments = command;
+    arguments.push_back(std::to_string(peers.rank));
+    for (const int descriptor : inherited) arguments.push_back(std::to_string(descriptor));
+    const pid_t pid = spawn(arguments, rank_environment(peers.rank, gpus), inherited);
+    processes.emplace_back(pid, Socket(std::move(near), concat("rank ", peers.rank)));
+  }
+  return processes;
+}
+
+RankLinks join_ranks(const std::vector<std::string>& arguments) {
+  constexpr const char* kMisuse = "a rank is started by the server, not by hand";
+  require(arguments.size() >= 3, kMisuse);
+  const auto number = [&](size_t index) {
+    int value = 0;
+    const std::string& text = arguments[index];
+    require(std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc(),
+            kMisuse);
+    return value;
+  };
+  RankLinks links{.control = Socket(Descriptor(number(1)), "the server"), .peers = {number(0), {}}};
+  for (size_t index = 2; index < arguments.size(); ++index) {
+    links.peers.sockets.emplace_back(Descriptor(number(index)), concat("rank ", index - 2));
+  }
+  return links;
+}
+
+std::string describe_wait_status(int status) {
+  if (WIFEXITED(status)) return concat("exited with status ", WEXITSTATUS(status));
+  return concat("was killed by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
+}
+
+}  // namespace outrider

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace outrider {
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int number() const { return number_; }
+
+ private:
+  int number_ = -1;
+};
+
+// One end of a byte stream to another process. `peer` names that process in errors, which are
+// kUnavailable. One thread may send while another receives.
+class Socket {
+ public:
+  Socket() = default;
+  Socket(Descriptor descriptor, std::string peer)
+      : descriptor_(std::move(descriptor)), peer_(std::move(peer)) {}
+
+  int descriptor() const { return descriptor_.number(); }
+  const std::string& peer() const { return peer_; }
+
+  // These two move what they can without blocking, and return how many bytes that was.
+  size_t send_some(std::span<const std::byte> bytes);
+  size_t receive_some(std::span<std::byte> bytes);
+
+  // These two block until all is moved, or throw once the peer has stalled for the timeout.
+  void send(std::span<const std::byte> bytes);
+  void receive(std::span<std::byte> bytes);
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+
+ private:
+  size_t checked(ptrdiff_t moved) const;
+  void await(short event) const;
+
+  Descriptor descriptor_;
+  std::string peer_;
+  std::optional<std::chrono::milliseconds> timeout_;
+};
+
+// Two connected descriptors, both closed on exec.
+std::pair<Descriptor, Descriptor> make_socket_pair();
+
+// One rank's sockets to all ranks, by rank. Its own entry is unconnected.
+struct Peers {
+  int rank = 0;
+  std::vector<Socket> sockets = std::vector<Socket>(1);
+
+  int size() const { return static_cast<int>(sockets.size()); }
+};
+
+// Connects every pair of ranks on this host.
+std::vector<Peers> connect_local_ranks(int ranks);
+
+}  // namespace outrider

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/request.h"
+
+namespace outrider {
+
+struct EngineInfo {
+  std::string device_name;
+  int64_t kv_cache_tokens = 0;
+};
+
+struct EngineLoad {
+  int running = 0;
+  int waiting = 0;
+  int64_t kv_tokens_in_use = 0;
+  int64_t preemptions = 0;
+};
+
+// Turns requests into tokens. Any thread may call it.
+class Engine {
+ public:
+  // Ends every open request with kUnavailable, and leaves no rank behind.
+  virtual ~Engine() = default;
+
+  // Throws kInvalidArgument, kResourceExhausted or kUnavailable, and then never calls the sink.
+  virtual RequestHandle submit(Request request, OutputSink sink) = 0;
+
+  // Stops the work and drops the sink, soon but not at once: an output may still arrive. A handle
+  // whose request has ended is ignored.
+  virtual void cancel(RequestHandle handle) = 0;
+
+  virtual EngineInfo info() const = 0;
+  virtual EngineLoad load() const = 0;
+};
+
+struct EngineHooks {
+  // Starts a program that passes the arguments appended to this command on to run_rank().
+  std::vector<std::string> rank_command;
+  // Polled while the ranks load; true makes start_engine throw kUnavailable.
+  std::function<bool()> interrupted;
+  // Called once, on the engine's thread, if a rank fails after start-up. Open requests have ended
+  // with kUnavailable by then, and the engine takes no more.
+  std::function<void(const Error&)> on_failure;
+};
+
+// Starts the ranks and returns when they are ready. They die with the calling thread.
+std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hooks);
+
+// The main function of a rank process. Returns its exit status.
+int run_rank(const std::vector<std::string>& arguments);
+
+}  // namespace outrider

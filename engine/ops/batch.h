@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace outrider {
+
+// Rows of one sequence that lie together in a batch and have consecutive positions.
+struct RowSpan {
+  int32_t first_row = 0;
+  int32_t rows = 0;  // 0 for padding
+};
+
+// The ragged input of a forward pass. Prefill, decoding, drafting and verification differ only in
+// their rows per span. Pointers are to device memory; the counts are padded, and fixed in a graph.
+struct Batch {
+  int rows = 0;
+  const TokenId* token = nullptr;     // [rows]
+  const int32_t* slot = nullptr;      // [rows] kNoSlot for a padding row, which is in no span
+  const int32_t* position = nullptr;  // [rows]
+  int span_count = 0;
+  const RowSpan* spans = nullptr;  // [span_count] a sequence may have several
+  int max_span_rows = 0;
+};
+
+}  // namespace outrider

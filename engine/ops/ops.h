@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+
+#include "core/device.h"
+#include "core/matrix.h"
+#include "engine/ops/batch.h"
+#include "engine/ops/kv_layout.h"
+
+namespace outrider {
+
+// Unless a comment says otherwise, a matrix has the model's dtype and a multiple of kColumnUnit
+// columns. Arithmetic is in float32, and each output is rounded once.
+inline constexpr int kColumnUnit = 8;
+
+struct EmbedArgs {
+  Batch batch;
+  Matrix table;  // [>= ids.size(), hidden]
+  Range ids;     // the tokens that the table holds; other tokens and padding rows give zeros
+  Matrix out;    // [batch.rows, hidden]
+};
+
+// Adds a branch's output to the residual stream, and gives the sum's RMS norm.
+struct AddNormArgs {
+  Matrix branch;               // [rows, hidden]
+  Matrix residual;             // float32 [rows, hidden], updated in place
+  bool starts_stream = false;  // the residual counts as zero, whatever it holds
+  Matrix weight;               // [1, hidden]
+  float epsilon = 0;
+  Matrix out;  // [out.rows, hidden]
+  // If given, out row i is made from input row select[i] (zeros if that is negative), and the
+  // residual is only read.
+  const int32_t* select = nullptr;
+};
+
+// out = in * weight^T. It may read `in` and write `out` up to Ops::padded_rows(rows).
+struct LinearArgs {
+  Matrix in;      // [rows, inputs]
+  Matrix weight;  // [outputs, inputs]
+  Matrix out;     // [rows, outputs]; float32 or the weight's dtype
+};
+
+// Takes a fused projection to attention's inputs: adds the bias, norms each query and key head,
+// rotates them (element j with j + head_dim / 2), and stores keys and values in their pages.
+// Padding rows write nothing. A value head that is not finite is stored as zeros with a NaN key,
+// so that it spoils the rows that attend to it and not the earlier rows of its span.
+struct RopeArgs {
+  Batch batch;
+  Matrix qkv;     // [batch.rows, (query heads + 2 * kv.heads) * head_dim]
+  Matrix bias;    // optional [1, qkv.cols]
+  Matrix q_norm;  // optional [1, head_dim]
+  Matrix k_norm;  // present with q_norm
+  float epsilon = 0;
+  Matrix rotation;  // float32 [positions, head_dim]: head_dim / 2 cosines, then as many sines
+  Matrix queries;   // out [batch.rows, query heads * head_dim]
+  KvLayer kv;
+};
+
+// Causal attention of each row over its sequence's pages, scaled by head_dim^-0.5. Query head h
+// reads KV head h / (query heads / kv.heads). What the pages hold past a span's last position has
+// no effect, NaN included. Padding rows of `out` are left as they were.
+struct AttentionArgs {
+  Batch batch;
+  Matrix queries;  // [batch.rows, query heads * head_dim]
+  KvLayer kv;
+  Matrix out;  // like queries
+};
+
+// out = silu(gate) * up.
+struct SwigluArgs {
+  Matrix gate_up;  // [rows, 2 * width]: the gates, then the ups
+  Matrix out;      // [rows, width]
+};
+
+// The layers' arithmetic. An op only enqueues, so it can be captured. A row's bits depend on that
+// row's inputs alone: not on the number of rows, its place among them, or the spans.
+class Ops {
+ public:
+  virtual ~Ops() = default;
+
+  // How many rows to allocate for a matrix of which linear() will be given up to `rows`.
+  virtual int padded_rows(int rows) const = 0;
+
+  // Announce every shape before its first use. These may allocate and synchronise.
+  virtual void prepare_linear(const Matrix& weight, DType out_dtype, int max_rows) = 0;
+  virtual void prepare_attention(int query_heads, int head_dim, int max_positions) = 0;
+
+  virtual void embed(const EmbedArgs& args) = 0;
+  virtual void add_norm(const AddNormArgs& args) = 0;
+  virtual void linear(const LinearArgs& args) = 0;
+  virtual void rope(const RopeArgs& args) = 0;
+  virtual void attention(const AttentionArgs& args) = 0;
+  virtual void swiglu(const SwigluArgs& args) = 0;
+};
+
+std::unique_ptr<Ops> make_ops(Device& device);
+
+}  // namespace outrider

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+#include "core/dtype.h"
+#include "sampling/params.h"
+
+namespace outrider {
+
+enum class LoadFormat : uint8_t { kSafetensors, kRandom };
+enum class DraftMethod : uint8_t { kNone, kDraftModel };
+
+inline constexpr int kMaxDraftTokens = 16;
+
+struct SpeculationOptions {
+  DraftMethod method = DraftMethod::kNone;
+  std::string model_folder;
+  int max_drafts = 0;  // num_speculative_tokens
+  VerificationRule rule = VerificationRule::kCoupled;
+  DraftSampleMethod draft_method = DraftSampleMethod::kSample;
+};
+
+// What the user asked of the engine. resolve() settles whatever is absent.
+struct EngineOptions {
+  std::string model_folder;
+  LoadFormat load_format = LoadFormat::kSafetensors;
+  std::optional<int> tokenizer_size;  // ids from here on are padding, and never picked
+  std::optional<DeviceKind> device;
+  std::vector<int> devices;  // each rank's GPU
+  std::optional<DType> dtype;
+  int tensor_parallel_size = 1;
+  std::optional<int> cpu_threads;  // for each rank
+  std::optional<int> max_model_len;
+  std::optional<int> max_num_seqs;
+  std::optional<int> max_num_batched_tokens;
+  int max_num_queued_reqs = 1024;
+  double gpu_memory_utilization = 0.9;
+  std::optional<int64_t> kv_cache_tokens;
+  bool enforce_eager = false;
+  double rank_timeout_seconds = 10;
+  SpeculationOptions speculation;
+};
+
+// The same with nothing left open. Every rank receives it.
+struct EngineConfig {
+  std::string model_folder;
+  LoadFormat load_format = LoadFormat::kSafetensors;
+  int vocab_size = 0;  // ids that a prompt may hold and the sampler may pick
+  DeviceKind device = DeviceKind::kCpu;
+  std::vector<int> devices;
+  DType dtype = DType::kFloat32;
+  int ranks = 1;
+  int cpu_threads = 1;
+  int max_model_len = 0;
+  int max_draft_len = 0;  // the drafter's context window; a longer sequence stops speculating
+  int max_num_seqs = 0;
+  int max_num_batched_tokens = 0;
+  int max_num_queued_reqs = 0;
+  double gpu_memory_utilization = 0;
+  int64_t kv_cache_tokens = 0;  // 0 takes what gpu_memory_utilization leaves
+  bool enforce_eager = false;
+  double rank_timeout_seconds = 0;
+  SpeculationOptions speculation;
+};
+
+}  // namespace outrider

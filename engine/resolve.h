@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+
+namespace outrider {
+
+// What the fullest rank will hold.
+struct MemoryEstimate {
+  size_t weight_bytes = 0;
+  size_t workspace_bytes = 0;  // activations, logits and tables
+  size_t kv_bytes_per_token = 0;
+};
+
+struct Resolution {
+  EngineConfig config;
+  MemoryEstimate memory;
+  std::vector<std::string> notes;     // choices worth a line in the log
+  std::vector<std::string> warnings;  // such as why a GPU goes unused
+};
+
+enum class GpuPolicy : uint8_t {
+  kMustExist,
+  kAssumed,  // lets a machine without a GPU check a config that asks for one
+};
+
+// Settles the defaults, and checks the options against the checkpoints' configs and tensor
+// headers, the sharding and the machine. Loads no weights. Throws with the key or file at fault.
+Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy);
+
+}  // namespace outrider

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/portable.h"
+
+namespace outrider {
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+enum class VerificationRule : uint8_t { kCoupled, kRatio };
+enum class DraftSampleMethod : uint8_t { kSample, kGreedy };
+
+struct LogitBias {
+  TokenId token = 0;
+  float bias = 0;
+};
+
+// One request's controls. The defaults are neutral.
+struct SamplingParams {
+  float temperature = 1;  // 0 is greedy
+  int top_k = 0;          // 0 or -1 keeps every token
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  uint64_t seed = 0;
+  uint32_t choice = 0;  // tells apart several replies to one request
+  std::vector<LogitBias> logit_bias;
+  int min_tokens = 0;                   // the stop tokens are barred until the reply is this long
+  std::vector<TokenId> stop_token_ids;  // tokens that end the reply, end-of-sequence included
+  std::optional<int> logprobs;          // alternatives to report; 0 gives the chosen token's alone
+};
+
+// Throws kInvalidArgument, naming the field, for a value out of its range.
+void validate(const SamplingParams& params, int vocab_size);
+
+// The optional stages that a row needs beyond the sparse argmax, as a set of bits. A batch runs
+// the union of its rows' stages, and a stage that a row does not need leaves that row unchanged.
+using SamplerStages = uint32_t;
+SamplerStages stages_for(const SamplingParams& params, VerificationRule rule);
+
+struct TokenLogprob {
+  TokenId token = kNoToken;
+  float logprob = 0;
+};
+
+// What one position reports. Unused alternatives have the token kNoToken.
+struct Logprobs {
+  TokenLogprob chosen;
+  TokenLogprob top[kMaxTopLogprobs];  // most likely first
+};
+
+}  // namespace outrider

@@ -1,0 +1,3 @@
+outrider_library(test_support
+  SOURCES backends.cc ranks.cc temp_folder.cc
+  PUBLIC outrider::distributed GTest::gtest GTest::gmock)
