@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/portable.h"
+
+namespace outrider {
+
+// A byte-level BPE tokenizer that gives the ids and text of Hugging Face's `tokenizers`.
+// Any number of threads may use one at once. Bad input throws kInvalidArgument.
+class Tokenizer {
+ public:
+  // Refuses, by name, any part of the file that it cannot honour.
+  explicit Tokenizer(const std::filesystem::path& tokenizer_json);
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+  ~Tokenizer();
+
+  // The largest id + 1. A smaller id that has no token decodes to nothing.
+  int size() const;
+
+  // `text` must be UTF-8. A special token that it spells out becomes that token.
+  // `add_special_tokens` adds what the file puts round every text, such as a beginning token.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+
+  // Always valid UTF-8: bytes that form no character become U+FFFD.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  // The id of a token as tokenizer.json spells it: "<|im_end|>", "Ġthe".
+  std::optional<TokenId> find(std::string_view token) const;
+
+  // These need an id in [0, size()).
+  std::string_view spelling(TokenId id) const;  // the inverse of find()
+  std::string_view bytes(TokenId id) const;     // what it decodes to: maybe part of a character
+  bool is_added(TokenId id) const;
+  bool is_special(TokenId id) const;
+
+ private:
+  struct Pipeline;
+  std::unique_ptr<const Pipeline> pipeline_;
+};
+
+// Accepts two tokenizers that differ only by added tokens that one of them lacks.
+// Otherwise throws kInvalidArgument with the first id that differs.
+void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft);
+
+}  // namespace outrider
