@@ -1,0 +1,152 @@
+"""Seeded tiny checkpoints, written by Transformers exactly as it writes published ones.
+
+target = write_model(tmp_path / "target", TinyModel(architecture="qwen3", tied=True))
+draft = write_draft(tmp_path / "draft", target)
+"""
+
+import json
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+
+TOKENIZER_SIZE = 384
+EOS_TOKEN = "<|endoftext|>"
+EOS_TOKEN_ID = 0
+
+_TOKENIZER_TEXT = """
+The rider went ahead of the column and reported what lay on the road. When the report was right,
+the column moved on without stopping; when it was wrong, nothing was lost but the rider's time.
+def count(tokens): return sum(1 for token in tokens if token is not None)  # 0123456789
+Der Reiter überquert die Brücke. Всадник едет впереди. 기수가 앞서 달린다. 騎手が先を行く。🐎🐎
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TinyModel:
+    """What to write. Equal descriptions give equal files."""
+
+    architecture: Literal["llama", "qwen2", "qwen3"] = "llama"
+    dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
+    layers: int = 2
+    hidden_size: int = 128
+    intermediate_size: int = 256
+    query_heads: int = 4
+    kv_heads: int = 2
+    head_dim: Literal[32, 64, 128] = 32
+    vocab_size: int = TOKENIZER_SIZE  # rows beyond the tokenizer's ids are padding
+    max_positions: int = 1024
+    rope_theta: float = 500.0  # far from the usual default, so that falling back to it shows
+    llama3_rope: bool = False
+    legacy_rope_keys: bool = False  # rope_theta and rope_scaling, in place of rope_parameters
+    tied: bool = False
+    sharded: bool = False
+    seed: int = 0
+
+
+def write_model(folder: Path, model: TinyModel | None = None) -> Path:
+    """Writes the configs, weights and tokenizer of `model` into `folder`, and returns it."""
+    model = model or TinyModel()
+    if model.vocab_size < TOKENIZER_SIZE:
+        raise ValueError(f"vocab_size must cover the tokenizer's {TOKENIZER_SIZE} ids")
+    network = AutoModelForCausalLM.from_config(_config(model), dtype=getattr(torch, model.dtype))
+    generator = torch.Generator().manual_seed(model.seed)
+    for name, weight in network.named_parameters():
+        weight.data.copy_(_random_weight(name, weight.shape, generator))
+    network.save_pretrained(folder, max_shard_size="200KB" if model.sharded else "1GB")
+    if model.legacy_rope_keys:
+        _respell_rope(folder / "config.json")
+    _write_tokenizer(folder)
+    return folder
+
+
+def write_draft(folder: Path, target: Path, *, noise: float = 0.1, seed: int = 1) -> Path:
+    """Writes a draft that agrees with `target` part of the time, and returns `folder`.
+
+    It is the target with Gaussian noise of `noise` times each tensor's own spread added: 0 gives
+    an exact copy, and the default picks the target's token a little more often than not.
+    """
+    network = AutoModelForCausalLM.from_pretrained(target)
+    generator = torch.Generator().manual_seed(seed)
+    for weight in network.parameters():
+        spread = noise * weight.data.float().std()
+        weight.data.add_(spread * torch.randn(weight.shape, generator=generator))
+    network.save_pretrained(folder)
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(target / name, folder)
+    return folder
+
+
+def _config(model: TinyModel) -> PreTrainedConfig:
+    rope: dict[str, Any] = {"rope_type": "default", "rope_theta": model.rope_theta}
+    if model.llama3_rope:
+        # A short original window puts frequencies in all three bands: kept, blended and scaled.
+        rope |= {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 64,
+        }
+    return AutoConfig.for_model(
+        model.architecture,
+        vocab_size=model.vocab_size,
+        hidden_size=model.hidden_size,
+        intermediate_size=model.intermediate_size,
+        num_hidden_layers=model.layers,
+        num_attention_heads=model.query_heads,
+        num_key_value_heads=model.kv_heads,
+        head_dim=model.head_dim,
+        max_position_embeddings=model.max_positions,
+        rope_parameters=rope,
+        tie_word_embeddings=model.tied,
+        bos_token_id=EOS_TOKEN_ID,
+        eos_token_id=EOS_TOKEN_ID,
+    )
+
+
+def _random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
+    """Keeps activations near unit size, so that every tensor leaves its mark on the logits.
+
+    Transformers' own initialisation would not: its biases are 0, its norm weights are 1 and its
+    attention is nearly uniform, which hides RoPE.
+    """
+    normal = torch.randn(shape, generator=generator)
+    if name.endswith("norm.weight"):
+        return 1 + 0.25 * normal
+    if name.endswith(".bias"):
+        return 0.5 * normal
+    gain = 3 if "embed_tokens" in name or "lm_head" in name else 1
+    return gain * normal / math.sqrt(shape[1])
+
+
+def _respell_rope(config_file: Path) -> None:
+    """Rewrites config.json as Transformers 4 wrote it, which most published models still are."""
+    config = json.loads(config_file.read_text())
+    rope = config.pop("rope_parameters")
+    config["rope_theta"] = rope.pop("rope_theta")
+    config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
+    config["torch_dtype"] = config.pop("dtype")
+    config_file.write_text(json.dumps(config, indent=2))
+
+
+def _write_tokenizer(folder: Path) -> None:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=TOKENIZER_SIZE,
+        special_tokens=[EOS_TOKEN],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([_TOKENIZER_TEXT], trainer)
+    assert tokenizer.get_vocab_size() == TOKENIZER_SIZE
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": EOS_TOKEN}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))
