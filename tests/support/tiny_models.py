@@ -34,7 +34,7 @@ class TinyModel:
     architecture: Literal["llama", "qwen2", "qwen3"] = "llama"
     dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
     layers: int = 2
-    hidden_size: int = 128
+    hidden_size: int | None = None  # 32 for each query head
     intermediate_size: int = 256
     query_heads: int = 4
     kv_heads: int = 2
@@ -65,11 +65,11 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     return folder
 
 
-def write_draft(folder: Path, target: Path, *, noise: float = 0.1, seed: int = 1) -> Path:
+def write_draft(folder: Path, target: Path, *, noise: float = 0.05, seed: int = 1) -> Path:
     """Writes a draft that agrees with `target` part of the time, and returns `folder`.
 
     It is the target with Gaussian noise of `noise` times each tensor's own spread added: 0 gives
-    an exact copy, and the default picks the target's token a little more often than not.
+    an exact copy, and the default picks the target's token about two times in three.
     """
     network = AutoModelForCausalLM.from_pretrained(target)
     generator = torch.Generator().manual_seed(seed)
@@ -96,7 +96,7 @@ def _config(model: TinyModel) -> PreTrainedConfig:
     return AutoConfig.for_model(
         model.architecture,
         vocab_size=model.vocab_size,
-        hidden_size=model.hidden_size,
+        hidden_size=model.hidden_size or 32 * model.query_heads,
         intermediate_size=model.intermediate_size,
         num_hidden_layers=model.layers,
         num_attention_heads=model.query_heads,
@@ -118,11 +118,11 @@ def _random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> 
     """
     normal = torch.randn(shape, generator=generator)
     if name.endswith("norm.weight"):
-        return 1 + 0.25 * normal
+        # The last norm spreads the logits. A large tied embedding would repeat its input token.
+        return (3 if name == "model.norm.weight" else 1) * (1 + 0.25 * normal)
     if name.endswith(".bias"):
         return 0.5 * normal
-    gain = 3 if "embed_tokens" in name or "lm_head" in name else 1
-    return gain * normal / math.sqrt(shape[1])
+    return normal / math.sqrt(shape[1])
 
 
 def _respell_rope(config_file: Path) -> None:
