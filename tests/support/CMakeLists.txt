@@ -1,3 +1,3 @@
 outrider_library(test_support
-  SOURCES backends.cc ranks.cc temp_folder.cc
+  SOURCES backends.cc ranks.cc safetensors_writer.cc temp_folder.cc
   PUBLIC outrider::distributed GTest::gtest GTest::gmock)

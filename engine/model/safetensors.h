@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+
+#include "engine/model/checkpoint.h"
+
+namespace outrider {
+
+// The tensors in the bytes of a safetensors file, which they point into. Any bytes are safe to
+// pass: the tensors must cover the data exactly, or an Error names `file` and the tensor at fault.
+std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte> bytes,
+                                                      const std::filesystem::path& file);
+
+// A name from a checkpoint as messages show it: in quotes, with control characters escaped.
+std::string quoted_name(const std::string& name);
+
+}  // namespace outrider
