@@ -1,0 +1,11 @@
+outrider_library(ops
+  SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/embed.cc cpu/kernels.cc
+          cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/rope.cc
+  PUBLIC outrider::core)
+
+# Only these two files use wider instructions, and cpu/kernels.cc asks the processor first.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_sources(outrider_ops PRIVATE cpu/kernels_avx2.cc cpu/kernels_avx512.cc)
+  set_source_files_properties(cpu/kernels_avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(cpu/kernels_avx512.cc PROPERTIES COMPILE_OPTIONS -mavx512f)
+endif()

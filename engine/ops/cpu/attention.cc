@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "engine/ops/cpu/ops.h"
+
+namespace outrider {
+namespace {
+
+// Attends with the group of query heads that share a KV head, which is read once for them all.
+// A row is computed by itself, so neither its span nor the batch can change its bits.
+class GroupAttention {
+ public:
+  GroupAttention(const Kernels& kernels, const AttentionArgs& args)
+      : kernels_(kernels),
+        args_(args),
+        group_(args.queries.cols / (args.kv.heads * args.kv.head_dim)),
+        width_(group_ * args.kv.head_dim),
+        queries_(width_),
+        mixed_(width_),
+        totals_(group_) {}
+
+  void attend(int row, int kv_head) {
+    slot_ = args_.batch.slot[row];
+    kv_head_ = kv_head;
+    length_ = args_.batch.position[row] + 1;
+    stride_ = round_up(length_, kPageTokens);
+    scores_.resize(static_cast<size_t>(group_) * stride_);
+
+    kernels_.widen(group_in(args_.queries, row), args_.queries.dtype, queries_.data(), width_);
+    score_keys();
+    const float scale = 1 / std::sqrt(static_cast<float>(args_.kv.head_dim));
+    for (int h = 0; h < group_; ++h) {
+      totals_[h] = kernels_.exponentiate(&scores_[int64_t{h} * stride_], length_, scale);
+    }
+    mix_values();
+    kernels_.narrow(mixed_.data(), group_in(args_.out, row), args_.out.dtype, width_);
+  }
+
+ private:
+  void* group_in(const Matrix& matrix, int row) const {
+    return static_cast<std::byte*>(matrix.row(row)) + size_of(matrix.dtype) * kv_head_ * width_;
+  }
+
+  // The page that starts at a position, in keys or values. Past the end, the last one.
+  Matrix page(void* pool, int position) const {
+    const KvLayer& kv = args_.kv;
+    const int64_t offset = kv.offset(slot_, std::min(position, stride_ - kPageTokens), kv_head_);
+    return {static_cast<std::byte*>(pool) + offset * size_of(kv.dtype), kv.dtype, kPageTokens,
+            kv.head_dim};
+  }
+
+  // Scores whole pages. Nothing reads the scores past length_.
+  void score_keys() {
+    for (int position = 0; position < length_; position += kPageTokens) {
+      kernels_.dot({.in = queries_.data(),
+                    .rows = group_,
+                    .weight = page(args_.kv.keys, position),
+                    .next = page(args_.kv.keys, position + kPageTokens).data,
+                    .out = &scores_[position],
+                    .out_stride = stride_});
+    }
+  }
+
+  void mix_values() {
+    std::fill(mixed_.begin(), mixed_.end(), 0.0F);
+    for (int position = 0; position < length_; position += kPageTokens) {
+      const int count = std::min(kPageTokens, length_ - position);
+      kernels_.mix({.shares = &scores_[position],
+                    .rows = group_,
+                    .shares_stride = stride_,
+                    .values = page(args_.kv.values, position).top(count),
+                    .next = page(args_.kv.values, position + kPageTokens).data,
+                    .out = mixed_.data()});
+    }
+    const int head_dim = args_.kv.head_dim;
+    for (int h = 0; h < group_; ++h) {
+      for (int i = 0; i < head_dim; ++i) mixed_[h * head_dim + i] /= totals_[h];
+    }
+  }
+
+  const Kernels& kernels_;
+  const AttentionArgs& args_;
+  int group_;
+  int width_;
+  std::vector<float> queries_;  // [group_, head_dim]
+  std::vector<float> mixed_;    // the same
+  std::vector<float> totals_;   // [group_]
+  std::vector<float> scores_;   // [group_, stride_]
+  int slot_ = 0;
+  int kv_head_ = 0;
+  int length_ = 0;  // the positions that the row attends to
+  int stride_ = 0;
+};
+
+std::vector<int> rows_in_spans(const Batch& batch, int max_positions) {
+  std::vector<int> rows;
+  for (const RowSpan& span : std::span(batch.spans, batch.span_count)) {
+    const int first = span.first_row;
+    ensure(span.rows <= batch.max_span_rows && (span.rows == 0 || first + span.rows <= batch.rows),
+           "attention: a span of ", span.rows, " rows from row ", first, " exceeds the batch");
+    for (int row = first; row < first + span.rows; ++row) {
+      ensure(batch.slot[row] != kNoSlot && batch.slot[row] == batch.slot[first] &&
+                 batch.position[row] == batch.position[first] + (row - first),
+             "attention: row ", row, " does not continue its span");
+      ensure(batch.position[row] >= 0 && batch.position[row] < max_positions,
+             "attention: position ", batch.position[row], " was not prepared");
+      rows.push_back(row);
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+void CpuOps::prepare_attention(int query_heads, int head_dim, int max_positions) {
+  int& announced = max_positions_[{query_heads, head_dim}];
+  announced = std::max(announced, max_positions);
+}
+
+void CpuOps::attention(const AttentionArgs& args) {
+  const int kv_width = args.kv.heads * args.kv.head_dim;
+  ensure(kv_width > 0 && args.queries.cols % kv_width == 0 && args.out.cols == args.queries.cols,
+         "attention: the shapes disagree");
+  const int max_positions =
+      max_positions_[{args.queries.cols / args.kv.head_dim, args.kv.head_dim}];
+  device_.enqueue([this, args, max_positions] {
+    const std::vector<int> rows = rows_in_spans(args.batch, max_positions);
+    const int count = static_cast<int>(rows.size());
+    int64_t longest = 0;
+    for (const int row : rows) longest = std::max<int64_t>(longest, args.batch.position[row] + 1);
+    // A head's rows are neighbours, so that a span's later rows find its pages in the cache.
+    share_out(args.kv.heads * count, 2 * longest * args.out.cols / args.kv.heads, [&](Range pairs) {
+      GroupAttention group(kernels_, args);
+      for (int i = pairs.begin; i < pairs.end; ++i) group.attend(rows[i % count], i / count);
+    });
+  });
+}
+
+}  // namespace outrider

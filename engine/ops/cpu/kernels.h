@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "core/matrix.h"
+
+namespace outrider {
+
+// out[r][o] = the sum over i of in[r][i] * weight[o][i].
+struct DotArgs {
+  const float* in = nullptr;  // [rows, weight.cols]
+  int rows = 0;
+  Matrix weight;               // a multiple of 4 rows
+  const void* next = nullptr;  // the weights that will be read after these, to prefetch
+  float* out = nullptr;        // [rows, out_stride]
+  int out_stride = 0;
+};
+
+// out[r][c] += the sum over k of shares[r][k] * values[k][c], taken in order of k.
+struct MixArgs {
+  const float* shares = nullptr;  // [rows, shares_stride]
+  int rows = 0;
+  int shares_stride = 0;
+  Matrix values;
+  const void* next = nullptr;  // the values that will be read after these, to prefetch
+  float* out = nullptr;        // [rows, values.cols]
+};
+
+// The inner loops of the CPU ops, in one set of vector instructions. The order of every sum
+// depends on its length alone, which is what makes the ops row-invariant.
+class Kernels {
+ public:
+  virtual const char* name() const = 0;
+
+  // to_float() and from_float(), in vectors.
+  virtual void widen(const void* source, DType dtype, float* values, int count) const = 0;
+  virtual void narrow(const float* values, void* destination, DType dtype, int count) const = 0;
+
+  virtual void dot(const DotArgs& args) const = 0;
+  virtual void mix(const MixArgs& args) const = 0;
+
+  // Replaces each score by exp((score - the largest) * scale), and returns the sum of those.
+  virtual float exponentiate(float* scores, int count, float scale) const = 0;
+  // gates[i] = silu(gates[i]) * ups[i].
+  virtual void gate(float* gates, const float* ups, int count) const = 0;
+
+ protected:
+  ~Kernels() = default;
+};
+
+// The kernels that this processor can run, fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+const Kernels& avx512_kernels();
+const Kernels& avx2_kernels();
+const Kernels& portable_kernels();
+
+}  // namespace outrider

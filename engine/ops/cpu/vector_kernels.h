@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "engine/ops/cpu/kernels.h"
+#include "engine/ops/cpu/vector_math.h"
+
+namespace outrider {
+
+// The kernels, written once. Each kernels_*.cc file instantiates them under its own compiler
+// flags, with an `Isa` that is private to it. So they must call no inline function that other
+// files share, not even std::min: the linker could keep the copy that needs wider instructions.
+template <class Isa>
+class VectorKernels final : public Kernels {
+ public:
+  const char* name() const override { return Isa::kName; }
+
+  void widen(const void* source, DType dtype, float* values, int count) const override {
+    with_dtype(dtype, [=]<DType Type>() {
+      Math::for_each_vector(count, [=](int i, int lanes) {
+        Math::store(Math::template load<Type>(source, i, lanes), values, i, lanes);
+      });
+    });
+  }
+
+  void narrow(const float* values, void* destination, DType dtype, int count) const override {
+    with_dtype(dtype, [=]<DType Type>() {
+      Math::for_each_vector(count, [=](int i, int lanes) {
+        Math::template store<Type>(Math::load(values, i, lanes), destination, i, lanes);
+      });
+    });
+  }
+
+  // A tile's weights come from memory once, and from the nearest cache for its later rows.
+  void dot(const DotArgs& args) const override {
+    with_dtype(args.weight.dtype, [&]<DType Type>() {
+      for (int output = 0; output < args.weight.rows; output += kTileOutputs) {
+        for_each_tile(args.rows,
+                      [&]<int Rows>(int row) { dot_tile<Type, Rows>(args, row, output); });
+      }
+    });
+  }
+
+  void mix(const MixArgs& args) const override {
+    with_dtype(args.values.dtype, [&]<DType Type>() {
+      for_each_tile(args.rows, [&]<int Rows>(int row) { mix_tile<Type, Rows>(args, row); });
+    });
+  }
+
+  [[gnu::flatten]] float exponentiate(float* scores, int count, float scale) const override {
+    const int whole = count - count % kLanes;
+    Floats tail = Math::splat(-INFINITY);  // the lanes past the end get no share
+    for (int i = whole; i < count; ++i) tail[i - whole] = scores[i];
+
+    Floats tops = tail;
+    for (int i = 0; i < whole; i += kLanes) {
+      const Floats next = Math::load(scores, i);
+      tops = next > tops ? next : tops;
+    }
+    float top = -INFINITY;
+    for (int lane = 0; lane < kLanes; ++lane) top = tops[lane] > top ? tops[lane] : top;
+
+    Floats total{};
+    Math::for_each_vector(count, [&](int i, int lanes) {
+      const Floats shares = Math::exp(((i < whole ? Math::load(scores, i) : tail) - top) * scale);
+      Math::store(shares, scores, i, lanes);
+      total += shares;
+    });
+    return Isa::sum_each(total, total, total, total)[0];
+  }
+
+  [[gnu::flatten]] void gate(float* gates, const float* ups, int count) const override {
+    Math::for_each_vector(count, [=](int i, int lanes) {
+      const Floats gated = Math::silu(Math::load(gates, i, lanes)) * Math::load(ups, i, lanes);
+      Math::store(gated, gates, i, lanes);
+    });
+  }
+
+ private:
+  using Math = VectorMath<Isa>;
+  using Floats = typename Isa::Floats;
+
+  static constexpr int kLanes = Math::kLanes;
+  static constexpr int kTileOutputs = 4;
+
+  template <DType Type>
+  static constexpr int64_t kElementBytes = size_of(Type);
+
+  template <class Body>
+  [[gnu::flatten]] static void with_dtype(DType dtype, const Body& body) {
+    switch (dtype) {
+      case DType::kFloat32: return body.template operator()<DType::kFloat32>();
+      case DType::kBFloat16: return body.template operator()<DType::kBFloat16>();
+      case DType::kFloat16: return body.template operator()<DType::kFloat16>();
+    }
+  }
+
+  // Covers [row, rows) with calls of body<Rows>(first row), in the tallest tiles that fit.
+  template <int Rows = Isa::kTileRows, class Body>
+  static void for_each_tile(int rows, const Body& body, int row = 0) {
+    for (; row + Rows <= rows; row += Rows) body.template operator()<Rows>(row);
+    if constexpr (Rows > 1) for_each_tile<Rows - 1>(rows, body, row);
+  }
+
+  // Every output has one vector of sums to itself, so the tile's height changes no bits.
+  template <DType Type, int Rows>
+  static void dot_tile(const DotArgs& args, int row, int output) {
+    const int64_t cols = args.weight.cols;
+    const int64_t row_bytes = cols * kElementBytes<Type>;
+    const float* in = args.in + row * cols;
+    const char* weight = static_cast<const char*>(args.weight.data) + output * row_bytes;
+    const char* ahead = output + kTileOutputs < args.weight.rows
+                            ? weight + kTileOutputs * row_bytes
+                            : static_cast<const char*>(args.next);
+
+    Floats sums[Rows][kTileOutputs] = {};
+    Math::for_each_vector(cols, [&](int i, int lanes) {
+      Floats inputs[Rows];
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) inputs[r] = Math::load(in + r * cols, i, lanes);
+#pragma GCC unroll 8
+      for (int o = 0; o < kTileOutputs; ++o) {
+        __builtin_prefetch(ahead + o * row_bytes + i * kElementBytes<Type>, 0, 2);
+        const Floats weights = Math::template load<Type>(weight + o * row_bytes, i, lanes);
+#pragma GCC unroll 8
+        for (int r = 0; r < Rows; ++r) sums[r][o] = Isa::fma(inputs[r], weights, sums[r][o]);
+      }
+    });
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const auto totals = Isa::sum_each(sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
+      std::memcpy(args.out + int64_t{row + r} * args.out_stride + output, &totals, sizeof totals);
+    }
+  }
+
+  template <DType Type, int Rows>
+  static void mix_tile(const MixArgs& args, int row) {
+    const int64_t cols = args.values.cols;
+    const int64_t stride = args.shares_stride;
+    const float* shares = args.shares + row * stride;
+    float* out = args.out + row * cols;
+
+    Math::for_each_vector(cols, [&](int c, int lanes) {
+      Floats sums[Rows];
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) sums[r] = Math::load(out + r * cols, c, lanes);
+      for (int k = 0; k < args.values.rows; ++k) {
+        const int64_t index = k * cols + c;
+        __builtin_prefetch(static_cast<const char*>(args.next) + index * kElementBytes<Type>, 0, 2);
+        const Floats values = Math::template load<Type>(args.values.data, index, lanes);
+#pragma GCC unroll 8
+        for (int r = 0; r < Rows; ++r) {
+          sums[r] = Isa::fma(Math::splat(shares[r * stride + k]), values, sums[r]);
+        }
+      }
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) Math::store(sums[r], out + r * cols, c, lanes);
+    });
+  }
+};
+
+}  // namespace outrider
