@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 
+from bench.train.tokenizer import EOS_TOKEN_ID, save_tokenizer, train_tokenizer
+
 TOKENIZER_SIZE = 384
-EOS_TOKEN = "<|endoftext|>"
-EOS_TOKEN_ID = 0
 
 _TOKENIZER_TEXT = """
 The rider went ahead of the column and reported what lay on the road. When the report was right,
@@ -61,7 +60,7 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     network.save_pretrained(folder, max_shard_size="200KB" if model.sharded else "1GB")
     if model.legacy_rope_keys:
         _respell_rope(folder / "config.json")
-    _write_tokenizer(folder)
+    save_tokenizer(train_tokenizer([_TOKENIZER_TEXT], TOKENIZER_SIZE), folder)
     return folder
 
 
@@ -133,20 +132,3 @@ def _respell_rope(config_file: Path) -> None:
     config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
     config["torch_dtype"] = config.pop("dtype")
     config_file.write_text(json.dumps(config, indent=2))
-
-
-def _write_tokenizer(folder: Path) -> None:
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=TOKENIZER_SIZE,
-        special_tokens=[EOS_TOKEN],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator([_TOKENIZER_TEXT], trainer)
-    assert tokenizer.get_vocab_size() == TOKENIZER_SIZE
-    tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": EOS_TOKEN}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2))

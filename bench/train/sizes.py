@@ -1,0 +1,44 @@
+"""The shapes of the models and of their training batches."""
+
+from dataclasses import dataclass
+
+HEAD_DIM = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaShape:
+    layers: int
+    query_heads: int  # the hidden size is HEAD_DIM times this
+    kv_heads: int
+    intermediate_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    target: LlamaShape
+    draft: LlamaShape
+    vocab_size: int
+    context_tokens: int
+    batch_rows: int
+    max_files: int | None = None
+
+
+SIZES = {
+    # The standard library has about 3 million tokens: a larger target would only memorise them.
+    "small": Size(
+        target=LlamaShape(layers=6, query_heads=6, kv_heads=2, intermediate_size=1024),
+        draft=LlamaShape(layers=2, query_heads=4, kv_heads=2, intermediate_size=512),
+        vocab_size=4096,
+        context_tokens=1024,
+        batch_rows=16,
+    ),
+    # Exercises the same code on a CPU in seconds.
+    "tiny": Size(
+        target=LlamaShape(layers=2, query_heads=2, kv_heads=2, intermediate_size=128),
+        draft=LlamaShape(layers=1, query_heads=2, kv_heads=2, intermediate_size=64),
+        vocab_size=512,
+        context_tokens=64,
+        batch_rows=4,
+        max_files=60,
+    ),
+}
