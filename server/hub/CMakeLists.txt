@@ -1,0 +1,8 @@
+find_package(CURL 7.85 REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+outrider_library(hub
+  SOURCES cache.cc http.cc model_files.cc model_folder.cc names.cc partial_file.cc progress.cc
+          repository.cc settings.cc
+  PUBLIC outrider::core
+  PRIVATE outrider::distributed outrider::json_file CURL::libcurl OpenSSL::Crypto spdlog::spdlog)

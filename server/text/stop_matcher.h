@@ -35,7 +35,7 @@ class StopMatcher {
     size_t matched = 0;
   };
 
-  std::string release(size_t bytes);
+  std::string release_all_but(size_t held_bytes);
 
   std::vector<Search> searches_;
   std::string buffer_;

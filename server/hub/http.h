@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+#include "server/hub/interruption.h"
+#include "server/hub/settings.h"
+
+namespace outrider {
+
+// A failure that another try may mend.
+class TransientError : public Error {
+ public:
+  explicit TransientError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
+};
+
+struct HttpResponse {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // names in lower case
+
+  bool ok() const { return status >= 200 && status < 300; }
+  std::string header(const std::string& name) const;  // empty if absent
+};
+
+struct HttpRequest {
+  std::string path;                // below the endpoint, already escaped
+  std::chrono::seconds timeout{};  // the longest silence
+  int64_t first_byte = 0;
+  std::string final_header;  // a redirect that has this header is not followed
+  // Takes the body of a successful response. Without it, only the headers are asked for.
+  std::function<void(const HttpResponse&, std::string_view)> receive;
+};
+
+// Requests to the hub. They follow redirects, and carry the token only to the hub's own scheme,
+// host and port. Errors never quote an address beyond its host, since the rest may be a secret.
+class HttpClient {
+ public:
+  // Both arguments must outlive it.
+  HttpClient(const HubSettings& settings, const Interruption& interruption);
+
+  // Returns a response of any status. Throws TransientError if the connection fails or stalls.
+  HttpResponse send(const HttpRequest& request);
+
+ private:
+  void prepare(const std::string& url, const HttpRequest& request);
+
+  const HubSettings& settings_;
+  const Interruption& interruption_;
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// Percent-encodes all but letters, digits, "-._~" and the characters of `keep`.
+std::string escape_url(std::string_view text, std::string_view keep = "");
+
+}  // namespace outrider

@@ -1,0 +1,90 @@
+#include "server/text/added_tokens.h"
+
+#include <algorithm>
+
+#include "server/text/unicode.h"
+
+namespace outrider {
+namespace {
+
+AddedToken read_token(const JsonNode& node, const Normalizer& normalizer) {
+  AddedToken token{.id = node["id"].index(),
+                   .spelling = node["content"].string(),
+                   .special = node["special"].flag(),
+                   .normalized = node["normalized"].flag(),
+                   .single_word = node["single_word"].flag(),
+                   .lstrip = node["lstrip"].flag(),
+                   .rstrip = node["rstrip"].flag()};
+  token.text = token.normalized ? normalizer.apply(token.spelling) : token.spelling;
+  node["content"].check(!token.text.empty(), "is empty");
+  return token;
+}
+
+}  // namespace
+
+// Hugging Face disregards the ids in the file: a new token gets the next free one. Where the two
+// differ, we cannot know which the model was trained with.
+std::vector<AddedToken> read_added_tokens(const JsonNode& list, const Vocabulary& vocabulary,
+                                          const Normalizer& normalizer) {
+  std::vector<AddedToken> tokens;
+  TokenId next_id = vocabulary.size();
+  for (size_t i = 0; !list.is_null() && i < list.length(); ++i) {
+    const AddedToken& token = tokens.emplace_back(read_token(list.at(i), normalizer));
+    const TokenId expected = vocabulary.find(token.spelling).value_or(next_id);
+    list.at(i).check(token.id == expected, "gives \"", token.spelling, "\" the id ", token.id,
+                     ", but its place in the vocabulary is ", expected);
+    next_id = std::max(next_id, token.id + 1);
+  }
+  return tokens;
+}
+
+void AddedTokenFinder::insert(const AddedToken& token) {
+  size_t node = 0;
+  for (const char byte : token.text) {
+    node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
+    if (node == trie_.size()) trie_.emplace_back();
+  }
+  if (trie_[node].token < 0) trie_[node].token = static_cast<int>(tokens_.size());
+  tokens_.push_back(token);
+}
+
+const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
+  const AddedToken* longest = nullptr;
+  const TrieNode* node = &trie_.front();
+  for (const char byte : text) {
+    const auto child = node->children.find(byte);
+    if (child == node->children.end()) break;
+    node = &trie_[child->second];
+    if (node->token >= 0) longest = &tokens_[node->token];
+  }
+  return longest;
+}
+
+void AddedTokenFinder::encode(std::string_view text, std::vector<TokenId>& ids,
+                              const EncodeText& encode) const {
+  size_t encoded = 0;    // bytes
+  size_t space_end = 0;  // of the last stripped run, which must not be scanned again and again
+  for (size_t end = 0; end < text.size();) {
+    const size_t begin = end;
+    const AddedToken* token = longest_prefix(text.substr(begin));
+    end += token != nullptr ? token->text.size() : 1;
+    if (token == nullptr) continue;
+    if (token->single_word &&
+        (ends_with_word(text.substr(0, begin)) || starts_with_word(text.substr(end)))) {
+      continue;
+    }
+    // A token made of white space can lie inside the run that the token before it took.
+    std::string_view before = text.substr(encoded, std::max(begin, encoded) - encoded);
+    if (token->lstrip) before = strip_trailing_space(before);
+    if (!before.empty()) encode(before);
+    if (token->rstrip && end > space_end) {
+      space_end = text.size() - strip_leading_space(text.substr(end)).size();
+    }
+    const size_t taken_end = token->rstrip ? space_end : end;
+    if (!token->lstrip || taken_end > encoded) ids.push_back(token->id);
+    encoded = taken_end;
+  }
+  if (encoded < text.size()) encode(text.substr(encoded));
+}
+
+}  // namespace outrider

@@ -1,0 +1,145 @@
+#include "server/text/bpe.h"
+
+#include <queue>
+#include <utility>
+
+#include "server/text/utf8.h"
+
+namespace outrider {
+namespace {
+
+uint64_t pair_key(TokenId left, TokenId right) {
+  return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
+}
+
+void require_plain_bpe(const JsonNode& model) {
+  const JsonNode type = model["type"];  // older files, GPT-2's among them, leave it out
+  if (!type.is_null() && type.string() != "BPE") type.refuse();
+  const JsonNode fallback = model["byte_fallback"];
+  fallback.check(!fallback.flag_or(false), "is not supported");
+  const JsonNode dropout = model["dropout"];
+  dropout.check(dropout.is_null() || dropout.number() == 0, "is not supported");
+  for (const JsonNode& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
+    if (!affix.is_null() && !affix.string().empty()) affix.refuse();
+  }
+}
+
+// A merge is written "a b" or ["a", "b"].
+std::pair<std::string_view, std::string_view> read_pair(const JsonNode& merge) {
+  if (!merge.is_string()) {
+    merge.check(merge.length() == 2, "must hold two tokens");
+    return {merge.at(0).string(), merge.at(1).string()};
+  }
+  const std::string_view text = merge.string();
+  const size_t space = text.find(' ');
+  merge.check(space != std::string_view::npos && space == text.rfind(' '), "must hold two tokens");
+  return {text.substr(0, space), text.substr(space + 1)};
+}
+
+}  // namespace
+
+Bpe::Bpe(const JsonNode& model) {
+  require_plain_bpe(model);
+  model["vocab"].for_each_member([&](const std::string& spelling, const JsonNode& id) {
+    vocabulary_.insert(spelling, id.index());
+  });
+  read_merges(model["merges"]);
+  ignore_merges_ = model["ignore_merges"].flag_or(false);
+  fuse_unknown_ = model["fuse_unk"].flag_or(false);
+  if (!model["unk_token"].is_null()) unknown_token_ = model["unk_token"].string();
+}
+
+void Bpe::read_merges(const JsonNode& merges) {
+  merges_.reserve(merges.length());
+  for (size_t rank = 0; rank < merges.length(); ++rank) {
+    const JsonNode merge = merges.at(rank);
+    const auto id_of = [&](std::string_view spelling) {
+      const TokenId id = vocabulary_.find(spelling).value_or(-1);
+      merge.check(id >= 0, "needs the token \"", spelling, "\", which the vocabulary lacks");
+      return id;
+    };
+    const auto [left, right] = read_pair(merge);
+    const uint64_t key = pair_key(id_of(left), id_of(right));
+    merges_[key] = {.rank = static_cast<int32_t>(rank),
+                    .result = id_of(std::string(left).append(right))};
+  }
+}
+
+const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
+  const auto entry = merges_.find(pair_key(left, right));
+  return entry == merges_.end() ? nullptr : &entry->second;
+}
+
+void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
+  if (const auto whole = ignore_merges_ ? vocabulary_.find(word) : std::nullopt) {
+    ids.push_back(*whole);
+    return;
+  }
+  std::vector<TokenId> tokens = character_tokens(word);
+  apply_merges(tokens);
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
+}
+
+// Without an unknown token, a character that the vocabulary lacks is dropped, and its neighbours
+// may merge. SmolLM2 lacks some control bytes.
+std::vector<TokenId> Bpe::character_tokens(std::string_view word) const {
+  std::vector<TokenId> tokens;
+  tokens.reserve(word.size());
+  bool after_unknown = false;
+  while (!word.empty()) {
+    const std::string_view before = word;
+    pop_front_character(word);
+    std::optional<TokenId> id = vocabulary_.find(before.substr(0, before.size() - word.size()));
+    const bool unknown = !id;
+    if (unknown && unknown_token_ && !(fuse_unknown_ && after_unknown)) {
+      id = vocabulary_.find(*unknown_token_);
+      require(id.has_value(), "the text needs the tokenizer's unk_token \"", *unknown_token_,
+              "\", which its vocabulary lacks");
+    }
+    if (id) tokens.push_back(*id);
+    after_unknown = unknown;
+  }
+  return tokens;
+}
+
+// Merges the pair of lowest rank, the leftmost among equals, until none is left. The tokens form
+// a linked list, and a queue holds the candidates; one whose pair has since changed is skipped.
+void Bpe::apply_merges(std::vector<TokenId>& tokens) const {
+  constexpr TokenId kMergedAway = -1;
+  const auto count = static_cast<int32_t>(tokens.size());
+  if (count < 2) return;
+  struct Link {
+    int32_t previous;
+    int32_t next;
+  };
+  std::vector<Link> links(count);
+  for (int32_t i = 0; i < count; ++i) links[i] = {.previous = i - 1, .next = i + 1};
+
+  const auto merge_at = [&](int32_t left) {
+    const bool is_pair = left >= 0 && links[left].next < count;
+    return is_pair ? find_merge(tokens[left], tokens[links[left].next]) : nullptr;
+  };
+  using Candidate = std::pair<int32_t, int32_t>;  // rank, position of the left token
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+  const auto offer = [&](int32_t left) {
+    if (const Merge* merge = merge_at(left)) candidates.emplace(merge->rank, left);
+  };
+
+  for (int32_t i = 0; i < count; ++i) offer(i);
+  while (!candidates.empty()) {
+    const auto [rank, left] = candidates.top();
+    candidates.pop();
+    const Merge* merge = tokens[left] == kMergedAway ? nullptr : merge_at(left);
+    if (merge == nullptr || merge->rank != rank) continue;
+    const int32_t right = links[left].next;
+    tokens[left] = merge->result;
+    tokens[right] = kMergedAway;
+    links[left].next = links[right].next;
+    if (links[left].next < count) links[links[left].next].previous = left;
+    offer(links[left].previous);
+    offer(left);
+  }
+  std::erase(tokens, kMergedAway);
+}
+
+}  // namespace outrider

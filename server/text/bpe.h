@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "server/text/json_node.h"
+#include "server/text/vocabulary.h"
+
+namespace outrider {
+
+// The "model" of a tokenizer.json: byte-pair encoding.
+class Bpe {
+ public:
+  explicit Bpe(const JsonNode& model);
+
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+
+  // Appends one word's tokens, in time n log n.
+  void encode(std::string_view word, std::vector<TokenId>& ids) const;
+
+ private:
+  struct Merge {
+    int32_t rank;  // lower goes first
+    TokenId result;
+  };
+
+  void read_merges(const JsonNode& merges);
+  const Merge* find_merge(TokenId left, TokenId right) const;
+  std::vector<TokenId> character_tokens(std::string_view word) const;
+  void apply_merges(std::vector<TokenId>& tokens) const;
+
+  Vocabulary vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;  // by the pair's ids
+  bool ignore_merges_ = false;                  // a word that is a token is taken whole
+  std::optional<std::string> unknown_token_;
+  bool fuse_unknown_ = false;
+};
+
+}  // namespace outrider

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "server/text/json_node.h"
+
+namespace outrider {
+
+// The steps of one stage of a tokenizer.json, in order. A stage is null, one step, or a
+// "Sequence" that lists stages under `list_key`.
+inline std::vector<JsonNode> steps_of(const JsonNode& stage, std::string_view list_key) {
+  if (stage.is_null()) return {};
+  if (stage["type"].string() != "Sequence") return {stage};
+  std::vector<JsonNode> steps;
+  const JsonNode list = stage[list_key];
+  for (size_t i = 0; i < list.length(); ++i) {
+    for (const JsonNode& step : steps_of(list.at(i), list_key)) steps.push_back(step);
+  }
+  return steps;
+}
+
+}  // namespace outrider
