@@ -1,0 +1,6 @@
+outrider_test(ops
+  SOURCES rig.cc sequences.cc attention_problem.cc activation_test.cc attention_test.cc
+          attention_invariance_test.cc cpu_test.cc embed_test.cc layer_test.cc linear_test.cc
+          norm_test.cc rope_test.cc
+  LIBRARIES outrider::ops)
+set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 6)

@@ -1,0 +1,93 @@
+#include "tests/engine/ops/attention_problem.h"
+
+#include <algorithm>
+
+namespace outrider {
+
+AttentionProblem::AttentionProblem(Rig& rig, const Heads& heads, const std::vector<int>& lengths,
+                                   int max_rows)
+    : rig_(rig),
+      heads_(heads),
+      pages_(rig, heads, lengths),
+      batch_(rig, max_rows),
+      keys_(pages_.keys().rows, heads.dim, NAN),
+      values_(keys_),
+      queries_(rig.blank(max_rows, heads.query_cols())),
+      out_(rig.blank(max_rows, heads.query_cols())) {
+  for (int slot = 0; slot < std::ssize(lengths); ++slot) {
+    const Table keys = rig.random(lengths[slot] * heads.kv, heads.dim);
+    const Table values = rig.random(keys.rows, heads.dim);
+    for (int i = 0; i < keys.rows; ++i) {
+      const int row = pages_.row_of(slot, i / heads.kv, i % heads.kv);
+      keys_.set_row(row, keys[i]);
+      values_.set_row(row, values[i]);
+    }
+  }
+  upload_pages();
+  rig.ops().prepare_attention(heads.queries(), heads.dim,
+                              *std::max_element(lengths.begin(), lengths.end()));
+}
+
+std::span<float> AttentionProblem::key(int slot, int position, int head) {
+  return keys_[pages_.row_of(slot, position, head)];
+}
+
+std::span<float> AttentionProblem::value(int slot, int position, int head) {
+  return values_[pages_.row_of(slot, position, head)];
+}
+
+void AttentionProblem::upload_pages() {
+  rig_.write(pages_.keys(), keys_);
+  rig_.write(pages_.values(), values_);
+}
+
+Table AttentionProblem::attend(const Table& queries) {
+  const int rows = batch_.rows();
+  const Matrix watched = out_.top(std::min(rows + 2, out_.rows));
+  rig_.write(queries_, queries);
+  rig_.clear(watched);
+  rig_.ops().attention({.batch = batch_.view(),
+                        .queries = queries_.top(rows),
+                        .kv = pages_.layer(),
+                        .out = out_.top(rows)});
+  Table out = rig_.read(watched);
+  for (int row = 0; row < out.rows; ++row) {
+    if (row >= rows || !batch_.live(row)) rig_.expect_blank(out, row);
+  }
+  return out;
+}
+
+std::vector<Expected> AttentionProblem::reference(const Table& queries, int row, int head,
+                                                  double share_error) {
+  const int slot = batch_.slot(row);
+  const int length = batch_.position(row) + 1;
+  const int dim = heads_.dim;
+  const std::span<const float> query = queries[row].subspan(head * dim, dim);
+
+  std::vector<double> scores(length);
+  double score_error = 0;
+  for (int position = 0; position < length; ++position) {
+    const std::span<const float> k = key(slot, position, head / heads_.group);
+    const Expected product = reference_dot(query, k);
+    scores[position] = product.value / std::sqrt(dim);
+    score_error = std::max(score_error, product.slack / std::sqrt(dim));
+  }
+  const double top = *std::max_element(scores.begin(), scores.end());
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - top);
+
+  // A score's error is a relative error in its share, and in the total.
+  const double error = share_error + 2 * (score_error + float_error(length));
+  std::vector<Expected> out(dim);
+  for (int position = 0; position < length; ++position) {
+    const std::span<const float> v = value(slot, position, head / heads_.group);
+    const double share = scores[position] / total;
+    for (int i = 0; i < dim; ++i) {
+      out[i].value += share * v[i];
+      out[i].slack += share * std::abs(v[i]) * error;
+    }
+  }
+  return out;
+}
+
+}  // namespace outrider

@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <numeric>
+
+#include "tests/engine/ops/rig.h"
+
+namespace outrider {
+namespace {
+
+struct LinearCase {
+  int outputs = 0;
+  int inputs = 0;
+  int max_rows = 0;
+  std::vector<int> row_counts;
+
+  std::string name() const { return concat(outputs, " x ", inputs); }
+};
+
+// One weight, with buffers for the most rows that it will be given.
+class Product {
+ public:
+  Product(Rig& rig, const Matrix& weight, DType out_dtype, int max_rows)
+      : rig_(rig),
+        weight_(weight),
+        in_(rig.blank(rig.ops().padded_rows(max_rows), weight.cols)),
+        out_(rig.blank(in_.rows, weight.rows, out_dtype)) {
+    rig.ops().prepare_linear(weight, out_dtype, max_rows);
+  }
+
+  // Multiplies rows of `pool`. The padding after them is denormal numbers and NaN.
+  Table of_rows(const Table& pool, const std::vector<int>& picks) {
+    const int rows = static_cast<int>(picks.size());
+    const int padded = rig_.ops().padded_rows(rows);
+    ensure(padded >= rows && padded <= in_.rows, "padded_rows(", rows, ") is ", padded);
+    Table in(rows, pool.cols);
+    for (int row = 0; row < rows; ++row) in.set_row(row, pool[picks[row]]);
+    rig_.clear(in_);
+    rig_.write(in_, in);
+    if (rows < in_.rows) rig_.write(in_.slice(rows, 1), Table(1, pool.cols, denormal()));
+    const Matrix watched = out_.top(std::min(padded + 2, out_.rows));
+    rig_.clear(watched);
+
+    rig_.ops().linear({.in = in_.top(rows), .weight = weight_, .out = out_.top(rows)});
+    Table out = rig_.read(watched);
+    for (int row = padded; row < out.rows; ++row) rig_.expect_blank(out, row);
+    return out;
+  }
+
+ private:
+  float denormal() const { return rig_.dtype() == DType::kFloat16 ? 1e-6F : 1e-39F; }
+
+  Rig& rig_;
+  Matrix weight_;
+  Matrix in_;
+  Matrix out_;
+};
+
+// Checks every output of a small product. In a large one it checks a sample that meets every row
+// and every column.
+void expect_product(Rig& rig, const Table& got, const Table& in, const Table& weight, DType dtype) {
+  constexpr int64_t kReferenceTerms = 1 << 21;
+  const auto check = [&](int row, int col) {
+    rig.expect_near(got, row, col, reference_dot(in[row], weight[col]), dtype);
+  };
+  const bool small = std::ssize(weight.values) * in.rows <= kReferenceTerms;
+  for (int row = 0; row < in.rows; ++row) {
+    rig.expect_finite(got, row);
+    for (int col = 0; small && col < weight.rows; ++col) check(row, col);
+  }
+  for (int i = 0; !small && i < std::max(in.rows, weight.rows); ++i) {
+    check(i % in.rows, i % weight.rows);
+  }
+}
+
+// The product of all rows is compared with the reference, and every other batch with that product.
+// A float32 output shows a changed order of summation that rounding would mostly hide.
+void check_linear(Rig& rig, const LinearCase& test) {
+  const Table weight = rig.random(test.outputs, test.inputs);
+  const Table pool = rig.random(test.max_rows, test.inputs);
+  const Matrix device_weight = rig.upload(weight);
+  for (const DType out_dtype : {DType::kFloat32, rig.dtype()}) {
+    Product product(rig, device_weight, out_dtype, test.max_rows);
+    std::vector<int> picks(test.max_rows);
+    std::iota(picks.begin(), picks.end(), 0);
+    rig.now_checking(concat(name_of(out_dtype), " out, reference"));
+    const Table whole = product.of_rows(pool, picks);
+    expect_product(rig, whole, pool, weight, out_dtype);
+
+    const auto expect_invariant = [&](const char* arrangement) {
+      rig.now_checking(concat(name_of(out_dtype), " out, ", picks.size(), arrangement));
+      const Table got = product.of_rows(pool, picks);
+      for (int row = 0; row < std::ssize(picks); ++row)
+        rig.expect_same(got, row, whole[picks[row]]);
+    };
+    picks.assign(test.max_rows, 0);
+    expect_invariant(" copies of a row");
+    for (const int rows : test.row_counts) {
+      picks.resize(rows);
+      for (int& pick : picks) pick = rig.random_below(test.max_rows);
+      expect_invariant(" rows");
+    }
+    if (rig.dtype() == DType::kFloat32) break;
+  }
+}
+
+TEST_P(OpsTest, LinearIsAccurateAndRowInvariant) {
+  std::vector<int> counts = {31, 32, 33, 63, 64, 65, 95, 96, 97, 110};
+  for (int rows = 1; rows <= 18; ++rows) counts.push_back(rows);
+  for (const LinearCase& test :
+       {LinearCase{8, 8, 110, counts}, LinearCase{24, 40, 110, counts},
+        LinearCase{136, 72, 110, counts}, LinearCase{40, 1048, 110, counts}}) {
+    run_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
+}
+
+TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
+  const std::vector<int> few = {1, 5, 8, 9, 16, 17, 33};
+  std::vector<int> many = {1, 2, 5, 8, 9, 16, 17, 33, 65, 128, 129, 257};
+  // On a GPU each bucket of rows may have an algorithm of its own.
+  for (int rows = 96; !on_cpu() && rows < 600; rows += 32) many.push_back(rows - rows / 32 % 2);
+  for (const LinearCase& test :
+       {LinearCase{1600, 960, 600, many}, LinearCase{960, 2560, 600, many},
+        LinearCase{4096, 4096, on_cpu() ? 40 : 600, on_cpu() ? few : many},
+        LinearCase{256, 14336, 70, few}, LinearCase{24584, 128, 70, few}}) {
+    run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
+}
+
+}  // namespace
+}  // namespace outrider

@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "tests/engine/ops/sequences.h"
+
+namespace outrider {
+namespace {
+
+struct RopeCase {
+  Heads heads;
+  bool bias = false;
+  bool norm = false;
+
+  std::string name() const {
+    return concat(heads.name(), bias ? ", bias" : "", norm ? ", norm" : "");
+  }
+};
+
+// A batch's operands on the host, which a test may change before it calls check().
+class RopeProblem {
+ public:
+  RopeProblem(Rig& rig, const RopeCase& test, const std::vector<Piece>& pieces)
+      : rig_(rig),
+        test_(test),
+        batch_(rig, pieces),
+        pages_(rig, test.heads, lengths_of(pieces)),
+        qkv_(rig.random(batch_.rows(), test.heads.qkv_cols(), 3)),
+        bias_(rig.random(1, qkv_.cols, test.bias ? 1 : 0)),
+        q_norm_(rig.random(1, test.heads.dim, 2)),
+        k_norm_(rig.random(1, test.heads.dim, 2)),
+        rotation_(rotation_table(pages_.layer().table.stride * kPageTokens, test.heads.dim)) {}
+
+  int value_col(int head) const {
+    return (test_.heads.queries() + test_.heads.kv + head) * test_.heads.dim;
+  }
+  Table& qkv() { return qkv_; }
+  Table& bias() { return bias_; }
+
+  void check() {
+    rig_.round(qkv_);
+    rig_.round(bias_);
+    const Matrix queries = rig_.blank(batch_.rows(), test_.heads.query_cols());
+    rig_.ops().rope({.batch = batch_.view(),
+                     .qkv = rig_.upload(qkv_),
+                     .bias = test_.bias ? rig_.upload(bias_) : Matrix{},
+                     .q_norm = test_.norm ? rig_.upload(q_norm_) : Matrix{},
+                     .k_norm = test_.norm ? rig_.upload(k_norm_) : Matrix{},
+                     .epsilon = kEpsilon,
+                     .rotation = rig_.upload(rotation_, DType::kFloat32),
+                     .queries = queries,
+                     .kv = pages_.layer()});
+    check_queries(rig_.read(queries));
+    check_pages(rig_.read(pages_.keys()), rig_.read(pages_.values()));
+  }
+
+ private:
+  static constexpr float kEpsilon = 0.25F;  // large enough to show
+
+  std::vector<double> biased(int row, int first_col) const {
+    std::vector<double> head(test_.heads.dim);
+    for (size_t i = 0; i < head.size(); ++i) {
+      head[i] = double{qkv_[row][first_col + i]} + bias_[0][first_col + i];
+    }
+    return head;
+  }
+
+  std::vector<Expected> rotated(int row, int head_index, const Table& norm) const {
+    const int dim = test_.heads.dim;
+    std::vector<double> head = biased(row, head_index * dim);
+    double squares = 0;
+    for (const double value : head) squares += value * value;
+    for (int i = 0; test_.norm && i < dim; ++i) {
+      head[i] *= norm[0][i] / std::sqrt(squares / dim + kEpsilon);
+    }
+    const std::span<const float> rotation = rotation_[batch_.position(row)];
+    std::vector<Expected> result(dim);
+    for (int i = 0; i < dim; ++i) {
+      const int j = i % (dim / 2);
+      const double own = head[i] * rotation[j];
+      const double other = (i == j ? -head[j + dim / 2] : head[j]) * rotation[dim / 2 + j];
+      result[i] = {own + other, (std::abs(own) + std::abs(other)) * float_error(dim)};
+    }
+    return result;
+  }
+
+  void check_queries(const Table& got) {
+    rig_.now_checking("queries");
+    for (int row = 0; row < batch_.rows(); ++row) {
+      if (!batch_.live(row)) rig_.expect_blank(got, row);
+      for (int head = 0; batch_.live(row) && head < test_.heads.queries(); ++head) {
+        int col = head * test_.heads.dim;
+        for (const Expected& expected : rotated(row, head, q_norm_)) {
+          rig_.expect_near(got, row, col++, expected);
+        }
+      }
+    }
+  }
+
+  void check_stored(const Table& keys, const Table& values, int row, int head) {
+    const int stored = pages_.row_of(batch_.slot(row), batch_.position(row), head);
+    const std::vector<Expected> key = rotated(row, test_.heads.queries() + head, k_norm_);
+    const std::vector<double> value = biased(row, value_col(head));
+    const double limit = rig_.dtype() == DType::kFloat16 ? 65520 : INFINITY;
+    const bool finite =
+        std::all_of(value.begin(), value.end(), [&](double x) { return std::abs(x) < limit; });
+    rig_.now_checking(concat("key of row ", row, ", head ", head));
+    for (int i = 0; i < keys.cols; ++i) {
+      finite ? rig_.expect_near(keys, stored, i, key[i]) : rig_.expect_nan(keys, stored, i);
+    }
+    rig_.now_checking(concat("value of row ", row, ", head ", head));
+    for (int i = 0; i < values.cols; ++i) {
+      const double expected = finite ? value[i] : 0;
+      rig_.expect_near(values, stored, i, {expected, std::abs(expected) * float_error(1)});
+    }
+  }
+
+  void check_pages(const Table& keys, const Table& values) {
+    std::vector<bool> written(keys.rows);
+    for (int row = 0; row < batch_.rows(); ++row) {
+      for (int head = 0; batch_.live(row) && head < test_.heads.kv; ++head) {
+        check_stored(keys, values, row, head);
+        written[pages_.row_of(batch_.slot(row), batch_.position(row), head)] = true;
+      }
+    }
+    rig_.now_checking("the rest of the pages");
+    for (int row = 0; row < keys.rows; ++row) {
+      if (written[row]) continue;
+      rig_.expect_blank(keys, row);
+      rig_.expect_blank(values, row);
+    }
+  }
+
+  Rig& rig_;
+  RopeCase test_;
+  TestBatch batch_;
+  TestPages pages_;
+  Table qkv_;
+  Table bias_;
+  Table q_norm_;
+  Table k_norm_;
+  Table rotation_;
+};
+
+TEST_P(OpsTest, RopeRotatesQueriesAndFillsPages) {
+  const std::vector<Piece> pieces = {{2, 14, 5}, padding(2), {0, 0, 18}, {3, 129, 1},
+                                     {2, 9, 5},  padding(0), padding(1)};
+  std::vector<RopeCase> cases = {{{1, 1, 32}},
+                                 {{5, 3, 64}},
+                                 {{2, 7, 64}, true, false},
+                                 {{2, 4, 128}, false, true},
+                                 {{3, 8, 32}, true, true}};
+  if (on_cpu()) cases.push_back({{2, 2, 24}, true, true});
+  for (const RopeCase& test : cases) {
+    run_case(test.name(), [&](Rig& rig) { RopeProblem(rig, test, pieces).check(); });
+  }
+}
+
+TEST_P(OpsTest, RopeStoresAValueThatIsNotFiniteAsZerosWithANanKey) {
+  for (const int dim : {32, 128}) {
+    const RopeCase test{.heads = {3, 2, dim}, .bias = true};
+    run_case(test.name(), [&](Rig& rig) {
+      RopeProblem problem(rig, test, {{0, 12, 8}});
+      problem.qkv()[1][problem.value_col(0)] = NAN;
+      problem.qkv()[3][problem.value_col(1) + dim - 1] = INFINITY;
+      problem.qkv()[4][problem.value_col(2) + dim / 2] = -INFINITY;
+      // Only the sum overflows, and only in float16.
+      problem.qkv()[6][problem.value_col(1) + 9] = 60000;
+      problem.bias()[0][problem.value_col(1) + 9] = 8000;
+      problem.check();
+    });
+  }
+}
+
+}  // namespace
+}  // namespace outrider

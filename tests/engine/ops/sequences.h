@@ -1,0 +1,82 @@
+#pragma once
+
+#include <vector>
+
+#include "tests/engine/ops/rig.h"
+
+namespace outrider {
+
+// Consecutive rows of a batch: a span of one sequence, or padding.
+struct Piece {
+  int slot = kNoSlot;
+  int first_position = 0;
+  int rows = 0;
+};
+
+// Padding rows, and a padding span with them.
+constexpr Piece padding(int rows) { return {.rows = rows}; }
+
+// A batch whose arrays keep their addresses when it is loaded anew.
+class TestBatch {
+ public:
+  TestBatch(Rig& rig, int max_rows);
+  TestBatch(Rig& rig, const std::vector<Piece>& pieces);
+
+  // A live row's token is token_at() its place. A padding row has a real token and a wild position.
+  void load(const std::vector<Piece>& pieces);
+  static TokenId token_at(int slot, int position) { return (slot * 31 + position * 7) % kTokens; }
+  static constexpr int kTokens = 97;
+
+  const Batch& view() const { return batch_; }
+  int rows() const { return batch_.rows; }
+  int slot(int row) const { return slots_[row]; }
+  int position(int row) const { return positions_[row]; }
+  bool live(int row) const { return slots_[row] != kNoSlot; }
+
+ private:
+  Rig& rig_;
+  int max_rows_;
+  Matrix arrays_;  // of 32-bit words: tokens, slots, positions, and two rows for the spans
+  Batch batch_;
+  std::vector<int32_t> slots_;
+  std::vector<int32_t> positions_;
+};
+
+struct Heads {
+  int kv = 1;
+  int group = 1;  // query heads to a KV head
+  int dim = 64;
+
+  int queries() const { return kv * group; }
+  int query_cols() const { return queries() * dim; }
+  int qkv_cols() const { return (queries() + 2 * kv) * dim; }
+  std::string name() const { return concat(queries(), "/", kv, " heads of ", dim); }
+};
+
+// A blank KV pool in which each slot has shuffled pages for its length. Page 0 is spare, and the
+// unused entries of the page table name it.
+class TestPages {
+ public:
+  TestPages(Rig& rig, const Heads& heads, const std::vector<int>& lengths);
+
+  // The pools as matrices, with one head of one position to a row.
+  const Matrix& keys() const { return keys_; }
+  const Matrix& values() const { return values_; }
+  int row_of(int slot, int position, int head) const;
+
+  const KvLayer& layer() const { return layer_; }
+
+ private:
+  std::vector<int32_t> table_;
+  Matrix keys_;
+  Matrix values_;
+  KvLayer layer_;
+};
+
+// For each slot, the position after the last that the pieces hold.
+std::vector<int> lengths_of(const std::vector<Piece>& pieces);
+
+// The rotation matrix of RopeArgs, with a theta of 10000.
+Table rotation_table(int positions, int head_dim);
+
+}  // namespace outrider
