@@ -181,7 +181,9 @@ RopeConfig read_rope(const Field& root, int max_positions) {
     const Field fraction = place["partial_rotary_factor"];
     fraction.check(fraction.number(1) == 1, "rotating only part of a head is not supported");
   }
-  const Field type = scaling["rope_type"].given() ? scaling["rope_type"] : scaling["type"];
+  const bool old_spelling = scaling["type"].given() && !scaling["rope_type"].given();
+  const Field type = scaling[old_spelling ? "type" : "rope_type"];
+  type.check(type.given() || !scaling["factor"].given(), "a factor needs a type");
   if (type.text() == "llama3") {
     read_llama3_scaling(scaling, max_positions, rope);
   } else {

@@ -1,0 +1,170 @@
+#include "engine/model/model_config.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/errors.h"
+#include "tests/support/temp_folder.h"
+
+namespace outrider {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+ModelConfig config_of(const std::string& model_type, const std::string& keys = "") {
+  const TempFolder folder;
+  folder.write("config.json",
+               concat(R"({"model_type":")", model_type, keys.empty() ? "\"" : "\",", keys, "}"));
+  return read_model_config(folder.path());
+}
+
+std::vector<int> sizes_of(const ModelConfig& config) {
+  return {config.vocab_size,  config.hidden_size, config.intermediate_size, config.layers,
+          config.query_heads, config.kv_heads,    config.head_dim,          config.max_positions};
+}
+
+TEST(ModelConfigTest, ReadsEveryKey) {
+  const ModelConfig config = config_of("llama", R"(
+      "vocab_size": 49152, "hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 30,
+      "num_attention_heads": 15, "num_key_value_heads": 5, "max_position_embeddings": 8192,
+      "rms_norm_eps": 1e-05, "rope_scaling": null, "rope_theta": 100000, "hidden_act": "silu",
+      "tie_word_embeddings": true, "torch_dtype": "bfloat16", "eos_token_id": 7,
+      "attention_bias": false, "mlp_bias": false, "an_unknown_key": {})");
+  EXPECT_EQ(config.model_type, "llama");
+  EXPECT_THAT(sizes_of(config), ElementsAre(49152, 960, 2560, 30, 15, 5, 64, 8192));
+  EXPECT_EQ(config.norm_epsilon, 1e-5F);
+  EXPECT_EQ(config.rope.type, RopeConfig::Type::kDefault);
+  EXPECT_EQ(config.rope.theta, 100000);
+  EXPECT_TRUE(config.tied_embeddings);
+  EXPECT_EQ(config.dtype, DType::kBFloat16);
+  EXPECT_THAT(config.eos_token_ids, ElementsAre(7));
+}
+
+TEST(ModelConfigTest, AbsentKeysTakeTheDefaultsOfTransformers) {
+  const ModelConfig llama = config_of("llama");
+  EXPECT_THAT(sizes_of(llama), ElementsAre(32000, 4096, 11008, 32, 32, 32, 128, 2048));
+  EXPECT_THAT(llama.eos_token_ids, ElementsAre(2));
+  EXPECT_EQ(llama.norm_epsilon, 1e-6F);
+  EXPECT_EQ(llama.rope.theta, 10000);
+  EXPECT_EQ(llama.dtype, std::nullopt);
+  EXPECT_FALSE(llama.tied_embeddings || llama.qkv_bias || llama.qk_norm);
+
+  const std::string many_heads = R"("num_attention_heads": 64)";
+  EXPECT_EQ(config_of("llama", many_heads).kv_heads, 64);
+  const ModelConfig qwen2 = config_of("qwen2", many_heads);
+  EXPECT_THAT(sizes_of(qwen2), ElementsAre(151936, 4096, 22016, 32, 64, 32, 64, 32768));
+  EXPECT_TRUE(qwen2.qkv_bias && !qwen2.qk_norm && qwen2.eos_token_ids.empty());
+  const ModelConfig qwen3 = config_of("qwen3", many_heads);
+  EXPECT_THAT(sizes_of(qwen3), ElementsAre(151936, 4096, 22016, 32, 64, 32, 128, 32768));
+  EXPECT_TRUE(!qwen3.qkv_bias && qwen3.qk_norm && qwen3.eos_token_ids.empty());
+  EXPECT_EQ(config_of("qwen2", many_heads + R"(, "num_key_value_heads": null)").kv_heads, 64);
+}
+
+TEST(ModelConfigTest, ReadsEachSpellingOfAKey) {
+  EXPECT_THAT(config_of("llama", R"("eos_token_id": [9, 0])").eos_token_ids, ElementsAre(9, 0));
+  EXPECT_THAT(config_of("llama", R"("eos_token_id": null)").eos_token_ids, ElementsAre());
+  EXPECT_EQ(config_of("llama", R"("head_dim": 32)").head_dim, 32);
+  EXPECT_EQ(config_of("llama", R"("head_dim": null)").head_dim, 128);
+  EXPECT_EQ(config_of("llama", R"("dtype": "float16", "torch_dtype": "float32")").dtype,
+            DType::kFloat16);
+  EXPECT_EQ(config_of("llama", R"("dtype": null, "torch_dtype": "float32")").dtype,
+            DType::kFloat32);
+}
+
+TEST(ModelConfigTest, FindsThetaWhereverItIs) {
+  for (const char* keys :
+       {R"("rope_theta": 5e5)", R"("rope_parameters": {"rope_theta": 5e5, "rope_type": "default"})",
+        R"("rope_theta": 5e5, "rope_parameters": {"rope_type": "default"})",
+        R"("rope_theta": 7, "rope_parameters": {"rope_theta": 5e5}, "rope_scaling": {})",
+        R"("rope_parameters": {"rope_theta": 5e5}, "rope_scaling": {"type": "default"})"}) {
+    EXPECT_EQ(config_of("qwen3", keys).rope.theta, 5e5) << keys;
+  }
+}
+
+TEST(ModelConfigTest, ReadsLlama3ScalingInEachSpelling) {
+  const std::string factors = R"("factor": 32.0, "low_freq_factor": 2, "high_freq_factor": 5)";
+  for (const char* start : {R"("rope_theta": 5e5, "rope_scaling": {"rope_type": "llama3",)",
+                            R"("rope_theta": 5e5, "rope_scaling": {"type": "llama3",)",
+                            R"("rope_parameters": {"rope_theta": 5e5, "rope_type": "llama3",)"}) {
+    const RopeConfig rope =
+        config_of("llama", start + factors + R"(, "original_max_position_embeddings": 512})").rope;
+    EXPECT_EQ(rope.type, RopeConfig::Type::kLlama3);
+    EXPECT_THAT((std::vector{rope.theta, rope.factor, rope.low_freq_factor, rope.high_freq_factor}),
+                ElementsAre(5e5, 32, 2, 5));
+    EXPECT_EQ(rope.original_max_positions, 512);
+    EXPECT_EQ(config_of("llama", start + factors + "}").rope.original_max_positions, 2048);
+  }
+}
+
+TEST(ModelConfigTest, AcceptsFeaturesThatAreSwitchedOff) {
+  for (const char* keys :
+       {R"("sliding_window": 1024, "use_sliding_window": false, "max_window_layers": 1)",
+        R"("sliding_window": null, "use_sliding_window": true)",
+        R"("use_sliding_window": true, "max_window_layers": 32)",
+        R"("num_hidden_layers": 1, "layer_types": ["full_attention"])",
+        R"("partial_rotary_factor": 1.0, "quantization_config": null, "attention_bias": true)"}) {
+    EXPECT_EQ(error_of([&] { config_of("qwen2", keys); }), "(no error)");
+  }
+}
+
+TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
+  const std::string llama3 = R"("rope_scaling": {"rope_type": "llama3", "low_freq_factor": 1,)";
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"gpt2", "", R"(model_type is "gpt2")"},
+      {"llama", R"("hidden_act": "gelu")", R"(hidden_act is "gelu")"},
+      {"llama", R"("mlp_bias": true)", "mlp_bias is true"},
+      {"llama", R"("attention_bias": true)", "attention_bias is true"},
+      {"qwen3", R"("attention_bias": true)", "attention_bias is true"},
+      {"qwen3", R"("is_causal": false)", "is_causal is false"},
+      {"llama", R"("sliding_window": 512)", "sliding_window is 512"},
+      {"qwen2", R"("use_sliding_window": true)", "use_sliding_window is true"},
+      {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"])",
+       R"(layer_types[1] is "sliding_attention")"},
+      {"llama", R"("quantization_config": {"bits": 4})", "quantization_config is an object"},
+      {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
+      {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})",
+       "rope_parameters.partial_rotary_factor is 0.5"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn"})", R"(rope_scaling.type is "yarn")"},
+      {"llama", R"("rope_parameters": {"rope_type": "linear"})",
+       R"(rope_parameters.rope_type is "linear")"},
+      {"qwen3", R"("rope_parameters": {"full_attention": {"rope_theta": 1e6}})",
+       "rope_parameters.full_attention is an object"},
+      {"llama", R"("rope_scaling": "llama3")", R"(rope_scaling is "llama3")"},
+      {"llama", R"("rope_scaling": {"factor": 8})", "rope_scaling.rope_type is absent"},
+      {"llama", llama3 + R"("high_freq_factor": 4})", "rope_scaling.factor is absent"},
+      {"llama", llama3 + R"("high_freq_factor": 1, "factor": 8})",
+       "rope_scaling.high_freq_factor is 1"},
+      {"llama", R"("rope_theta": 0)", "rope_theta is 0"},
+      {"llama", R"("torch_dtype": "int8")", R"(torch_dtype is "int8")"},
+      {"llama", R"("vocab_size": 0)", "vocab_size is 0"},
+      {"llama", R"("vocab_size": 1e30)", "vocab_size is 1e+30"},
+      {"llama", R"("hidden_size": "4096\n")", R"(hidden_size is "4096\n")"},
+      {"llama", R"("hidden_size": 4294971392)", "hidden_size is 4294971392"},
+      {"llama", R"("intermediate_size": 100)", "intermediate_size is 100"},
+      {"llama", R"("num_hidden_layers": 2.5)", "num_hidden_layers is 2.5"},
+      {"llama", R"("num_attention_heads": 0)", "num_attention_heads is 0"},
+      {"llama", R"("num_key_value_heads": 5)", "num_key_value_heads is 5"},
+      {"qwen2", R"("num_attention_heads": 16)", "num_key_value_heads is absent: 32 KV heads"},
+      {"llama", R"("hidden_size": 640)", "head_dim is absent: 20 is not a multiple of 8"},
+      {"llama", R"("max_position_embeddings": -1)", "max_position_embeddings is -1"},
+      {"llama", R"("rms_norm_eps": 0)", "rms_norm_eps is 0"},
+      {"llama", R"("tie_word_embeddings": "yes")", R"(tie_word_embeddings is "yes")"},
+      {"llama", R"("eos_token_id": [1, 32000])", "eos_token_id[1] is 32000"}};
+  for (const auto& test : cases) {
+    EXPECT_THAT(error_of([&] { config_of(test[0], test[1]); }),
+                HasSubstr("config.json: " + test[2]));
+  }
+}
+
+TEST(ModelConfigTest, RefusesAMissingOrBrokenFile) {
+  const TempFolder folder;
+  const auto error = [&] { return error_of([&] { read_model_config(folder.path()); }); };
+  EXPECT_THAT(error(), HasSubstr("cannot read " + (folder.path() / "config.json").string()));
+  folder.write("config.json", "{\n\"model_type\": }");
+  EXPECT_THAT(error(), HasSubstr("config.json: parse error at line 2"));
+  folder.write("config.json", "{}");
+  EXPECT_THAT(error(), HasSubstr("config.json: model_type is absent"));
+}
+
+}  // namespace
+}  // namespace outrider
