@@ -1,0 +1,39 @@
+// text_driver TOKENIZER_JSON: lets the Python tests call the tokenizer.
+// Reads a JSON list from standard input, and writes a list with one answer for each entry:
+// a string gives its ids without and with special tokens; a list of ids gives its text with and
+// without them. An Error goes to standard error, with exit status 1.
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "server/text/tokenizer.h"
+
+namespace {
+
+using nlohmann::json;
+
+json answer(const outrider::Tokenizer& tokenizer, const json& request) {
+  if (request.is_string()) {
+    const auto& text = request.get_ref<const std::string&>();
+    return json::array({tokenizer.encode(text, false), tokenizer.encode(text, true)});
+  }
+  const auto ids = request.get<std::vector<outrider::TokenId>>();
+  return json::array({tokenizer.decode(ids, false), tokenizer.decode(ids, true)});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::ios::sync_with_stdio(false);
+  try {
+    outrider::require(argc == 2, "usage: text_driver TOKENIZER_JSON");
+    const outrider::Tokenizer tokenizer(argv[1]);
+    json answers = json::array();
+    for (const json& request : json::parse(std::cin)) answers.push_back(answer(tokenizer, request));
+    std::cout << answers;
+  } catch (const outrider::Error& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
