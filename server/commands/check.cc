@@ -1,0 +1,20 @@
+#include "server/commands/check.h"
+
+#include <iostream>
+
+#include "server/commands/preparation.h"
+#include "server/commands/terminal.h"
+
+namespace outrider {
+
+void check(const Config& config) {
+  const Preparation prepared = prepare(config, GpuPolicy::kAssumed, [] { return false; });
+  for (const std::string& line : prepared.settings) std::cout << printable(line) << '\n';
+  for (const std::string& line : prepared.notes) std::cout << printable(line) << '\n';
+  for (const std::string& line : prepared.warnings) {
+    std::cout << "warning: " << printable(line) << '\n';
+  }
+  std::cout << "OK\n";
+}
+
+}  // namespace outrider

@@ -1,0 +1,113 @@
+#include "server/commands/client.h"
+
+#include <grpcpp/create_channel.h>
+
+#include <chrono>
+#include <iomanip>
+
+#include "core/error.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "outrider/v1/generation.grpc.pb.h"
+#include "server/commands/terminal.h"
+
+namespace outrider {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kHealthTimeout(5);
+
+std::shared_ptr<grpc::Channel> connect(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  for (const char* loopback : {"127.", "localhost:", "[::1]:"}) {
+    // gRPC would send even these to a proxy that the environment names.
+    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+void require_ok(const grpc::Status& status, const std::string& address) {
+  if (status.ok()) return;
+  require(status.error_code() != grpc::StatusCode::INVALID_ARGUMENT, status.error_message());
+  fail(ErrorCode::kUnavailable, address, ": ", status.error_message());
+}
+
+// Times a stream as its client sees it.
+class Stopwatch {
+ public:
+  void count(int tokens) {
+    last_ = Clock::now() - start_;
+    if (first_tokens_ > 0) {
+      later_tokens_ += tokens;
+    } else {
+      first_tokens_ = tokens;
+      first_ = last_;
+    }
+  }
+
+  void report(std::ostream& out) const {
+    out << "first token after " << std::setprecision(0) << first_.count() * 1000 << " ms";
+    if (later_tokens_ > 0) {
+      out << ", then " << std::setprecision(1) << later_tokens_ / (last_ - first_).count()
+          << " tokens/s";
+    }
+    out << '\n';
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+  std::chrono::duration<double> first_{};
+  std::chrono::duration<double> last_{};
+  int first_tokens_ = 0;
+  int later_tokens_ = 0;
+};
+
+void report_acceptance(const v1::Usage& usage, std::ostream& out) {
+  if (usage.draft_tokens() == 0) {
+    out << "no drafts\n";
+    return;
+  }
+  out << usage.accepted_tokens() << " of " << usage.draft_tokens() << " drafts accepted ("
+      << std::setprecision(0) << 100.0 * usage.accepted_tokens() / usage.draft_tokens() << "%), "
+      << std::setprecision(2) << 1.0 * usage.completion_tokens() / usage.steps()
+      << " tokens per step\n";
+}
+
+}  // namespace
+
+void generate(const std::string& address, const v1::GenerateRequest& request, std::ostream& reply,
+              std::ostream& report) {
+  const auto stub = v1::Generation::NewStub(connect(address));
+  grpc::ClientContext context;
+  Stopwatch stopwatch;
+  const auto stream = stub->Generate(&context, request);
+  v1::GenerateResponse last;
+  bool has_begun = false;
+  while (stream->Read(&last)) {
+    stopwatch.count(last.token_ids_size());
+    reply << printable(last.text()) << std::flush;
+    has_begun = true;
+  }
+  if (has_begun) reply << '\n' << std::flush;
+  require_ok(stream->Finish(), address);
+
+  const bool stopped = last.finish_reason() == v1::FINISH_REASON_STOP;
+  report << std::fixed << '\n'
+         << last.usage().completion_tokens() << " tokens, ended by "
+         << (stopped ? "a stop" : "the length limit") << ", seed " << last.seed() << '\n';
+  stopwatch.report(report);
+  report_acceptance(last.usage(), report);
+}
+
+void require_ready(const std::string& address) {
+  namespace health = grpc::health::v1;
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
+  health::HealthCheckResponse response;
+  require_ok(health::Health::NewStub(connect(address))->Check(&context, {}, &response), address);
+  if (response.status() != health::HealthCheckResponse::SERVING) {
+    fail(ErrorCode::kUnavailable, address, " is not ready: it is starting or stopping");
+  }
+}
+
+}  // namespace outrider

@@ -1,0 +1,195 @@
+#include "server/commands/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include "core/error.h"
+#include "server/config/keys.h"
+#include "server/config/suggest.h"
+#include "server/text/utf8.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kDefaultMaxTokens = 256;
+
+void add_key_flag(CLI::App& command, const Key& key, std::vector<Setting>& settings) {
+  const std::string flag = flag_of(key.name);
+  const auto set = [&settings, name = key.name, flag](const std::string& value) {
+    settings.push_back({.key = name, .value = value, .origin = flag});
+  };
+  const std::string shown = key.field.show ? key.field.show() : "";
+  const std::string help = shown.empty() ? key.help : concat(key.help, " [", shown, ']');
+  CLI::Option* option = command.add_option_function<std::string>(flag, set, help);
+  option->type_name(key.field.syntax);
+  if (!key.field.syntax.empty()) return;
+  option->expected(0, 1)->default_str("true")->option_text("[true|false]");
+  command.add_flag_callback("--no-" + flag.substr(2), [set] { set("false"); })->group("");
+}
+
+// CLI11 runs the callbacks in the order of definition, so the file comes first and a single key of
+// speculative_config last, wherever they stand on the command line.
+void add_config_flags(CLI::App& command, std::vector<Setting>& settings) {
+  const auto append = [&settings](const std::vector<Setting>& more) {
+    settings.insert(settings.end(), more.begin(), more.end());
+  };
+  command
+      .add_option_function<std::string>(
+          "--config",
+          [=](const std::string& path) { append(read_settings_file(expand_home(path))); },
+          "A JSON file of the keys below, with _ for -. Flags override it")
+      ->type_name("FILE")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  command
+      .add_option_function<std::string>(
+          flag_of(kSpeculativeConfig),
+          [=](const std::string& json) { append(read_settings_flag(kSpeculativeConfig, json)); },
+          "An object of the speculative_config keys below, merged over the file's")
+      ->type_name("JSON")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  Config defaults;
+  for (const Key& key : keys_of(defaults)) add_key_flag(command, key, settings);
+}
+
+template <class Message, class T>
+void add_field_flag(CLI::App& command, const std::string& flag, Message* message,
+                    void (Message::*set)(T), const std::string& help) {
+  command.add_option_function<T>(
+      flag, [=](const T& value) { (message->*set)(value); }, help);
+}
+
+// Each use of the flag takes one value, so that it cannot swallow the prompt.
+template <class T>
+CLI::Option* add_list_flag(CLI::App& command, const std::string& flag,
+                           const std::function<void(const T&)>& add, const std::string& help) {
+  const auto add_all = [add](const std::vector<T>& values) {
+    for (const T& value : values) add(value);
+  };
+  return command.add_option_function<std::vector<T>>(flag, add_all, help + "; may be repeated")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+// Protobuf cannot carry anything else in a string.
+std::string checked_utf8(const std::string& text, std::string_view what) {
+  require_utf8(text, what);
+  return text;
+}
+
+void add_sampling_flags(CLI::App& command, v1::Sampling* sampling) {
+  const auto add = [&](const char* flag, auto set, const char* help) {
+    add_field_flag(command, flag, sampling, set, help);
+  };
+  using v1::Sampling;
+  add("--temperature", &Sampling::set_temperature, "0 is greedy");
+  add("--top-k", &Sampling::set_top_k, "Keep this many of the most likely tokens");
+  add("--top-p", &Sampling::set_top_p, "Keep the most likely tokens up to this probability");
+  add("--min-p", &Sampling::set_min_p, "Drop tokens below this fraction of the most likely");
+  add("--seed", &Sampling::set_seed, "Makes a sampled reply repeatable");
+  add("--repetition-penalty", &Sampling::set_repetition_penalty, "1 is neutral");
+  add("--presence-penalty", &Sampling::set_presence_penalty, "0 is neutral");
+  add("--frequency-penalty", &Sampling::set_frequency_penalty, "0 is neutral");
+  const auto add_bias = [sampling](const std::string& entry) {
+    std::istringstream parts(entry);
+    int token = 0;
+    float bias = 0;
+    require(parts >> token && parts.get() == '=' && parts >> bias && parts.eof(),
+            "--logit-bias takes ID=BIAS, not \"", entry, '"');
+    (*sampling->mutable_logit_bias())[token] = bias;
+  };
+  add_list_flag<std::string>(command, "--logit-bias", add_bias, "Add to a token's logit")
+      ->type_name("ID=BIAS");
+}
+
+void add_stopping_flags(CLI::App& command, v1::Stopping* stopping) {
+  stopping->set_max_tokens(kDefaultMaxTokens);
+  add_field_flag(command, "--max-tokens", stopping, &v1::Stopping::set_max_tokens,
+                 concat("The longest reply [", kDefaultMaxTokens, ']'));
+  add_field_flag(command, "--min-tokens", stopping, &v1::Stopping::set_min_tokens,
+                 "The shortest reply");
+  add_list_flag<std::string>(
+      command, "--stop",
+      [=](const std::string& stop) { stopping->add_stop(checked_utf8(stop, "--stop")); },
+      "A string that ends the reply");
+  add_list_flag<int>(
+      command, "--stop-token-ids", [=](int id) { stopping->add_stop_token_ids(id); },
+      "Tokens that end the reply")
+      ->delimiter(',');
+  command.add_flag_callback(
+      "--ignore-eos", [=] { stopping->set_ignore_eos(true); }, "Go on past end-of-sequence tokens");
+}
+
+void add_request_flags(CLI::App& command, v1::GenerateRequest& request) {
+  const auto set_prompt = [&request](const std::string& text) {
+    request.set_prompt(checked_utf8(text, "the prompt"));
+  };
+  command.add_option_function<std::string>("PROMPT", set_prompt, "Raw text, with no chat template")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  add_sampling_flags(command, request.mutable_sampling());
+  add_stopping_flags(command, request.mutable_stopping());
+  add_field_flag(command, "--max-draft-tokens", request.mutable_speculation(),
+                 &v1::Speculation::set_max_draft_tokens, "0 turns speculation off");
+}
+
+void add_commands(CLI::App& app, CommandLine& line) {
+  const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&line, command] { line.command = command; });
+  };
+  add_config_flags(add("serve", Command::kServe, "Run the server"), line.settings);
+  add_config_flags(add("check", Command::kCheck, "Validate a config and its models, without a GPU"),
+                   line.settings);
+  CLI::App& generate = add("generate", Command::kGenerate, "Stream a reply from a server");
+  CLI::App& health = add("health", Command::kHealth, "Exit with 0 if a server is ready");
+  line.address = address_of(kDefaultHost, kDefaultGrpcPort);
+  for (CLI::App* client : {&generate, &health}) {
+    client->add_option("--address", line.address, concat("The server [", line.address, ']'))
+        ->type_name("HOST:PORT");
+  }
+  add_request_flags(generate, line.request);
+}
+
+// An unknown flag's value stays out of the message, since it may be a secret.
+void refuse_leftovers(const CLI::App& app) {
+  for (const std::string& word : app.remaining()) {
+    if (word == "--") continue;
+    std::vector<std::string> names;
+    if (word.starts_with('-')) {
+      for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
+      const std::string flag = word.substr(0, word.find('='));
+      fail(ErrorCode::kInvalidArgument, "unknown flag ", flag, "; the nearest is ",
+           nearest(flag, names));
+    }
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    require(!names.empty(), "unexpected argument \"", word, "\"; see outrider ", app.get_name(),
+            " --help");
+    fail(ErrorCode::kInvalidArgument, "unknown command \"", word, "\"; the nearest is ",
+         nearest(word, names));
+  }
+}
+
+}  // namespace
+
+CommandLine parse_command_line(const std::vector<std::string>& arguments) {
+  CommandLine line;
+  CLI::App app("A server for speculative decoding.", "outrider");
+  app.set_version_flag("--version", "outrider " OUTRIDER_VERSION);
+  app.allow_extras()->require_subcommand(0, 1);
+  app.option_defaults()->take_last();
+  add_commands(app, line);
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForVersion& version) {
+    return {.text = concat(version.what(), '\n')};
+  } catch (const CLI::CallForHelp&) {
+    return {.text = app.help()};
+  } catch (const CLI::ParseError& error) {
+    fail(ErrorCode::kInvalidArgument, error.what());
+  }
+  refuse_leftovers(app);
+  for (const CLI::App* command : app.get_subcommands()) refuse_leftovers(*command);
+  require(line.command != Command::kPrint, "a command is needed\n", app.help());
+  require(line.command != Command::kGenerate || line.request.has_prompt(),
+          "generate needs a PROMPT");
+  return line;
+}
+
+}  // namespace outrider

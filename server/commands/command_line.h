@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "outrider/v1/generation.pb.h"
+#include "server/config/setting.h"
+
+namespace outrider {
+
+enum class Command : uint8_t { kPrint, kServe, kCheck, kGenerate, kHealth };
+
+struct CommandLine {
+  Command command = Command::kPrint;
+  std::string text;               // for kPrint: the help or the version
+  std::vector<Setting> settings;  // for kServe and kCheck: the file's, then the flags'
+  std::string address;            // for kGenerate and kHealth
+  v1::GenerateRequest request;    // for kGenerate
+};
+
+// `arguments` leaves out the program's name. Reads the config file, if one is named.
+CommandLine parse_command_line(const std::vector<std::string>& arguments);
+
+}  // namespace outrider

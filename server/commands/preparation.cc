@@ -1,0 +1,104 @@
+#include "server/commands/preparation.h"
+
+#include <filesystem>
+#include <iomanip>
+
+#include "server/hub/model_folder.h"
+
+namespace outrider {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Runs `body`, and puts the config key that it is about before its errors.
+template <class Body>
+auto for_key(std::string_view key, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail(error.code(), key, ": ", error.what());
+  }
+}
+
+std::unique_ptr<const Tokenizer> read_tokenizer(const fs::path& folder) {
+  const fs::path file = folder / "tokenizer.json";
+  return fs::exists(file) ? std::make_unique<const Tokenizer>(file) : nullptr;
+}
+
+void check_pairing(const Tokenizer& target, const fs::path& draft_folder) {
+  if (const auto draft = read_tokenizer(draft_folder)) require_same_vocabulary(target, *draft);
+}
+
+std::string describe_bytes(double bytes) {
+  const char* unit = "B";
+  for (const char* larger : {"KiB", "MiB", "GiB"}) {
+    if (bytes < 1024) break;
+    bytes /= 1024;
+    unit = larger;
+  }
+  return concat(std::fixed, std::setprecision(1), bytes, ' ', unit);
+}
+
+std::string describe_memory(const Resolution& resolution) {
+  const MemoryEstimate& memory = resolution.memory;
+  const EngineConfig& config = resolution.config;
+  const bool pool_is_sized = config.kv_cache_tokens > 0;
+  const int64_t tokens = pool_is_sized ? config.kv_cache_tokens : config.max_model_len;
+  return concat("memory of the fullest rank: ", describe_bytes(memory.weight_bytes),
+                " of weights, ", describe_bytes(memory.workspace_bytes), " of workspace, and ",
+                describe_bytes(memory.kv_bytes_per_token), " of KV cache per token (",
+                describe_bytes(memory.kv_bytes_per_token * tokens), " for ",
+                pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)");
+}
+
+EngineOptions locate_models(const Config& config, const std::function<bool()>& interrupted) {
+  EngineOptions options = config.engine;
+  const auto locate = [&](std::string_view key, const std::string& name,
+                          const std::string& revision) {
+    const ModelSource source{.name_or_folder = name,
+                             .revision = revision,
+                             .with_weights = options.load_format != LoadFormat::kRandom,
+                             .interrupted = interrupted};
+    return for_key(key, [&] { return locate_model(source).string(); });
+  };
+  options.model_folder = locate("model", config.model, config.revision);
+  if (!config.draft_model.empty()) {
+    options.speculation.model_folder =
+        locate("speculative_config.model", config.draft_model, config.draft_revision);
+  }
+  return options;
+}
+
+}  // namespace
+
+Preparation prepare(const Config& config, GpuPolicy gpu_policy,
+                    const std::function<bool()>& interrupted) {
+  EngineOptions options = locate_models(config, interrupted);
+  std::unique_ptr<const Tokenizer> tokenizer = read_tokenizer(options.model_folder);
+  if (tokenizer) options.tokenizer_size = tokenizer->size();
+  if (tokenizer && !config.draft_model.empty()) {
+    for_key("speculative_config.model",
+            [&] { check_pairing(*tokenizer, options.speculation.model_folder); });
+  }
+  const Resolution resolution = resolve(options, gpu_policy);
+  require(tokenizer || options.load_format == LoadFormat::kRandom, "model: ", options.model_folder,
+          " has no tokenizer.json");
+  ModelDefaults defaults =
+      read_model_defaults(options.model_folder, tokenizer.get(), resolution.config.vocab_size);
+
+  std::vector<std::string> notes = resolution.notes;
+  notes.push_back(describe_memory(resolution));
+  std::vector<std::string> warnings = resolution.warnings;
+  warnings.insert(warnings.end(), defaults.warnings.begin(), defaults.warnings.end());
+  if (!tokenizer) warnings.emplace_back("the model has no tokenizer.json, so only token ids work");
+  return {.model = {.name = config.served_model_name,
+                    .draft_name = config.draft_model,
+                    .config = resolution.config,
+                    .tokenizer = std::move(tokenizer),
+                    .defaults = std::move(defaults)},
+          .settings = describe(config, resolution.config),
+          .notes = std::move(notes),
+          .warnings = std::move(warnings)};
+}
+
+}  // namespace outrider

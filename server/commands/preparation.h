@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/resolve.h"
+#include "server/config/config.h"
+#include "server/request/served_model.h"
+
+namespace outrider {
+
+struct Preparation {
+  ServedModel model;
+  std::vector<std::string> settings;  // "key=value", as resolved
+  std::vector<std::string> notes;     // the engine's choices, and the memory estimate
+  std::vector<std::string> warnings;
+};
+
+// All that `serve` does before it starts the ranks, and all that `check` does: finds or downloads
+// the models, reads the tokenizer and defaults, and checks them against each other and the config.
+Preparation prepare(const Config& config, GpuPolicy gpu_policy,
+                    const std::function<bool()>& interrupted);
+
+}  // namespace outrider

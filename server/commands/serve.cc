@@ -1,0 +1,126 @@
+#include "server/commands/serve.h"
+
+#include <spdlog/spdlog.h>
+
+#include <filesystem>
+#include <future>
+
+#include "server/commands/preparation.h"
+#include "server/commands/stop_signals.h"
+#include "server/commands/terminal.h"
+#include "server/grpc/grpc_server.h"
+#include "server/request/request_service.h"
+
+namespace outrider {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr std::chrono::milliseconds kPollInterval(50);
+// For the last status of each aborted stream to reach a client that still reads.
+constexpr std::chrono::milliseconds kAbortGrace(1000);
+
+void log_preparation(const Preparation& prepared) {
+  std::string settings;
+  for (const std::string& setting : prepared.settings) settings += ' ' + setting;
+  spdlog::info("config:{}", settings);
+  for (const std::string& note : prepared.notes) spdlog::info(note);
+  for (const std::string& warning : prepared.warnings) spdlog::warn(warning);
+}
+
+// One run of the server: listen, load, serve, drain.
+class Server {
+ public:
+  explicit Server(const Config& config)
+      : config_(config), grpc_(service_, config.host, config.grpc_port) {
+    spdlog::info("listening on {}", address_of(config.host, grpc_.port()));
+  }
+
+  void run(const std::string& program) {
+    try {
+      load();
+    } catch (const Error&) {
+      if (signals_.count() == 0) throw;
+    }
+    if (signals_.count() == 0) become_ready(program);
+    while (signals_.count() == 0 && !has_failed()) signals_.count(kPollInterval);
+    stop();
+    if (has_failed()) throw Error(failure_.get());
+    spdlog::info("stopped");
+  }
+
+ private:
+  void load() {
+    const auto interrupted = [this] { return signals_.count() > 0; };
+    Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
+    log_preparation(prepared);
+    std::unique_ptr<Engine> engine = start_engine(
+        prepared.model.config,
+        {.rank_command = {executable_, "rank"},
+         .interrupted = interrupted,
+         .on_failure = [this](const Error& error) { failure_report_.set_value(error); }});
+    const EngineInfo info = engine->info();
+    spdlog::info("loaded on {}, with a KV pool of {} tokens", info.device_name,
+                 info.kv_cache_tokens);
+    service_.open(std::move(prepared.model), std::move(engine));
+  }
+
+  void become_ready(const std::string& program) {
+    grpc_.set_serving(true);
+    const bool is_wildcard = config_.host == "0.0.0.0" || config_.host == "::";
+    const std::string address = address_of(is_wildcard ? kDefaultHost : config_.host, grpc_.port());
+    spdlog::info("ready after {:.1f} s", Seconds(Clock::now() - started_).count());
+    if (!service_.model().tokenizer) return;
+    spdlog::info(
+        "try this (the prompt is raw text, with no chat template):\n"
+        "  {} generate --address {} \"The three largest cities in France are\"",
+        shell_word(program), shell_word(address));
+  }
+
+  void stop() {
+    const auto reason = [this] {
+      return has_failed() ? failure_.get()
+                          : Error(ErrorCode::kUnavailable, "the server is stopping");
+    };
+    service_.close(reason().what());
+    grpc_.set_serving(false);
+    if (!has_failed() && drain()) return;
+    service_.abort_all(reason());
+    service_.wait_until_idle(kAbortGrace);
+  }
+
+  // Whether the open requests finished in time.
+  bool drain() {
+    const Seconds timeout(config_.shutdown_timeout_seconds);
+    spdlog::info("stopping; open requests have {} s, or until a second signal", timeout.count());
+    const auto deadline = Clock::now() + timeout;
+    while (!service_.wait_until_idle(kPollInterval)) {
+      if (Clock::now() >= deadline || signals_.count() > 1 || has_failed()) {
+        spdlog::warn("ending the requests that are still open");
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool has_failed() const { return failure_.wait_for(Seconds(0)) == std::future_status::ready; }
+
+  const Config& config_;
+  const Clock::time_point started_ = Clock::now();
+  const std::string executable_ = std::filesystem::read_symlink("/proc/self/exe");
+  StopSignals signals_;  // before the members that start threads
+  std::promise<Error> failure_report_;
+  std::shared_future<Error> failure_ = failure_report_.get_future();
+  RequestService service_;
+  GrpcServer grpc_;
+};
+
+}  // namespace
+
+void serve(const Config& config, const std::string& program) {
+  std::signal(SIGPIPE, SIG_IGN);  // a closed log pipe is no reason to drop requests
+  Server(config).run(program);
+}
+
+}  // namespace outrider

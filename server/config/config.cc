@@ -1,0 +1,109 @@
+#include "server/config/config.h"
+
+#include <map>
+
+#include "core/error.h"
+#include "server/config/keys.h"
+#include "server/config/suggest.h"
+
+namespace outrider {
+namespace {
+
+using SettingsByKey = std::map<std::string, Setting>;
+
+bool is_speculative(const std::string& key) {
+  return key.starts_with(concat(kSpeculativeConfig, '.'));
+}
+
+void require_known(const Setting& setting, const std::vector<Key>& keys) {
+  std::vector<std::string> names = {std::string(kSpeculativeConfig)};
+  for (const Key& key : keys) names.push_back(key.name);
+  if (std::ranges::count(names, setting.key) > 0) return;
+  fail(ErrorCode::kInvalidArgument, setting.origin, ": unknown key \"", setting.key,
+       "\"; the nearest is ", nearest(setting.key, names));
+}
+
+// The settings that no later one overrides.
+SettingsByKey merge(const std::vector<Setting>& settings, const std::vector<Key>& keys) {
+  SettingsByKey merged;
+  for (const Setting& setting : settings) {
+    require_known(setting, keys);
+    if (setting.key != kSpeculativeConfig) {
+      merged.erase(setting.key);
+      if (setting.value) merged.emplace(setting.key, setting);
+    } else if (!setting.value) {
+      std::erase_if(merged, [](const auto& entry) { return is_speculative(entry.first); });
+    } else if (setting.is_string || setting.value != "{}") {
+      refuse_value(setting, "an object");
+    }
+  }
+  return merged;
+}
+
+// Settings for a drafter that is not there would otherwise go unnoticed.
+DraftMethod settle_draft_method(const Config& config, const SettingsByKey& settings) {
+  if (config.draft_method == DraftMethod::kNone) return DraftMethod::kNone;
+  if (!config.draft_model.empty()) return DraftMethod::kDraftModel;
+  for (const auto& [key, setting] : settings) {
+    const bool asks_nothing = key.ends_with(".adaptive") || setting.value == "auto";
+    require(!is_speculative(key) || asks_nothing, setting.origin, ": ", key,
+            " needs a drafter: set speculative_config.model");
+  }
+  return DraftMethod::kNone;
+}
+
+void adopt(Config& config, const EngineConfig& resolved) {
+  EngineOptions& engine = config.engine;
+  engine.device = resolved.device;
+  engine.devices = resolved.devices;
+  engine.dtype = resolved.dtype;
+  engine.cpu_threads = resolved.cpu_threads;
+  engine.max_model_len = resolved.max_model_len;
+  engine.max_num_seqs = resolved.max_num_seqs;
+  engine.max_num_batched_tokens = resolved.max_num_batched_tokens;
+  if (resolved.kv_cache_tokens > 0) engine.kv_cache_tokens = resolved.kv_cache_tokens;
+  engine.speculation = resolved.speculation;
+  config.draft_method = resolved.speculation.method;
+}
+
+}  // namespace
+
+Config make_config(const std::vector<Setting>& settings) {
+  Config config;
+  const std::vector<Key> keys = keys_of(config);
+  const SettingsByKey merged = merge(settings, keys);
+  for (const Key& key : keys) {
+    if (const auto found = merged.find(key.name); found != merged.end()) {
+      key.field.read(found->second);
+    }
+  }
+  require(!config.model.empty(), "model is not set: give --model, or --config with a file");
+  // The name as written, so that clients are not shown the folder that it led to.
+  if (config.served_model_name.empty()) {
+    config.served_model_name = merged.at("model").value.value_or(config.model);
+  }
+  config.engine.speculation.method = settle_draft_method(config, merged);
+  if (config.engine.speculation.method == DraftMethod::kNone) {
+    config.draft_model.clear();
+    config.engine.speculation = {};
+  }
+  return config;
+}
+
+std::vector<std::string> describe(Config config, const EngineConfig& resolved) {
+  adopt(config, resolved);
+  const bool speculates = resolved.speculation.method != DraftMethod::kNone;
+  std::vector<std::string> lines;
+  for (const Key& key : keys_of(config)) {
+    const bool applies = speculates || !is_speculative(key.name) || key.name.ends_with(".method");
+    if (key.field.show && applies) lines.push_back(concat(key.name, '=', key.field.show()));
+  }
+  return lines;
+}
+
+std::string address_of(std::string_view host, int port) {
+  const bool is_bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
+  return is_bare_ipv6 ? concat('[', host, "]:", port) : concat(host, ':', port);
+}
+
+}  // namespace outrider

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/options.h"
+#include "server/config/setting.h"
+
+namespace outrider {
+
+inline constexpr std::string_view kDefaultHost = "127.0.0.1";
+inline constexpr int kDefaultGrpcPort = 50051;
+inline constexpr int kDefaultDraftTokens = 4;
+
+// What `serve` and `check` were asked for.
+struct Config {
+  std::string model;  // a folder or a Hugging Face name
+  std::string revision = "main";
+  std::string served_model_name;
+  std::string draft_model;
+  std::string draft_revision = "main";
+  std::optional<DraftMethod> draft_method;  // as written; engine.speculation.method is in force
+  // Its folders and tokenizer_size stay open until the models have been found.
+  EngineOptions engine = {.speculation = {.max_drafts = kDefaultDraftTokens}};
+  std::string host{kDefaultHost};
+  int grpc_port = kDefaultGrpcPort;
+  double shutdown_timeout_seconds = 30;
+};
+
+// A later setting overrides an earlier one, and null restores the default. Errors name the
+// setting's origin and key.
+Config make_config(const std::vector<Setting>& settings);
+
+// Every supported key as "key=value", with what the engine settled in place of "auto".
+std::vector<std::string> describe(Config config, const EngineConfig& resolved);
+
+// As the config spells them.
+std::string name_of(DeviceKind device);
+std::string name_of(DraftMethod method);
+std::string name_of(VerificationRule rule);
+std::string name_of(DraftSampleMethod method);
+
+// "127.0.0.1:50051" or "[::1]:50051".
+std::string address_of(std::string_view host, int port);
+
+}  // namespace outrider

@@ -1,0 +1,146 @@
+#include "server/config/field.h"
+
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+#include "core/error.h"
+
+namespace outrider {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string trim(const std::string& text, std::string_view blanks = " \t") {
+  const size_t begin = text.find_first_not_of(blanks);
+  if (begin == std::string::npos) return "";
+  return text.substr(begin, text.find_last_not_of(blanks) + 1 - begin);
+}
+
+std::string text_of(const Setting& setting) { return setting.value.value_or("null"); }
+
+template <class T>
+std::optional<T> parse(const std::string& written) {
+  const std::string text = trim(written);
+  T number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+[[noreturn]] void refuse_feature(const Setting& setting, std::string_view detail) {
+  fail(ErrorCode::kInvalidArgument, setting.origin, ": ", setting.key, detail,
+       " is not supported by this version");
+}
+
+std::string read_text(const Setting& setting) {
+  std::string text = trim(text_of(setting));
+  if (!setting.is_string || text.empty()) refuse_value(setting, "a string that is not empty");
+  return text;
+}
+
+bool read_switch(const Setting& setting) {
+  const std::string text = trim(text_of(setting));
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
+  refuse_value(setting, "true or false");
+}
+
+// What can only be a path must exist. Anything else that is no folder is left to the hub.
+std::string read_model(const Setting& setting) {
+  std::string written = read_text(setting);
+  const fs::path folder = setting.folder / expand_home(written);
+  std::error_code ignored;
+  if (fs::is_directory(folder, ignored)) return fs::weakly_canonical(folder, ignored);
+  require(written.find_first_of("./~") != 0, setting.origin, ": ", setting.key, ": ",
+          folder.lexically_normal().string(), " is not a folder");
+  return written;
+}
+
+std::vector<int> read_index_list(const Setting& setting) {
+  std::vector<int> indices;
+  if (setting.value == "auto") return indices;
+  std::istringstream items(trim(text_of(setting), "[] "));
+  for (std::string item; std::getline(items, item, ',');) {
+    const std::optional<int> index = parse<int>(trim(item, "\" "));
+    if (!index || *index < 0) refuse_value(setting, "a list of indices, such as [0, 1]");
+    indices.push_back(*index);
+  }
+  return indices;
+}
+
+}  // namespace
+
+void refuse_value(const Setting& setting, std::string_view expected) {
+  const char* quote = setting.is_string ? "\"" : "";
+  fail(ErrorCode::kInvalidArgument, setting.origin, ": ", setting.key, " must be ", expected,
+       ", not ", quote, text_of(setting), quote);
+}
+
+void refuse_choice(const Setting& setting, const std::string& syntax,
+                   const std::vector<std::string>& unsupported) {
+  if (std::ranges::count(unsupported, text_of(setting)) > 0) {
+    refuse_feature(setting, " " + text_of(setting));
+  }
+  refuse_value(setting, "one of " + syntax);
+}
+
+int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest) {
+  std::string text = text_of(setting);
+  // JSON's 4096.0 is a whole number, but a quoted "4.000" may mean four thousand.
+  if (!setting.is_string && text.ends_with(".0")) text.resize(text.size() - 2);
+  const std::optional<int64_t> number = parse<int64_t>(text);
+  if (!number || *number < lowest || *number > highest) {
+    refuse_value(setting, concat("a whole number from ", lowest, " to ", highest));
+  }
+  return *number;
+}
+
+Field text_field(std::string& target, std::string syntax) {
+  return {std::move(syntax), [&target](const Setting& setting) { target = read_text(setting); },
+          [&target] { return target; }};
+}
+
+Field model_field(std::string& target) {
+  return {"FOLDER|NAME", [&target](const Setting& setting) { target = read_model(setting); },
+          [&target] { return target; }};
+}
+
+Field switch_field(bool& target) {
+  return {"", [&target](const Setting& setting) { target = read_switch(setting); },
+          [&target] { return std::string(target ? "true" : "false"); }};
+}
+
+Field index_list_field(std::vector<int>& target) {
+  const auto show = [&target] {
+    std::string text;
+    for (const int index : target) text += concat(text.empty() ? "" : ",", index);
+    return text.empty() ? "auto" : text;
+  };
+  return {"N,N,...", [&target](const Setting& setting) { target = read_index_list(setting); },
+          show};
+}
+
+Field number_field(double& target, std::string syntax, double lowest, double highest) {
+  const auto read = [=, &target](const Setting& setting) {
+    const double number = parse<double>(text_of(setting)).value_or(NAN);
+    if (!(number >= lowest && number <= highest)) {
+      refuse_value(setting, concat("a number from ", lowest, " to ", highest));
+    }
+    target = number;
+  };
+  return {std::move(syntax), read, [&target] { return concat(target); }};
+}
+
+// The value stays out of the message, since it may be a secret.
+Field unsupported_field() {
+  return {"VALUE", [](const Setting& setting) { refuse_feature(setting, ""); }};
+}
+
+Field unsupported_switch_field() {
+  return {"", [](const Setting& setting) {
+            if (read_switch(setting)) refuse_feature(setting, " true");
+          }};
+}
+
+}  // namespace outrider

@@ -1,0 +1,108 @@
+#include "server/config/keys.h"
+
+namespace outrider {
+namespace {
+
+constexpr int64_t kMaxCount = 1 << 24;
+constexpr int64_t kMaxPoolTokens = int64_t{1} << 30;
+constexpr double kSecondsPerDay = 86400;
+
+Choices<std::optional<DeviceKind>> devices() {
+  return {{"auto", std::nullopt}, {"cuda", DeviceKind::kCuda}, {"cpu", DeviceKind::kCpu}};
+}
+
+Choices<std::optional<DType>> dtypes() {
+  Choices<std::optional<DType>> choices = {{"auto", std::nullopt}};
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    choices.emplace_back(name_of(dtype), dtype);
+  }
+  return choices;
+}
+
+Choices<LoadFormat> load_formats() {
+  return {{"safetensors", LoadFormat::kSafetensors}, {"random", LoadFormat::kRandom}};
+}
+
+Choices<std::optional<DraftMethod>> draft_methods() {
+  return {{"auto", std::nullopt},
+          {"none", DraftMethod::kNone},
+          {"draft_model", DraftMethod::kDraftModel}};
+}
+
+Choices<VerificationRule> rules() {
+  return {{"coupled", VerificationRule::kCoupled}, {"ratio", VerificationRule::kRatio}};
+}
+
+Choices<DraftSampleMethod> draft_sample_methods() {
+  return {{"sample", DraftSampleMethod::kSample}, {"greedy", DraftSampleMethod::kGreedy}};
+}
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& config) {
+  EngineOptions& engine = config.engine;
+  SpeculationOptions& speculation = engine.speculation;
+  const std::string later = "Not supported by this version";
+  return {
+      {"model", model_field(config.model), "The target model: a folder or a Hugging Face name"},
+      {"revision", text_field(config.revision, "REF"), "Its branch, tag or commit"},
+      {"served_model_name", text_field(config.served_model_name, "NAME"),
+       "The name that clients see, if not the model's"},
+      {"load_format", choice_field(engine.load_format, load_formats()),
+       "Random weights need only a config.json"},
+      {"device", choice_field(engine.device, devices()), "Where the models run"},
+      {"devices", index_list_field(engine.devices),
+       "Each rank's GPU; a repeated index shares one, for testing"},
+      {"dtype", choice_field(engine.dtype, dtypes()), "The type of weights and KV cache"},
+      {"tensor_parallel_size", integer_field(engine.tensor_parallel_size, 1, 64),
+       "The number of ranks that the models are split over"},
+      {"cpu_threads", integer_field(engine.cpu_threads, 1, 1024), "Threads for each CPU rank"},
+      {"max_model_len", integer_field(engine.max_model_len, 2, kMaxCount),
+       "The most tokens in a prompt and its reply"},
+      {"max_num_seqs", integer_field(engine.max_num_seqs, 1, 65536),
+       "The most requests that run at once"},
+      {"max_num_batched_tokens", integer_field(engine.max_num_batched_tokens, 1, kMaxCount),
+       "The most tokens in one step"},
+      {"max_num_queued_reqs", integer_field(engine.max_num_queued_reqs, 1, kMaxCount),
+       "The most requests that wait; more are refused"},
+      {"gpu_memory_utilization", number_field(engine.gpu_memory_utilization, "FRACTION", 0.01, 1),
+       "The share of each GPU's memory to fill"},
+      {"kv_cache_tokens", integer_field(engine.kv_cache_tokens, 1, kMaxPoolTokens),
+       "The KV pool's size; overrides gpu_memory_utilization"},
+      {"enforce_eager", switch_field(engine.enforce_eager), "Run without captured graphs"},
+      {"host", text_field(config.host, "HOST"), "The address to listen on"},
+      {"grpc_port", integer_field(config.grpc_port, 0, 65535), "0 picks a free port"},
+      {"shutdown_timeout",
+       number_field(config.shutdown_timeout_seconds, "SECONDS", 0, kSecondsPerDay),
+       "How long open requests may go on after SIGTERM"},
+      {"rank_timeout", number_field(engine.rank_timeout_seconds, "SECONDS", 0.1, kSecondsPerDay),
+       "How long a rank may be silent before it counts as failed"},
+      {"speculative_config.method",
+       choice_field(config.draft_method, draft_methods(),
+                    {"mtp", "eagle3", "dflash", "dspark", "ngram"}),
+       "auto is draft_model when a draft model is given"},
+      {"speculative_config.model", model_field(config.draft_model), "The draft model"},
+      {"speculative_config.revision", text_field(config.draft_revision, "REF"),
+       "Its branch, tag or commit"},
+      {"speculative_config.num_speculative_tokens",
+       integer_field(speculation.max_drafts, 1, kMaxDraftTokens), "The most drafts per step"},
+      {"speculative_config.verification", choice_field(speculation.rule, rules()),
+       "Only coupled keeps a seeded reply the same with and without speculation"},
+      {"speculative_config.draft_sample_method",
+       choice_field(speculation.draft_method, draft_sample_methods()),
+       "How the drafter picks its tokens"},
+      {"speculative_config.adaptive", unsupported_switch_field(), later},
+      {"enable_prefix_caching", unsupported_switch_field(), later},
+      {"http_port", unsupported_field(), later},
+      {"api_key", unsupported_field(), later},
+      {"tls_cert", unsupported_field(), later},
+      {"tls_key", unsupported_field(), later},
+  };
+}
+
+std::string name_of(DeviceKind device) { return name_in(devices(), {device}); }
+std::string name_of(DraftMethod method) { return name_in(draft_methods(), {method}); }
+std::string name_of(VerificationRule rule) { return name_in(rules(), rule); }
+std::string name_of(DraftSampleMethod method) { return name_in(draft_sample_methods(), method); }
+
+}  // namespace outrider

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/config/config.h"
+#include "server/config/field.h"
+
+namespace outrider {
+
+// The one key whose value is an object of further keys.
+inline constexpr std::string_view kSpeculativeConfig = "speculative_config";
+
+struct Key {
+  std::string name;
+  Field field;
+  std::string help;
+};
+
+// The table that drives the file, the flags, --help and the log. Its fields refer into `config`.
+std::vector<Key> keys_of(Config& config);
+
+}  // namespace outrider

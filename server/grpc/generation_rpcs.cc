@@ -1,0 +1,99 @@
+#include "server/grpc/generation_rpcs.h"
+
+#include "server/grpc/messages.h"
+#include "server/grpc/stream_writer.h"
+
+namespace outrider {
+namespace {
+
+grpc::StatusCode status_code_of(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::kInvalidArgument: return grpc::StatusCode::INVALID_ARGUMENT;
+    case ErrorCode::kResourceExhausted: return grpc::StatusCode::RESOURCE_EXHAUSTED;
+    case ErrorCode::kUnavailable: return grpc::StatusCode::UNAVAILABLE;
+    case ErrorCode::kInternal: break;
+  }
+  return grpc::StatusCode::INTERNAL;
+}
+
+grpc::Status status_of(const std::exception& exception) {
+  const Error error = as_error(exception);
+  return {status_code_of(error.code()), error.what()};
+}
+
+class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
+ public:
+  GenerateStream(RequestService& service, const v1::GenerateRequest& request)
+      : StreamWriter(merge_responses),
+        ticket_(service.generate(from_message(request), [this](const Chunk& c) { send(c); })) {}
+
+  // Also called when the deadline passes.
+  void OnCancel() override {
+    ticket_->cancel();
+    StreamWriter::OnCancel();
+  }
+
+ private:
+  void send(const Chunk& chunk) {
+    if (!chunk.tokens.empty() || chunk.summary) write(to_message(chunk));
+    if (chunk.is_last()) finish(chunk.error ? status_of(*chunk.error) : grpc::Status::OK);
+  }
+
+  Ticket ticket_;
+};
+
+}  // namespace
+
+grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::Generate(
+    grpc::CallbackServerContext* /*context*/, const v1::GenerateRequest* request) {
+  return new GenerateStream(service_, *request);
+}
+
+grpc::ServerUnaryReactor* GenerationRpcs::Tokenize(grpc::CallbackServerContext* context,
+                                                   const v1::TokenizeRequest* request,
+                                                   v1::TokenizeResponse* response) {
+  return answer(context, request->text().size(), [=](const ServedModel& model) {
+    const auto ids = tokenize(request->text(), request->add_special_tokens(), model);
+    response->mutable_ids()->Add(ids.begin(), ids.end());
+  });
+}
+
+grpc::ServerUnaryReactor* GenerationRpcs::Detokenize(grpc::CallbackServerContext* context,
+                                                     const v1::DetokenizeRequest* request,
+                                                     v1::DetokenizeResponse* response) {
+  const std::span<const TokenId> ids(request->ids().data(), request->ids().size());
+  return answer(context, ids.size_bytes(),
+                [=](const ServedModel& model) { response->set_text(detokenize(ids, model)); });
+}
+
+grpc::ServerUnaryReactor* GenerationRpcs::GetServerInfo(grpc::CallbackServerContext* context,
+                                                        const v1::GetServerInfoRequest* /*request*/,
+                                                        v1::GetServerInfoResponse* response) {
+  return answer(context, 0, [this, response](const ServedModel& model) {
+    *response = describe_server(model, service_.engine());
+  });
+}
+
+// gRPC keeps the context and both messages alive until Finish().
+grpc::ServerUnaryReactor* GenerationRpcs::answer(
+    grpc::CallbackServerContext* context, size_t request_bytes,
+    std::function<void(const ServedModel&)> fill_response) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  try {
+    const ServedModel& model = service_.model();
+    service_.text_workers().run(request_bytes, [=, &model, fill = std::move(fill_response)] {
+      try {
+        if (context->IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
+        fill(model);
+        reactor->Finish(grpc::Status::OK);
+      } catch (const std::exception& cause) {
+        reactor->Finish(status_of(cause));
+      }
+    });
+  } catch (const std::exception& cause) {
+    reactor->Finish(status_of(cause));
+  }
+  return reactor;
+}
+
+}  // namespace outrider

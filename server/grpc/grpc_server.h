@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/request/request_service.h"
+
+namespace outrider {
+
+// Serves outrider.v1.Generation, health and reflection. Destruction cancels the calls that remain.
+class GrpcServer {
+ public:
+  // Listens at once, or throws. Port 0 picks a free one.
+  GrpcServer(RequestService& service, const std::string& host, int port);
+  ~GrpcServer();
+
+  int port() const { return port_; }
+
+  // What the health service reports; false at first.
+  void set_serving(bool serving);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+  int port_ = 0;
+};
+
+}  // namespace outrider

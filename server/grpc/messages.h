@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/engine.h"
+#include "outrider/v1/generation.pb.h"
+#include "server/request/generation.h"
+#include "server/request/served_model.h"
+
+// Translation between the wire's messages and the request path's types.
+
+namespace outrider {
+
+GenerationRequest from_message(const v1::GenerateRequest& message);
+
+// Leaves out the chunk's error, which travels as the call's status.
+v1::GenerateResponse to_message(const Chunk& chunk);
+
+// Appends `next`, unless `queued` has grown so long that a client might refuse it.
+bool merge_responses(v1::GenerateResponse& queued, v1::GenerateResponse& next);
+
+v1::GetServerInfoResponse describe_server(const ServedModel& model, const Engine& engine);
+
+}  // namespace outrider

@@ -1,0 +1,53 @@
+#include <spdlog/spdlog.h>
+
+#include <iostream>
+
+#include "engine/engine.h"
+#include "server/commands/check.h"
+#include "server/commands/client.h"
+#include "server/commands/command_line.h"
+#include "server/commands/serve.h"
+#include "server/commands/terminal.h"
+
+namespace outrider {
+namespace {
+
+void run(const CommandLine& line, const std::string& program) {
+  switch (line.command) {
+    case Command::kPrint: std::cout << line.text; break;
+    case Command::kServe: serve(make_config(line.settings), program); break;
+    case Command::kCheck: check(make_config(line.settings)); break;
+    case Command::kGenerate: generate(line.address, line.request, std::cout, std::cerr); break;
+    case Command::kHealth:
+      require_ready(line.address);
+      std::cout << line.address << " is ready\n";
+      break;
+  }
+}
+
+}  // namespace
+}  // namespace outrider
+
+int main(int argc, char** argv) {
+  using namespace outrider;
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  bool is_server = false;
+  try {
+    log_to_stderr();
+    // The server starts its ranks this way. Their arguments are not for the flag parser.
+    if (!arguments.empty() && arguments.front() == "rank") {
+      return run_rank({arguments.begin() + 1, arguments.end()});
+    }
+    const CommandLine line = parse_command_line(arguments);
+    is_server = line.command == Command::kServe;
+    run(line, argv[0]);
+    return 0;
+  } catch (const std::exception& error) {
+    if (is_server) {
+      spdlog::error("{}", error.what());
+    } else {
+      std::cerr << "outrider: " << printable(error.what()) << '\n';
+    }
+    return 1;
+  }
+}

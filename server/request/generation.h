@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace outrider {
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+using Chat = std::vector<ChatMessage>;
+using Prompt = std::variant<std::monostate, std::string, std::vector<TokenId>, Chat>;
+
+// What a client asked for, by any protocol. generation.proto explains the fields.
+struct GenerationRequest {
+  std::string request_id;
+  Prompt prompt;
+
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<uint64_t> seed;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::vector<LogitBias> logit_bias;
+
+  std::optional<int> max_tokens;
+  int min_tokens = 0;
+  std::vector<std::string> stop;
+  std::vector<TokenId> stop_token_ids;
+  bool ignore_eos = false;
+
+  std::optional<int> max_draft_tokens;
+  std::string prediction;
+  std::optional<int> logprobs;
+};
+
+struct Usage {
+  int prompt_tokens = 0;
+  int completion_tokens = 0;
+  int steps = 0;
+  int draft_tokens = 0;
+  int accepted_tokens = 0;
+};
+
+struct Summary {
+  FinishReason finish = FinishReason::kStop;
+  uint64_t seed = 0;
+  Usage usage;
+};
+
+// The next part of a reply. The last one has either a summary or an error.
+struct Chunk {
+  std::string text;
+  std::vector<TokenId> tokens;
+  std::vector<Logprobs> logprobs;
+  std::optional<Summary> summary;
+  std::optional<Error> error;
+
+  bool is_last() const { return summary || error; }
+};
+
+// Called in order, on a thread that other requests share. It must not block, and must not cancel
+// its own request.
+using ChunkSink = std::function<void(const Chunk&)>;
+
+}  // namespace outrider

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+
+// What one request may hold. docs/grpc.md lists these for users.
+
+namespace outrider {
+
+inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;
+inline constexpr size_t kMaxTextBytes = size_t{8} << 20;
+inline constexpr size_t kMaxDetokenizeIds = size_t{1} << 20;
+inline constexpr size_t kMaxRequestIdBytes = 256;
+inline constexpr size_t kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopStringBytes = 1024;
+
+}  // namespace outrider

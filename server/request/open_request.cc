@@ -1,0 +1,62 @@
+#include "server/request/open_request.h"
+
+#include <utility>
+
+namespace outrider {
+
+void OpenRequest::submit(const GenerationRequest& request, const ServedModel& model, Engine& engine,
+                         TaskQueue& delivery) {
+  if (ended_) return;
+  try {
+    Request engine_request = make_engine_request(request, model);
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    reply_ = std::make_unique<ReplyBuilder>(engine_request, request.stop, model.tokenizer.get());
+    OutputSink hand_over = [self = shared_from_this(), &delivery](Output output) {
+      delivery.post(
+          [self, posted = std::move(output)]() mutable { self->deliver(std::move(posted)); });
+    };
+    handle_ = engine.submit(std::move(engine_request), std::move(hand_over));
+    engine_ = &engine;
+  } catch (const std::exception& cause) {
+    abort(cause);
+  }
+}
+
+void OpenRequest::cancel() {
+  const std::lock_guard lock(mutex_);
+  end();
+}
+
+void OpenRequest::abort(const std::exception& cause) {
+  const std::lock_guard lock(mutex_);
+  if (ended_) return;
+  end();
+  sink_({.error = as_error(cause)});
+}
+
+void OpenRequest::deliver(Output output) {
+  try {
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    if (output.finish || output.error) engine_ = nullptr;
+    const Chunk chunk = reply_->push(std::move(output));
+    // First, so that a client who has seen the last chunk may use its request_id again.
+    if (chunk.is_last()) end();
+    sink_(chunk);
+  } catch (const std::exception& cause) {
+    abort(cause);
+  }
+}
+
+void OpenRequest::end() {
+  ended_ = true;
+  if (engine_ != nullptr) std::exchange(engine_, nullptr)->cancel(handle_);
+}
+
+Error as_error(const std::exception& exception) {
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  return error != nullptr ? *error : Error(ErrorCode::kInternal, exception.what());
+}
+
+}  // namespace outrider

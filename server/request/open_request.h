@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "engine/engine.h"
+#include "server/request/generation.h"
+#include "server/request/reply_builder.h"
+#include "server/request/served_model.h"
+#include "server/request/task_queue.h"
+
+namespace outrider {
+
+// One request, from its arrival to its last chunk. Any thread may call it. Once it has ended, it
+// touches neither its sink nor the engine again.
+class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
+ public:
+  explicit OpenRequest(ChunkSink sink) : sink_(std::move(sink)) {}
+
+  // Tokenizes and submits the request; a refusal goes to the sink. The engine's thread only hands
+  // outputs to `delivery`, which must have one thread, and which decodes them and calls the sink.
+  void submit(const GenerationRequest& request, const ServedModel& model, Engine& engine,
+              TaskQueue& delivery);
+
+  // Both end the request and stop its work. Only abort() tells the sink.
+  void cancel();
+  void abort(const std::exception& cause);
+
+  bool has_ended() const { return ended_; }
+
+ private:
+  void deliver(Output output);
+  void end();
+
+  std::mutex mutex_;
+  std::atomic<bool> ended_ = false;
+  ChunkSink sink_;
+  std::unique_ptr<ReplyBuilder> reply_;
+  Engine* engine_ = nullptr;  // set while the engine works on the request
+  RequestHandle handle_ = 0;
+};
+
+// An Error as it is, and anything else as kInternal.
+Error as_error(const std::exception& exception);
+
+}  // namespace outrider

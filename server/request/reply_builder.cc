@@ -1,0 +1,77 @@
+#include "server/request/reply_builder.h"
+
+#include <algorithm>
+
+#include "server/text/utf8.h"
+
+namespace outrider {
+
+ReplyBuilder::ReplyBuilder(const Request& request, std::vector<std::string> stops,
+                           const Tokenizer* tokenizer)
+    : matcher_(stops),
+      stops_(std::move(stops)),
+      min_tokens_(request.sampling.min_tokens),
+      seed_(request.sampling.seed),
+      usage_{.prompt_tokens = static_cast<int>(request.prompt.size())} {
+  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true);
+}
+
+Chunk ReplyBuilder::push(Output output) {
+  Chunk chunk;
+  size_t kept = 0;
+  while (kept < output.tokens.size() && !matcher_.stopped()) {
+    const TokenId token = output.tokens[kept++];
+    ++usage_.completion_tokens;
+    const bool is_stop_token = output.finish == FinishReason::kStop && kept == output.tokens.size();
+    if (detokenizer_ && !is_stop_token) chunk.text += match(detokenizer_->push(token));
+  }
+  count_step(output, static_cast<int>(kept));
+  chunk.tokens = std::move(output.tokens);
+  chunk.tokens.resize(kept);
+  chunk.logprobs = std::move(output.logprobs);
+  if (chunk.logprobs.size() > kept) chunk.logprobs.resize(kept);
+
+  if (output.finish && detokenizer_ && !matcher_.stopped()) {
+    chunk.text += match(detokenizer_->flush());
+    if (!matcher_.stopped()) chunk.text += matcher_.flush();
+  }
+  if (matcher_.stopped()) {
+    chunk.summary = {FinishReason::kStop, seed_, usage_};
+  } else if (output.error) {
+    chunk.error = std::move(output.error);
+  } else if (output.finish) {
+    chunk.summary = {*output.finish, seed_, usage_};
+  }
+  return chunk;
+}
+
+// As in vLLM, a stop string counts if a token after the first min_tokens completes it.
+std::string ReplyBuilder::match(const std::string& text) {
+  return usage_.completion_tokens > min_tokens_ ? matcher_.push(text)
+                                                : match_without_stopping(text);
+}
+
+// At a match, lets its first character through and searches again from the second.
+std::string ReplyBuilder::match_without_stopping(const std::string& text) {
+  held_back_ += text;
+  std::string released = matcher_.push(text);
+  while (matcher_.stopped()) {
+    std::string_view rest = std::string_view(held_back_).substr(released.size());
+    append_character(released, pop_front_character(rest));
+    matcher_ = StopMatcher(stops_);
+    released += matcher_.push(rest);
+  }
+  held_back_.erase(0, released.size());
+  return released;
+}
+
+// Drafts beyond a cut count neither as proposed nor as accepted.
+void ReplyBuilder::count_step(const Output& output, int kept_tokens) {
+  if (kept_tokens == 0) return;
+  const bool was_cut = kept_tokens < static_cast<int>(output.tokens.size());
+  ++usage_.steps;
+  usage_.draft_tokens += was_cut ? std::min(output.draft_tokens, kept_tokens) : output.draft_tokens;
+  usage_.accepted_tokens += std::min(output.accepted_tokens, kept_tokens);
+}
+
+}  // namespace outrider

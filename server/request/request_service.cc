@@ -1,0 +1,84 @@
+#include "server/request/request_service.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace outrider {
+
+void RequestService::open(ServedModel model, std::unique_ptr<Engine> engine) {
+  const std::lock_guard lock(mutex_);
+  model_ = std::move(model);
+  engine_ = std::move(engine);
+  closed_because_.clear();
+}
+
+void RequestService::close(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  closed_because_ = reason;
+}
+
+bool RequestService::wait_until_idle(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  return idle_.wait_for(lock, patience, [this] { return tickets_.empty(); });
+}
+
+void RequestService::abort_all(const Error& cause) {
+  std::unique_lock lock(mutex_);
+  const Registry open = tickets_;
+  lock.unlock();
+  for (const auto& [id, request] : open) request->abort(cause);
+}
+
+Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
+  const auto open = std::make_shared<OpenRequest>(std::move(sink));
+  Ticket ticket(open.get(), [open](OpenRequest*) {});  // stands if the request is refused
+  try {
+    ticket = admit(request.request_id, open);
+    const auto* text = std::get_if<std::string>(&request.prompt);
+    const size_t bytes = text != nullptr ? text->size() : 0;
+    Engine& engine = *engine_;
+    TaskQueue& delivery = deliveries_[admitted_++ % deliveries_.size()];
+    text_workers_.run(bytes, [this, open, &engine, &delivery, asked = std::move(request)] {
+      open->submit(asked, model_, engine, delivery);
+    });
+  } catch (const std::exception& cause) {
+    open->abort(cause);
+  }
+  return ticket;
+}
+
+const ServedModel& RequestService::model() const {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  return model_;
+}
+
+const Engine& RequestService::engine() const {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  return *engine_;
+}
+
+void RequestService::require_open() const {
+  if (!closed_because_.empty()) fail(ErrorCode::kUnavailable, closed_because_);
+}
+
+Ticket RequestService::admit(const std::string& request_id,
+                             const std::shared_ptr<OpenRequest>& request) {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  if (!request_id.empty()) {
+    const auto [first, last] = tickets_.equal_range(request_id);
+    require(std::all_of(first, last, [](const auto& other) { return other.second->has_ended(); }),
+            "request_id is already that of an open request");
+  }
+  const auto entry = tickets_.emplace(request_id, request);
+  return {request.get(), [this, entry](OpenRequest* dropped) {
+            dropped->cancel();
+            const std::lock_guard erasing(mutex_);
+            tickets_.erase(entry);
+            if (tickets_.empty()) idle_.notify_all();
+          }};
+}
+
+}  // namespace outrider

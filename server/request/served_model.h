@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/options.h"
+#include "server/request/generation.h"
+#include "server/request/model_defaults.h"
+#include "server/text/tokenizer.h"
+
+namespace outrider {
+
+// All that the request path knows of a model, apart from the engine that runs it.
+struct ServedModel {
+  std::string name;
+  std::string draft_name;
+  EngineConfig config;
+  std::unique_ptr<const Tokenizer> tokenizer;  // null for random weights that came without one
+  ModelDefaults defaults;
+};
+
+// These throw kInvalidArgument with the request's field at fault.
+
+// Checks the request, fills in the defaults and tokenizes its prompt.
+Request make_engine_request(const GenerationRequest& request, const ServedModel& model);
+
+std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
+                              const ServedModel& model);
+std::string detokenize(std::span<const TokenId> ids, const ServedModel& model);
+
+}  // namespace outrider
