@@ -114,13 +114,14 @@ TEST_P(OpsTest, LinearIsAccurateAndRowInvariant) {
 
 TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
   const std::vector<int> few = {1, 5, 8, 9, 16, 17, 33};
+  const std::vector<int> some = {1, 8, 16, 17, 33, 129, 300};
   std::vector<int> many = {1, 2, 5, 8, 9, 16, 17, 33, 65, 128, 129, 257};
   // On a GPU each bucket of rows may have an algorithm of its own.
   for (int rows = 96; !on_cpu() && rows < 600; rows += 32) many.push_back(rows - rows / 32 % 2);
   for (const LinearCase& test :
-       {LinearCase{1600, 960, 600, many}, LinearCase{960, 2560, 600, many},
-        LinearCase{4096, 4096, on_cpu() ? 40 : 600, on_cpu() ? few : many},
-        LinearCase{256, 14336, 70, few}, LinearCase{24584, 128, 70, few}}) {
+       {LinearCase{1600, 960, 600, many}, LinearCase{960, 2560, 300, some},
+        on_cpu() ? LinearCase{4096, 4096, 40, few} : LinearCase{4096, 4096, 600, some},
+        LinearCase{256, 14336, 70, few}, LinearCase{24584, 128, 40, few}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
   }
 }

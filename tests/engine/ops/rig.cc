@@ -113,10 +113,11 @@ void Rig::expect_near(const Table& got, int row, int col, Expected expected,
 
 void Rig::expect_same(const Table& got, int row, std::span<const float> expected) {
   ensure(std::ssize(expected) == got.cols, "rows of different widths");
-  for (int col = 0; col < got.cols; ++col) {
-    const float value = got[row][col];
-    const bool same = value == expected[col] && std::signbit(value) == std::signbit(expected[col]);
-    if (worth_describing(same)) describe(row, col, value, "exactly " + digits(expected[col]));
+  const auto same = [](float a, float b) { return a == b && std::signbit(a) == std::signbit(b); };
+  const std::span<const float> values = got[row];
+  const auto [value, wanted] = std::mismatch(values.begin(), values.end(), expected.begin(), same);
+  if (worth_describing(value == values.end())) {
+    describe(row, static_cast<int>(value - values.begin()), *value, "exactly " + digits(*wanted));
   }
 }
 
@@ -151,7 +152,7 @@ void Rig::describe(int row, int col, float got, const std::string& expected) {
 std::string Rig::verdict() {
   std::string text;
   if (comparisons_ == 0) text = "nothing was compared";
-  if (failures_ > 0) text = concat(failures_, " of ", comparisons_, " wrong", described_);
+  if (failures_ > 0) text = concat(failures_, " of ", comparisons_, " checks failed", described_);
   const GuardBand intact = guard_band();
   GuardBand band = intact;
   for (size_t index = 0; index < allocations_.size(); ++index) {

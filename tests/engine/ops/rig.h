@@ -73,7 +73,7 @@ class Rig {
   // Allows one rounding to the dtype on top of the slack. NaN never passes.
   void expect_near(const Table& got, int row, int col, Expected expected,
                    std::optional<DType> dtype = {});
-  // The same bits, and no NaN.
+  // The same bits, and no NaN. A row counts as one check, described at its first difference.
   void expect_same(const Table& got, int row, std::span<const float> expected);
   void expect_finite(const Table& got, int row);
   void expect_nan(const Table& got, int row, int col);
