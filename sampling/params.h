@@ -9,6 +9,9 @@
 namespace outrider {
 
 inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxLogitBiases = 1024;
+inline constexpr int kMaxDrafts = 16;
+inline constexpr float kMinTemperature = 1e-5F;  // anything lower is greedy
 
 enum class VerificationRule : uint8_t { kCoupled, kRatio };
 enum class DraftSampleMethod : uint8_t { kSample, kGreedy };

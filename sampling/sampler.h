@@ -38,7 +38,9 @@ struct LogitRows {
   const int32_t* position = nullptr;  // [count] of the row's input; it predicts the next one
 };
 
-// A token picked from a row. Its probability is exp(logit - logsumexp).
+// A token picked from a row. Its probability is exp(logit - logsumexp): over the whole vocabulary,
+// after bias, penalties and temperature (1 for a greedy row), and before min_p, top_k and top_p.
+// The id is kNoToken if any logit of the row is NaN or +inf, or if all are -inf.
 struct Pick {
   TokenId id = kNoToken;
   float logit = 0;
@@ -55,7 +57,7 @@ struct DraftArgs {
 
 struct Verdict {
   int32_t accepted = 0;     // drafts kept
-  TokenId next = kNoToken;  // the token after them; kNoToken if that row's logits hold no number
+  TokenId next = kNoToken;  // the token after them; kNoToken if that row has no Pick
 };
 
 struct VerifyArgs {
@@ -71,6 +73,13 @@ struct VerifyArgs {
   SamplerStages stages = 0;
   Verdict* verdicts = nullptr;   // out [sequences]
   Logprobs* logprobs = nullptr;  // out [rows.count], for committed rows of requests that ask
+};
+
+struct ProbabilityArgs {
+  LogitRows rows;
+  TokenTable table;
+  SamplerStages stages = 0;
+  float* probabilities = nullptr;  // out [rows.count, rows.stride], this rank's columns
 };
 
 // Picks and verifies tokens from logits that are split by vocabulary over the ranks. All ranks
@@ -89,6 +98,9 @@ class Sampler {
   // Decides how many drafts each sequence keeps, and the token after them. From here on these
   // count as history for the penalties; the caller writes the token and advances the length.
   virtual void verify(const VerifyArgs& args) = 0;
+
+  // Writes out the distributions that verify() samples from, which it never does itself.
+  virtual void probabilities(const ProbabilityArgs& args) = 0;
 
   virtual bool needs_draft_logits() const = 0;
 };

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+
+#include "sampling/team.h"
+
+namespace outrider {
+
+// The team of one, which also spells out what any team offers.
+class SoloTeam {
+ public:
+  static constexpr int size() { return 1; }
+  static constexpr int member() { return 0; }
+  static constexpr bool leads() { return true; }
+  Scratch& scratch() { return scratch_; }
+
+  // Waits for all members, and shows each what the others have written.
+  static void sync() {}
+
+  // Gives every member the combination of all members' values. `combine` must commute.
+  template <class T, class Combine>
+  static T reduce(T value, Combine /*combine*/) {
+    return value;
+  }
+
+  // The sum over the members before this one.
+  static uint64_t sum_before(uint64_t /*value*/) { return 0; }
+
+  // Adds atomically to a word of the scratch, and returns its old value.
+  static uint32_t fetch_add(uint32_t& word, uint32_t value) { return (word += value) - value; }
+
+  // These two are atomic among all teams.
+  static void add_to(uint64_t& total, uint64_t value) {
+    std::atomic_ref(total).fetch_add(value, std::memory_order_relaxed);
+  }
+  static void raise_to(uint64_t& maximum, uint64_t value) {
+    const std::atomic_ref shared(maximum);
+    for (uint64_t old = shared; old < value && !shared.compare_exchange_weak(old, value);) {
+    }
+  }
+
+ private:
+  Scratch scratch_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,35 @@
+// The portable passes, compiled for the GPU.
+
+#include "core/cuda/for_each.cuh"
+#include "sampling/cuda/team.cuh"
+#include "sampling/passes/categorical.h"
+#include "sampling/passes/draw.h"
+#include "sampling/passes/head.h"
+#include "sampling/passes/logprobs.h"
+#include "sampling/passes/plan.h"
+#include "sampling/passes/probabilities.h"
+#include "sampling/passes/verdict.h"
+
+namespace outrider {
+
+template void cuda_for_each(Device&, int, const PlanSlotRows&);
+template void cuda_for_each(Device&, int, const PlanPlainRows&);
+template void cuda_for_each(Device&, int, const CollectWinners&);
+template void cuda_for_each(Device&, int, const MatchDrafts&);
+template void cuda_for_each(Device&, int, const SendProposals&);
+template void cuda_for_each(Device&, int, const TestRatios&);
+template void cuda_for_each(Device&, int, const CommitCorrections&);
+template void cuda_for_each(Device&, int, const ReopenForLogprobs&);
+
+template void cuda_for_each_team(Device&, int, const HeadPass&);
+template void cuda_for_each_team(Device&, int, const Tally<ByCount>&);
+template void cuda_for_each_team(Device&, int, const Narrow<ByCount>&);
+template void cuda_for_each_team(Device&, int, const Tally<ByMass>&);
+template void cuda_for_each_team(Device&, int, const Narrow<ByMass>&);
+template void cuda_for_each_team(Device&, int, const DrawPass&);
+template void cuda_for_each_team(Device&, int, const Race<Residuals>&);
+template void cuda_for_each_team(Device&, int, const Race<StoredWeights>&);
+template void cuda_for_each_team(Device&, int, const LogprobsPass&);
+template void cuda_for_each_team(Device&, int, const WriteProbabilities&);
+
+}  // namespace outrider

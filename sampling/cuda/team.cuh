@@ -1,0 +1,106 @@
+#pragma once
+
+#include "core/cuda/element.cuh"
+#include "core/cuda/launch.cuh"
+#include "sampling/team.h"
+
+namespace outrider {
+
+// A thread block as a team. cpu/team.h documents the members.
+template <int kSize>
+class BlockTeam {
+ public:
+  static constexpr int kWarps = kSize / kWarpSize;
+
+  struct Shared {
+    Scratch scratch;
+    uint4 warp_results[kWarps];
+  };
+
+  __device__ explicit BlockTeam(Shared& shared) : shared_(shared) {}
+
+  __device__ static constexpr int size() { return kSize; }
+  __device__ static int member() { return threadIdx.x; }
+  __device__ static bool leads() { return threadIdx.x == 0; }
+  __device__ Scratch& scratch() { return shared_.scratch; }
+  __device__ static void sync() { __syncthreads(); }
+
+  template <class T, class Combine>
+  __device__ T reduce(T value, Combine combine) {
+    const T* results = publish(across_lanes<kWarpSize>(value, combine));
+    return across_lanes<kWarps>(results[lane() % kWarps], combine);
+  }
+
+  __device__ uint64_t sum_before(uint64_t value) {
+    uint64_t through = value;
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const uint64_t earlier = __shfl_up_sync(kAllLanes, through, distance);
+      if (lane() >= distance) through += earlier;
+    }
+    const uint64_t* sums = publish(through);
+    for (int earlier = 0; earlier < warp(); ++earlier) through += sums[earlier];
+    return through - value;
+  }
+
+  __device__ static uint32_t fetch_add(uint32_t& word, uint32_t value) {
+    return atomicAdd(&word, value);
+  }
+  __device__ static void add_to(uint64_t& total, uint64_t value) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(&total), value);
+  }
+  __device__ static void raise_to(uint64_t& maximum, uint64_t value) {
+    atomicMax(reinterpret_cast<unsigned long long*>(&maximum), value);
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static int warp() { return threadIdx.x / kWarpSize; }
+
+  // A fixed tree over each run of kLanes lanes, whose result they all receive.
+  template <int kLanes, class T, class Combine>
+  __device__ static T across_lanes(T value, Combine combine) {
+    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+      uint32_t words[sizeof(T) / sizeof(uint32_t)];
+      memcpy(words, &value, sizeof(T));
+      for (uint32_t& word : words) word = __shfl_xor_sync(kAllLanes, word, distance);
+      T other;
+      memcpy(&other, words, sizeof(T));
+      value = combine(value, other);
+    }
+    return value;
+  }
+
+  // Shows the whole team each warp's last value.
+  template <class T>
+  __device__ const T* publish(const T& value) {
+    static_assert(sizeof(T) <= sizeof(uint4));
+    T* results = reinterpret_cast<T*>(shared_.warp_results);
+    sync();  // the previous results may still have readers
+    if (lane() == kWarpSize - 1) results[warp()] = value;
+    sync();
+    return results;
+  }
+
+  Shared& shared_;
+};
+
+inline constexpr int kResidentThreads = 1024;  // per multiprocessor, so 64 registers each
+
+template <class Body>
+__global__ void __launch_bounds__(Body::kTeamSize, kResidentThreads / Body::kTeamSize)
+    team_kernel(const __grid_constant__ Body body) {
+  using Team = BlockTeam<Body::kTeamSize>;
+  __shared__ typename Team::Shared shared;
+  Team team(shared);
+  release_successor();
+  await_inputs();
+  body(team, static_cast<int>(blockIdx.x));
+}
+
+template <class Body>
+void cuda_for_each_team(Device& device, int count, const Body& body) {
+  launch(as_cuda(device), team_kernel<Body>,
+         {.grid = count, .block = Body::kTeamSize, .starts_early = true}, body);
+}
+
+}  // namespace outrider

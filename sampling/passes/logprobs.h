@@ -1,0 +1,90 @@
+#pragma once
+
+// Logprobs are the model's own: after soft-capping, and before any control of the request.
+
+#include "sampling/mailbox.h"
+#include "sampling/passes/top_list.h"
+
+namespace outrider {
+
+// Reopens the committed rows that report logprobs, without their controls, for a second scan.
+struct ReopenForLogprobs {
+  Row* rows = nullptr;
+
+  OUTRIDER_PORTABLE void operator()(int index) const {
+    Row& row = rows[index];
+    row.open = row.committed != kNoToken && row.alternatives >= 0;
+    row.source.adjustment = {};
+    row.controls = {};
+  }
+};
+
+struct ShardLogprobs {
+  Standing top[kMaxTopLogprobs];
+  Summary summary;
+  float chosen_logit;  // -inf on the ranks that lack the token
+};
+
+struct SendLogprobs {
+  Batch batch;
+  Mailbox<ShardLogprobs> mail;
+
+  template <class Team>
+  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+    const Row& row = batch.rows[index];
+    if (!row.open) return;
+    ShardLogprobs& part = *mail.own(index);
+    const Summary summary = summarize_shard(team, batch, index);
+    if (summary.usable() && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
+    for (int place = team.member(); place < row.alternatives; place += team.size()) {
+      part.top[place] = summary.usable() ? team.scratch().top[place] : 0;
+    }
+    if (!team.leads()) return;
+    part.summary = summary;
+    part.chosen_logit = row.source.logit_of(row.committed);
+  }
+};
+
+struct ReceiveLogprobs {
+  Batch batch;
+  Mailbox<ShardLogprobs> mail;
+  Logprobs* logprobs = nullptr;  // out [rows]
+
+  template <class Team>
+  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+    const Row& row = batch.rows[index];
+    Logprobs& report = logprobs[index];
+    if (team.leads()) report = {};
+    if (!row.open) return;
+    team.sync();
+    const Summary whole =
+        merge_summaries(mail.ranks, 1, [&](int rank) { return mail.from(rank, index)->summary; });
+    const auto logprob = [&](float logit) { return (logit - whole.peak) - logf(whole.mass); };
+    const int wanted = row.alternatives;
+    for (int entry = team.member(); entry < mail.ranks * wanted; entry += team.size()) {
+      const Standing standing = mail.from(entry / wanted, index)->top[entry % wanted];
+      const int place = place_of(standing, index, wanted);
+      if (standing == 0 || place >= wanted) continue;
+      report.top[place] = {token_of(standing), logprob(value_of(standing))};
+    }
+    if (!team.leads()) return;
+    float chosen = -kInfinity;
+    for (int rank = 0; rank < mail.ranks; ++rank) {
+      chosen = larger(chosen, mail.from(rank, index)->chosen_logit);
+    }
+    report.chosen = {row.committed, logprob(chosen)};
+  }
+
+ private:
+  OUTRIDER_PORTABLE int place_of(Standing standing, int index, int listed) const {
+    int place = 0;
+    for (int rank = 0; rank < mail.ranks; ++rank) {
+      for (int i = 0; i < listed; ++i) place += mail.from(rank, index)->top[i] > standing ? 1 : 0;
+    }
+    return place;
+  }
+};
+
+using LogprobsPass = Exchange<SendLogprobs, ReceiveLogprobs>;
+
+}  // namespace outrider

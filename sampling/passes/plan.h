@@ -1,0 +1,116 @@
+#pragma once
+
+// The first pass of every call: it writes each row's work order, so that later passes chase no
+// pointers and nothing of an earlier call survives.
+
+#include "sampling/primitives.h"
+#include "sampling/row.h"
+
+namespace outrider {
+
+// What a call wants from all of its rows.
+struct Intent {
+  SamplerStages stages = 0;  // those that the call runs
+  bool greedy = false;       // whatever the controls say
+  bool weighs = false;       // sampled rows need their probabilities
+  Purpose purpose = Purpose::kToken;
+
+  // A row that needs a stage which the call does not run stays closed, and so gets no token.
+  OUTRIDER_PORTABLE Row plan(const Source& source, Controls controls, int position,
+                             int past_anchor) const {
+    if (greedy) controls = {};
+    if (weighs && controls.sampled) controls.stages = with_mass(controls.stages);
+    const auto offset = static_cast<uint8_t>(purpose == Purpose::kToken ? 0 : past_anchor);
+    return {.open = (controls.stages & ~stages) == 0,
+            .source = source,
+            .controls = controls,
+            .noise = {controls.seed, controls.choice, position, offset, purpose}};
+  }
+};
+
+// An admitted request.
+struct Slot {
+  Controls controls;
+  Penalties penalties;
+  bool adjusts = false;    // whether its marks and biases are in use
+  int32_t min_length = 0;  // stop tokens are barred until the sequence is this long
+  int32_t alternatives = -1;
+};
+
+// The state of all slots, in device memory.
+struct SlotTable {
+  static constexpr int kBiasStride = kMaxLogitBiases + 1;
+
+  Range shard;
+  Slot* slots = nullptr;
+  Mark* marks = nullptr;    // [slots, shard.size()]
+  float* biases = nullptr;  // [slots, kBiasStride]
+
+  OUTRIDER_PORTABLE Mark* marks_of(int slot) const { return marks + int64_t{slot} * shard.size(); }
+  OUTRIDER_PORTABLE float* biases_of(int slot) const {
+    return biases + int64_t{slot} * kBiasStride;
+  }
+};
+
+// Plans rows that belong to admitted requests.
+struct PlanSlotRows {
+  LogitRows input;
+  TokenTable table;
+  SlotTable slots;
+  float soft_cap = 0;
+  Intent intent;
+  Row* rows = nullptr;  // out [input.count]
+
+  OUTRIDER_PORTABLE void operator()(int index) const {
+    const int slot = input.slot[index];
+    rows[index] = slot == kNoSlot ? Row{} : plan(index, slot);
+  }
+
+ private:
+  OUTRIDER_PORTABLE Row plan(int index, int slot) const {
+    const Slot request = slots.slots[slot];
+    const int position = input.position[index];
+    const int length = table.length[slot];
+    const int drafts = larger(0, position + 1 - length);
+    Source source{input.logits + int64_t{index} * input.stride, slots.shard, soft_cap};
+    if (request.adjusts) {
+      source.adjustment = {.marks = slots.marks_of(slot),
+                           .biases = slots.biases_of(slot),
+                           .drafts = table.of(slot) + length,
+                           .draft_count = drafts,
+                           .bars_stops = position + 1 < request.min_length,
+                           .penalties = request.penalties};
+    }
+    Row row = intent.plan(source, request.controls, position, drafts);
+    if (position + 1 < table.stride) row.proposal = table.of(slot)[position + 1];
+    row.alternatives = request.alternatives;
+    return row;
+  }
+};
+
+// Plans rows without a history. Each sequence has a run of `chain_length` rows, and the sequences
+// may repeat.
+struct PlanPlainRows {
+  FloatRows logits;
+  Range shard;
+  float soft_cap = 0;
+  SequenceControls controls;  // not read if the intent is greedy
+  int sequences = 0;
+  int chain_length = 1;
+  const TokenId* drafts = nullptr;  // [sequences, chain_length - 1]
+  Intent intent;
+  Row* rows = nullptr;  // out [logits.count]
+
+  OUTRIDER_PORTABLE void operator()(int index) const {
+    const int sequence = index / chain_length % sequences;
+    const int place = index % chain_length;
+    const Source source{logits.values + int64_t{index} * logits.stride, shard, soft_cap};
+    Row row = intent.greedy ? intent.plan(source, {}, 0, 0)
+                            : intent.plan(source, controls.controls[sequence],
+                                          controls.position[sequence] + place, place);
+    if (place < chain_length - 1) row.proposal = drafts[sequence * (chain_length - 1) + place];
+    rows[index] = row;
+  }
+};
+
+}  // namespace outrider

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "sampling/row.h"
+#include "sampling/team.h"
+
+namespace outrider {
+
+// Writes out finished rows: a greedy row is 1 at its pick, and a row without a pick is all 0.
+struct WriteProbabilities {
+  static constexpr int kTeamSize = kTileTeamSize;
+
+  const Row* rows = nullptr;
+  Range shard;
+  Tiling tiling;
+  float* probabilities = nullptr;  // out [rows, stride]
+  int stride = 0;
+
+  template <class Team>
+  OUTRIDER_PORTABLE void operator()(Team& team, int tile) const {
+    const int index = tiling.row_of(tile);
+    const Row& row = rows[index];
+    const Range groups = tiling.groups_of(tile);
+    const TokenId begin = larger(shard.begin, groups.begin * kGroupSize);
+    const TokenId end = smaller(shard.end, groups.end * kGroupSize);
+    float* columns = probabilities + int64_t{index} * stride;
+    for (TokenId token = begin + team.member(); token < end; token += team.size()) {
+      columns[token - shard.begin] = probability(row, token);
+    }
+  }
+
+ private:
+  OUTRIDER_PORTABLE static float probability(const Row& row, TokenId token) {
+    if (!row.controls.sampled || row.pick.id == kNoToken) return token == row.pick.id ? 1 : 0;
+    return row.distribution.probability(row.source.logit_of(token), row.controls.scale);
+  }
+};
+
+}  // namespace outrider

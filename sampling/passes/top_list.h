@@ -1,0 +1,92 @@
+#pragma once
+
+// Finds a shard's k best tokens while reading little more than k groups.
+
+#include "sampling/passes/groups.h"
+
+namespace outrider {
+
+// Moves the k best of the pool's first `count` standings to scratch.top, best first, with zeros
+// for any that are missing. Returns the k-th.
+template <class Team>
+OUTRIDER_PORTABLE Standing keep_best(Team& team, int count, int k) {
+  Scratch& scratch = team.scratch();
+  team.sync();
+  for (int place = team.member(); place < k; place += team.size()) scratch.top[place] = 0;
+  team.sync();
+  for (int i = team.member(); i < count; i += team.size()) {
+    const Standing standing = scratch.pool[i];
+    if (standing == 0) continue;
+    int place = 0;
+    for (int other = 0; other < count; ++other) place += scratch.pool[other] > standing ? 1 : 0;
+    if (place < k) scratch.top[place] = standing;
+  }
+  team.sync();
+  return scratch.top[k - 1];
+}
+
+// A standing that at least k tokens reach, or zero: each stripe of groups vouches for one token.
+template <class Team>
+OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const Batch& batch, int index, int k) {
+  const int stripes = smaller(batch.groups.size(), 4 * k);
+  const auto summaries = batch.summaries_of(index);
+  for (int stripe = team.member(); stripe < stripes; stripe += team.size()) {
+    Standing best = 0;
+    for (int group = batch.groups.begin + stripe; group < batch.groups.end; group += stripes) {
+      const float peak = summaries[group].peak;
+      const TokenId last = (group + 1) * kGroupSize - 1;
+      if (peak > -kInfinity) best = larger(best, standing_of(peak, last));
+    }
+    team.scratch().pool[stripe] = best;
+  }
+  return keep_best(team, stripes, k);
+}
+
+// Leaves the k best tokens above -inf in scratch.top, as keep_best does. The row holds no NaN.
+template <class Team>
+OUTRIDER_PORTABLE void list_top(Team& team, const Batch& batch, int index, int k) {
+  static_assert(4 * kMaxListedTopK <= kPoolCapacity);
+  Scratch& scratch = team.scratch();
+  const Source source = batch.rows[index].source;
+  const auto summaries = batch.summaries_of(index);
+  Standing bar = bar_from_peaks(team, batch, index, k);
+  const auto wanted = [&](int group) {
+    return standing_of(summaries[group].peak, group * kGroupSize) >= bar;
+  };
+  const auto pool = [&](TokenId first, const Quad& logits) {
+    for (int i = 0; i < kQuadSize; ++i) {
+      const Standing standing = standing_of(logits[i], first + i);
+      if (logits[i] == -kInfinity || standing < bar) continue;
+      const uint32_t place = team.fetch_add(scratch.pooled, 1);
+      if (place < kPoolCapacity) scratch.pool[place] = standing;
+    }
+  };
+  // If the pool overflows, the tokens that did fit raise the bar for another try.
+  for (bool overflowed = true; overflowed;) {
+    if (team.leads()) scratch.pooled = 0;
+    visit_groups(team, source, batch.groups, wanted, pool);
+    const int pooled = static_cast<int>(scratch.pooled);
+    overflowed = pooled > kPoolCapacity;
+    bar = keep_best(team, overflowed ? int{kPoolCapacity} : pooled, k);
+  }
+}
+
+// How many tokens come after `last` only because their id is larger.
+template <class Team>
+OUTRIDER_PORTABLE int count_ties_after(Team& team, const Batch& batch, int index, Standing last) {
+  if (last == 0) return 0;
+  const auto summaries = batch.summaries_of(index);
+  const float value = value_of(last);
+  int ties = 0;
+  visit_groups(
+      team, batch.rows[index].source, batch.groups,
+      [&](int group) { return summaries[group].peak >= value; },
+      [&](TokenId first, const Quad& logits) {
+        for (int i = 0; i < kQuadSize; ++i) {
+          ties += logits[i] == value && first + i > token_of(last) ? 1 : 0;
+        }
+      });
+  return team.reduce(ties, Sum{});
+}
+
+}  // namespace outrider

@@ -1,0 +1,158 @@
+#include "sampling/pipeline.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "sampling/passes/draw.h"
+#include "sampling/passes/head.h"
+#include "sampling/passes/probabilities.h"
+#include "sampling/scan.h"
+
+namespace outrider {
+
+namespace {
+
+void validate(const PipelineOptions& options) {
+  require(options.vocab_size > 0 && options.vocab_size <= kMaxVocabSize,
+          "the sampler's vocab_size must be from 1 to ", kMaxVocabSize, ", not ",
+          options.vocab_size);
+  const auto [begin, end] = options.shard;
+  require(0 <= begin && begin <= end && end <= options.vocab_size &&
+              (options.ranks > 1 || end - begin == options.vocab_size),
+          "the sampler's shard [", begin, ", ", end, ") does not fit ", options.vocab_size,
+          " tokens on ", options.ranks, " ranks");
+  require(options.max_rows > 0, "the sampler's max_rows must be positive");
+  require(std::isfinite(options.soft_cap) && options.soft_cap >= 0,
+          "the sampler's soft_cap must be finite and at least 0, not ", options.soft_cap);
+}
+
+}  // namespace
+
+Pipeline::Layout::Layout(Arena& arena, const PipelineOptions& options) {
+  validate(options);
+  const size_t groups = size_t{1} * options.max_rows * groups_of(options.shard).size();
+  const size_t messages = size_t{1} * options.max_rows * options.ranks;
+  summaries = arena.take<Summary>(groups);
+  lifts = arena.take<float>(groups);
+  heads = arena.take<uint32_t>(messages * HeadMail::width(kListedTopKStage));
+  histograms = arena.take<Mass>(messages * kBins);
+  picks = arena.take<Pick>(messages);
+  proposals = arena.take<ProposalLogits>(messages);
+  winners = arena.take<Standing>(messages);
+  logprobs = arena.take<ShardLogprobs>(messages);
+}
+
+Pipeline::Pipeline(Device& device, Communicator& communicator, const PipelineOptions& options)
+    : device_(device),
+      communicator_(communicator),
+      shard_(options.shard),
+      max_rows_(options.max_rows),
+      memory_(device, options) {}
+
+size_t Pipeline::memory_bytes(const PipelineOptions& options) {
+  return layout_bytes<Layout>(options);
+}
+
+void Pipeline::require_fit(const FloatRows& rows) const {
+  require(rows.count >= 0 && rows.count <= max_rows_, "the sampler was given ", rows.count,
+          " rows, but has room for ", max_rows_);
+  require(rows.stride >= shard_.size(), "the rows' stride is ", rows.stride, ", but the shard has ",
+          shard_.size(), " tokens");
+}
+
+template <class Pass, class T>
+void Pipeline::exchange(Pass pass, const Mailbox<T>& mail) {
+  if (mail.ranks > 1) {
+    for_each_team(device_, mail.rows, Pass{pass.send, pass.receive, true, false});
+    gather(mail);
+    pass.sends = false;
+  }
+  for_each_team(device_, mail.rows, pass);
+}
+
+// Small batches get small tiles, so that even one row fills a GPU.
+Tiling Pipeline::tiling(int rows) const {
+  constexpr int kWantedTiles = 4096;
+  const Range groups = groups_of(shard_);
+  const int fewest_groups = device_.kind() == DeviceKind::kCuda ? 16 : 128;
+  const int size =
+      std::clamp(groups.size() / ceil_div(kWantedTiles, std::max(rows, 1)), fewest_groups, 128);
+  return {groups, std::max(1, ceil_div(groups.size(), size))};
+}
+
+Batch Pipeline::scan(const PlannedRows& planned) {
+  const Batch batch{planned.rows, planned.count, groups_of(shard_), memory_->summaries};
+  if (batch.count == 0 || batch.groups.size() == 0) return batch;
+#if OUTRIDER_WITH_CUDA
+  if (device_.kind() == DeviceKind::kCuda) {
+    cuda_scan(device_, batch);
+    return batch;
+  }
+#endif
+  cpu_scan(device_, batch);
+  return batch;
+}
+
+void Pipeline::share_heads(const Batch& batch, SamplerStages stages) {
+  const HeadMail mail{mailbox(memory_->heads, batch.count, HeadMail::width(stages))};
+  const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
+  exchange(HeadPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
+}
+
+template <class Measure>
+void Pipeline::search(const Batch& batch, Range rounds) {
+  const Tiling split = tiling(batch.count);
+  const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
+  for (int number = rounds.begin; number < rounds.end; ++number) {
+    const SearchRound<Measure> round{batch, histograms, number};
+    for_each_team(device_, batch.count * split.tiles, Tally<Measure>{round, split});
+    gather(histograms);
+    for_each_team(device_, batch.count, Narrow<Measure>{round});
+  }
+}
+
+void Pipeline::draw(const Batch& batch, bool provisional, Pick* picks) {
+  const auto mail = mailbox(memory_->picks, batch.count);
+  exchange(DrawPass{{batch, memory_->lifts, mail}, {batch, mail, provisional, picks}}, mail);
+}
+
+void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
+  const auto runs = [&](SamplerStages stages) { return (planned.stages & stages) != 0; };
+  const Batch batch = scan(planned);
+  if (runs(kHeadStages)) share_heads(batch, planned.stages);
+  if (runs(kSearchedTopKStage)) search<ByCount>(batch, {0, ByCount::kRounds});
+  if (runs(kNucleusStage)) {
+    search<ByMass>(batch, {0, 1});
+    if (!runs(kMassStage)) draw(batch, /*provisional=*/true, nullptr);
+    search<ByMass>(batch, {1, ByMass::kRounds});
+  }
+  draw(batch, /*provisional=*/false, picks);
+}
+
+void Pipeline::match_drafts(const Chains& chains) {
+  for_each(device_, chains.count, MatchDrafts{chains});
+}
+
+void Pipeline::test_ratios(const Chains& chains, int rows, const DraftRows& drafts) {
+  const RatioRound round{chains, drafts, mailbox(memory_->proposals, rows), winners(chains.count)};
+  for_each(device_, chains.count * chains.max_drafts, SendProposals{round});
+  gather(round.proposals);
+  for_each(device_, chains.count, TestRatios{round});
+  race(Residuals{round}, chains.count);
+  for_each(device_, chains.count, CommitCorrections{round});
+}
+
+void Pipeline::report_logprobs(const PlannedRows& planned, Logprobs* logprobs) {
+  for_each(device_, planned.count, ReopenForLogprobs{planned.rows});
+  const Batch batch = scan(planned);
+  const auto mail = mailbox(memory_->logprobs, batch.count);
+  exchange(LogprobsPass{{batch, mail}, {batch, mail, logprobs}}, mail);
+}
+
+void Pipeline::write_probabilities(const PlannedRows& planned, float* probabilities, int stride) {
+  const Tiling split = tiling(planned.count);
+  for_each_team(device_, planned.count * split.tiles,
+                WriteProbabilities{planned.rows, shard_, split, probabilities, stride});
+}
+
+}  // namespace outrider

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "sampling/controls.h"
+#include "sampling/noise.h"
+#include "sampling/sampler.h"
+#include "sampling/source.h"
+
+namespace outrider {
+
+// exp((logit - peak) * scale): a probability relative to that of the largest logit.
+OUTRIDER_PORTABLE float weight_of(float logit, float peak, float scale) {
+  constexpr float kLog2E = 1.44269504F;
+  return exp2f((logit - peak) * (scale * kLog2E));
+}
+
+// The largest of some logits, and the sum of their weights. The mass is NaN if any logit is NaN
+// or +inf, and 0 if all are -inf.
+struct Summary {
+  float peak = -kInfinity;
+  float mass = 0;
+
+  OUTRIDER_PORTABLE bool usable() const { return mass > 0; }
+  // What to weigh against, so that -inf weighs 0 even if there is nothing else.
+  OUTRIDER_PORTABLE float origin() const { return peak == -kInfinity ? 0 : peak; }
+  OUTRIDER_PORTABLE float mass_under(const Summary& whole, float scale) const {
+    return mass * weight_of(peak, whole.origin(), scale);
+  }
+};
+
+// Merges part(0) ... part(count - 1), in that order.
+template <class Part>
+OUTRIDER_PORTABLE Summary merge_summaries(int count, float scale, const Part& part) {
+  Summary whole;
+  for (int i = 0; i < count; ++i) whole.peak = larger(whole.peak, part(i).peak);
+  for (int i = 0; i < count; ++i) whole.mass += part(i).mass_under(whole, scale);
+  return whole;
+}
+
+// Weights in fixed point, whose sum does not depend on the order of adding.
+using Mass = uint64_t;
+inline constexpr float kMassOfPeak = 0x1p40F;
+inline constexpr int kMaxVocabSize = 1 << 22;  // keeps a row's Mass within 64 bits
+
+OUTRIDER_PORTABLE Mass mass_of(float logit, float peak, float scale) {
+  return static_cast<Mass>(weight_of(logit, peak, scale) * kMassOfPeak);
+}
+
+// The least mass that the tokens kept by top_p must have.
+OUTRIDER_PORTABLE Mass nucleus_mass(Mass total, float top_p) {
+  return smaller(total, static_cast<Mass>(ceil(static_cast<double>(total) * top_p)));
+}
+
+// All filters together are one threshold: a token is allowed if its logit reaches the floor.
+struct Distribution {
+  float floor = kLowestLogit;
+  float peak = 0;  // over all ranks; set by any stage
+  float mass = 0;  // the allowed tokens' weight over all ranks; set by kMassStage
+
+  OUTRIDER_PORTABLE float probability(float logit, float scale) const {
+    return logit >= floor ? weight_of(logit, peak, scale) * (1 / mass) : 0;
+  }
+};
+
+// How far a histogram search has come. See passes/search.h.
+struct Search {
+  uint32_t base = 0;  // tokens at a smaller depth are known to be kept
+  Mass kept = 0;      // their count or mass
+  Mass goal = 0;
+};
+
+// One row's work order, and then its results. Every rank holds the same but for the source.
+struct Row {
+  bool open = false;  // whether the pick is still to be found; never for padding
+  Source source;
+  Controls controls;
+  Noise noise;
+  TokenId proposal = kNoToken;  // the draft that this row judges
+  int32_t alternatives = -1;    // how many logprobs to report beside the token's; -1 for no report
+
+  Distribution distribution;
+  Search search;
+  Pick pick;
+  TokenId committed = kNoToken;
+
+  OUTRIDER_PORTABLE bool awaits(SamplerStages stages) const {
+    return open && (controls.stages & stages) != 0;
+  }
+};
+
+// The rows of one call, and what the scan found in each of this rank's groups.
+struct Batch {
+  Row* rows = nullptr;
+  int count = 0;
+  Range groups;
+  Summary* summaries = nullptr;  // [count, groups.size()]
+
+  // One row's part of an array [count, groups.size()], indexed by the group's global number.
+  template <class T>
+  struct PerGroup {
+    T* values;
+    int first;
+
+    OUTRIDER_PORTABLE T& operator[](int group) const { return values[group - first]; }
+  };
+
+  template <class T>
+  OUTRIDER_PORTABLE PerGroup<T> part_of(T* array, int row) const {
+    return {array + int64_t{row} * groups.size(), groups.begin};
+  }
+  OUTRIDER_PORTABLE PerGroup<Summary> summaries_of(int row) const {
+    return part_of(summaries, row);
+  }
+};
+
+}  // namespace outrider

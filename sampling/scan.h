@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/device.h"
+#include "sampling/row.h"
+
+namespace outrider {
+
+// These enqueue the one pass that reads every logit: it writes a Summary of each group of each
+// open row. The other passes use the summaries to skip most groups.
+void cpu_scan(Device& device, const Batch& batch);
+void cuda_scan(Device& device, const Batch& batch);
+
+}  // namespace outrider
