@@ -75,14 +75,14 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                     const std::function<bool()>& interrupted) {
   EngineOptions options = locate_models(config, interrupted);
   std::unique_ptr<const Tokenizer> tokenizer = read_tokenizer(options.model_folder);
+  require(tokenizer || options.load_format == LoadFormat::kRandom, "model: ", options.model_folder,
+          " has no tokenizer.json");
   if (tokenizer) options.tokenizer_size = tokenizer->size();
   if (tokenizer && !config.draft_model.empty()) {
     for_key("speculative_config.model",
             [&] { check_pairing(*tokenizer, options.speculation.model_folder); });
   }
   const Resolution resolution = resolve(options, gpu_policy);
-  require(tokenizer || options.load_format == LoadFormat::kRandom, "model: ", options.model_folder,
-          " has no tokenizer.json");
   ModelDefaults defaults =
       read_model_defaults(options.model_folder, tokenizer.get(), resolution.config.vocab_size);
 

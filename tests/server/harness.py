@@ -1,0 +1,36 @@
+"""What the tests of the running server share."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import grpc
+import pytest
+
+from bench.client import Client, Stream
+
+# So long that a request which runs to the context limit outlasts any test.
+CONTEXT_TOKENS = 1 << 17
+
+
+def run_outrider(build_dir: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
+    command = [build_dir / "outrider", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+
+def update_json(file: Path, **changes: object) -> None:
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def failure_of(call: Callable[[], object]) -> tuple[grpc.StatusCode, str]:
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    return caught.value.code(), caught.value.details()
+
+
+def start_endless(client: Client, **fields: object) -> Stream:
+    """A request that is decoding when this returns, and goes on until something ends it."""
+    stream = client.stream(tokens={"ids": [1, 2, 3]}, stopping={"ignore_eos": True}, **fields)
+    next(stream)
+    return stream
