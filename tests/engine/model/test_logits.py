@@ -1,0 +1,188 @@
+"""The forward pass gives Transformers' logits, to within the rounding of its dtype."""
+
+import math
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
+from transformers import AutoTokenizer
+
+from tests.engine.model.parity import (
+    Engine,
+    excess,
+    load_reference,
+    reference_logits,
+    rounding_error,
+)
+from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
+
+# Long enough to cross KV pages and attention tiles, and no multiple of either.
+TINY_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=299)
+
+# Each with the rank counts to run it at.
+TINY_MODELS = {
+    "llama": (TinyModel(), [1]),
+    "llama-fp16-tied-mha": (TinyModel(dtype="float16", tied=True, kv_heads=4, head_dim=64), [1]),
+    "llama3-sharded": (TinyModel(llama3_rope=True, sharded=True, head_dim=128), [1]),
+    "llama3-legacy-keys": (TinyModel(llama3_rope=True, legacy_rope_keys=True), [1]),
+    # The engine takes intermediate sizes in units of 8, of which this has a prime number.
+    "llama-3-kv-heads-nothing-divides": (
+        TinyModel(query_heads=9, kv_heads=3, vocab_size=397, intermediate_size=328, tied=True),
+        [1, 2, 4],
+    ),
+    "qwen2": (TinyModel(architecture="qwen2", legacy_rope_keys=True), [1]),
+    "qwen2-fp16-5-kv-heads": (
+        TinyModel(architecture="qwen2", dtype="float16", query_heads=15, kv_heads=5, sharded=True),
+        [1, 2],
+    ),
+    "qwen3": (TinyModel(architecture="qwen3", head_dim=128, tied=True), [1]),
+    "qwen3-fp16-1-kv-head": (
+        TinyModel(architecture="qwen3", dtype="float16", kv_heads=1, head_dim=64, vocab_size=401),
+        [1, 4],
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    dtype: str
+    ranks: int
+
+    def __str__(self):
+        return f"{self.model}-{self.dtype}-{self.ranks}"
+
+
+# float32 is the sharp test of the logic; the checkpoint's own dtype is what users run.
+CASES = [
+    Case(name, dtype, ranks)
+    for name, (model, rank_counts) in TINY_MODELS.items()
+    for dtype in (model.dtype, "float32")
+    for ranks in rank_counts
+]
+
+
+def runs_on(device, dtype):
+    return device == "cpu" or dtype != "float32"
+
+
+@pytest.fixture(scope="module")
+def engine(build_dir, device):
+    return Engine(build_dir / "tests" / "dump_logits", device)
+
+
+@pytest.fixture(scope="module")
+def tiny_runs(request, engine, tmp_path_factory):
+    """Maps each selected case to its folder and its future logits.
+
+    Starting CUDA and NCCL takes seconds, so on a GPU the cases run side by side.
+    """
+    specs = (getattr(item, "callspec", None) for item in request.session.items)
+    cases = dict.fromkeys(spec.params["tiny"] for spec in specs if spec and "tiny" in spec.params)
+    folders, runs = {}, {}
+    with ThreadPoolExecutor(6 if engine.device == "cuda" else 1) as pool:
+        for case in sorted(cases, key=lambda case: -case.ranks):
+            if not runs_on(engine.device, case.dtype):
+                continue
+            if case.model not in folders:
+                model, _ = TINY_MODELS[case.model]
+                folders[case.model] = write_model(tmp_path_factory.mktemp(case.model), model)
+            folder = folders[case.model]
+            runs[case] = (
+                folder,
+                pool.submit(engine.logits, folder, TINY_IDS, case.dtype, case.ranks),
+            )
+    return runs
+
+
+def tiny_excess(tiny_runs, case, load=load_reference):
+    folder, logits = tiny_runs[case]
+    reference = load(folder)
+    error = rounding_error(reference.config, case.dtype, len(TINY_IDS))
+    return excess(logits.result(), reference_logits(reference, TINY_IDS), error)
+
+
+@pytest.mark.parametrize("tiny", CASES, ids=str)
+def test_tiny_checkpoint(tiny, tiny_runs, device):
+    if not runs_on(device, tiny.dtype):
+        pytest.skip("float32 runs on the CPU only")
+    assert tiny_excess(tiny_runs, tiny) <= 1
+
+
+def with_plain_rope(theta):
+    parameters = {"rope_type": "default", "rope_theta": theta}
+    return lambda folder: load_reference(folder, rope_parameters=parameters)
+
+
+def with_constant(name, value):
+    def load(folder):
+        model = load_reference(folder)
+        model.get_parameter(f"model.layers.1.self_attn.{name}").data.fill_(value)
+        return model
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("tiny", "faulty"),
+    [
+        pytest.param(Case(model, "bfloat16", 1), faulty, id=fault)
+        for fault, model, faulty in [
+            ("wrong-theta", "llama", with_plain_rope(1.1 * TinyModel.rope_theta)),
+            ("dropped-scaling", "llama3-sharded", with_plain_rope(TinyModel.rope_theta)),
+            ("dropped-query-bias", "qwen2", with_constant("q_proj.bias", 0)),
+            ("dropped-value-bias", "qwen2", with_constant("v_proj.bias", 0)),
+            ("dropped-key-norm", "qwen3", with_constant("k_norm.weight", 1)),
+        ]
+    ],
+)
+def test_the_loosest_tolerance_catches_a_fault(tiny, faulty, tiny_runs):
+    assert tiny_excess(tiny_runs, tiny) <= 1 < tiny_excess(tiny_runs, tiny, faulty)
+
+
+@pytest.mark.parametrize("tiny", [Case("llama", "bfloat16", 1)], ids=str)
+@pytest.mark.parametrize("change", [math.nan, math.inf, 2.0])
+def test_one_bad_logit_fails(tiny, change, tiny_runs):
+    folder, logits = tiny_runs[tiny]
+    spoiled = logits.result().copy()
+    spoiled[-1, -1] += change
+    error = rounding_error(load_reference(folder).config, tiny.dtype, len(TINY_IDS))
+    assert excess(spoiled, logits.result(), error) > 1
+
+
+PUBLISHED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PUBLISHED_CHAT = [
+    {"role": "user", "content": "Write a Python function that doubles 21. Réponds vite, 谢谢!"},
+    {"role": "assistant", "content": "def double(n):\n    return 2 * n\n\nprint(double(21))"},
+]
+
+
+@pytest.fixture(scope="module")
+def published(device):
+    """The model's folder, token ids, config and reference logits."""
+    offline = device == "cuda"  # GPU machines often have no network
+    try:
+        folder = snapshot_download(
+            PUBLISHED_MODEL, allow_patterns=["*.json", "*.safetensors"], local_files_only=offline
+        )
+    except LocalEntryNotFoundError:
+        if offline:
+            pytest.skip(f"{PUBLISHED_MODEL} is not in the Hugging Face cache")
+        raise
+    ids = AutoTokenizer.from_pretrained(folder).apply_chat_template(PUBLISHED_CHAT)["input_ids"]
+    reference = load_reference(folder)
+    return folder, ids, reference.config, reference_logits(reference, ids)
+
+
+@pytest.mark.published
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_published_checkpoint(dtype, ranks, published, engine):
+    if not runs_on(engine.device, dtype):
+        pytest.skip("float32 runs on the CPU only")
+    folder, ids, config, expected = published
+    actual = engine.logits(folder, ids, dtype, ranks)
+    assert excess(actual, expected, rounding_error(config, dtype, len(ids))) <= 1
