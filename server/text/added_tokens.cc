@@ -9,7 +9,7 @@ namespace {
 
 AddedToken read_token(const JsonNode& node, const Normalizer& normalizer) {
   AddedToken token{.id = node["id"].index(),
-                   .spelling = node["content"].string(),
+                   .spelling = std::string(node["content"].string()),
                    .special = node["special"].flag(),
                    .normalized = node["normalized"].flag(),
                    .single_word = node["single_word"].flag(),
@@ -26,13 +26,15 @@ AddedToken read_token(const JsonNode& node, const Normalizer& normalizer) {
 // differ, we cannot know which the model was trained with.
 std::vector<AddedToken> read_added_tokens(const JsonNode& list, const Vocabulary& vocabulary,
                                           const Normalizer& normalizer) {
+  if (list.is_null()) return {};
   std::vector<AddedToken> tokens;
   TokenId next_id = vocabulary.size();
-  for (size_t i = 0; !list.is_null() && i < list.length(); ++i) {
-    const AddedToken& token = tokens.emplace_back(read_token(list.at(i), normalizer));
-    const TokenId expected = vocabulary.find(token.spelling).value_or(next_id);
-    list.at(i).check(token.id == expected, "gives \"", token.spelling, "\" the id ", token.id,
-                     ", but its place in the vocabulary is ", expected);
+  for (const JsonNode& node : list.elements()) {
+    const AddedToken& token = tokens.emplace_back(read_token(node, normalizer));
+    const TokenId* known = vocabulary.find(token.spelling);
+    const TokenId expected = known != nullptr ? *known : next_id;
+    node.check(token.id == expected, "gives \"", token.spelling, "\" the id ", token.id,
+               ", but its place in the vocabulary is ", expected);
     next_id = std::max(next_id, token.id + 1);
   }
   return tokens;

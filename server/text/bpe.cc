@@ -14,21 +14,22 @@ uint64_t pair_key(TokenId left, TokenId right) {
 
 void require_plain_bpe(const JsonNode& model) {
   const JsonNode type = model["type"];  // older files, GPT-2's among them, leave it out
-  if (!type.is_null() && type.string() != "BPE") type.refuse();
+  if (!type.is_null() && type.string() != "BPE") type.reject_as_unsupported();
   const JsonNode fallback = model["byte_fallback"];
   fallback.check(!fallback.flag_or(false), "is not supported");
   const JsonNode dropout = model["dropout"];
   dropout.check(dropout.is_null() || dropout.number() == 0, "is not supported");
   for (const JsonNode& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
-    if (!affix.is_null() && !affix.string().empty()) affix.refuse();
+    if (!affix.is_null() && !affix.string().empty()) affix.reject_as_unsupported();
   }
 }
 
 // A merge is written "a b" or ["a", "b"].
 std::pair<std::string_view, std::string_view> read_pair(const JsonNode& merge) {
   if (!merge.is_string()) {
-    merge.check(merge.length() == 2, "must hold two tokens");
-    return {merge.at(0).string(), merge.at(1).string()};
+    const std::vector<JsonNode> pair = merge.elements();
+    merge.check(pair.size() == 2, "must hold two tokens");
+    return {pair[0].string(), pair[1].string()};
   }
   const std::string_view text = merge.string();
   const size_t space = text.find(' ');
@@ -40,9 +41,7 @@ std::pair<std::string_view, std::string_view> read_pair(const JsonNode& merge) {
 
 Bpe::Bpe(const JsonNode& model) {
   require_plain_bpe(model);
-  model["vocab"].for_each_member([&](const std::string& spelling, const JsonNode& id) {
-    vocabulary_.insert(spelling, id.index());
-  });
+  for (const JsonNode& id : model["vocab"].members()) vocabulary_.insert(id.key(), id.index());
   read_merges(model["merges"]);
   ignore_merges_ = model["ignore_merges"].flag_or(false);
   fuse_unknown_ = model["fuse_unk"].flag_or(false);
@@ -50,28 +49,22 @@ Bpe::Bpe(const JsonNode& model) {
 }
 
 void Bpe::read_merges(const JsonNode& merges) {
-  merges_.reserve(merges.length());
-  for (size_t rank = 0; rank < merges.length(); ++rank) {
-    const JsonNode merge = merges.at(rank);
+  int32_t rank = 0;
+  for (const JsonNode& merge : merges.elements()) {
     const auto id_of = [&](std::string_view spelling) {
-      const TokenId id = vocabulary_.find(spelling).value_or(-1);
-      merge.check(id >= 0, "needs the token \"", spelling, "\", which the vocabulary lacks");
-      return id;
+      const TokenId* id = vocabulary_.find(spelling);
+      if (id == nullptr)
+        merge.reject("needs the token \"", spelling, "\", which the vocabulary lacks");
+      return *id;
     };
     const auto [left, right] = read_pair(merge);
     const uint64_t key = pair_key(id_of(left), id_of(right));
-    merges_[key] = {.rank = static_cast<int32_t>(rank),
-                    .result = id_of(std::string(left).append(right))};
+    merges_.insert(key, {.rank = rank++, .result = id_of(std::string(left).append(right))});
   }
 }
 
-const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
-  const auto entry = merges_.find(pair_key(left, right));
-  return entry == merges_.end() ? nullptr : &entry->second;
-}
-
 void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
-  if (const auto whole = ignore_merges_ ? vocabulary_.find(word) : std::nullopt) {
+  if (const TokenId* whole = ignore_merges_ ? vocabulary_.find(word) : nullptr) {
     ids.push_back(*whole);
     return;
   }
@@ -89,14 +82,14 @@ std::vector<TokenId> Bpe::character_tokens(std::string_view word) const {
   while (!word.empty()) {
     const std::string_view before = word;
     pop_front_character(word);
-    std::optional<TokenId> id = vocabulary_.find(before.substr(0, before.size() - word.size()));
-    const bool unknown = !id;
+    const TokenId* id = vocabulary_.find(before.substr(0, before.size() - word.size()));
+    const bool unknown = id == nullptr;
     if (unknown && unknown_token_ && !(fuse_unknown_ && after_unknown)) {
       id = vocabulary_.find(*unknown_token_);
-      require(id.has_value(), "the text needs the tokenizer's unk_token \"", *unknown_token_,
+      require(id != nullptr, "the text needs the tokenizer's unk_token \"", *unknown_token_,
               "\", which its vocabulary lacks");
     }
-    if (id) tokens.push_back(*id);
+    if (id != nullptr) tokens.push_back(*id);
     after_unknown = unknown;
   }
   return tokens;
@@ -117,7 +110,7 @@ void Bpe::apply_merges(std::vector<TokenId>& tokens) const {
 
   const auto merge_at = [&](int32_t left) {
     const bool is_pair = left >= 0 && links[left].next < count;
-    return is_pair ? find_merge(tokens[left], tokens[links[left].next]) : nullptr;
+    return is_pair ? merges_.find(pair_key(tokens[left], tokens[links[left].next])) : nullptr;
   };
   using Candidate = std::pair<int32_t, int32_t>;  // rank, position of the left token
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;

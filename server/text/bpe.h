@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "server/text/json_node.h"
@@ -29,13 +28,12 @@ class Bpe {
   };
 
   void read_merges(const JsonNode& merges);
-  const Merge* find_merge(TokenId left, TokenId right) const;
   std::vector<TokenId> character_tokens(std::string_view word) const;
   void apply_merges(std::vector<TokenId>& tokens) const;
 
   Vocabulary vocabulary_;
-  std::unordered_map<uint64_t, Merge> merges_;  // by the pair's ids
-  bool ignore_merges_ = false;                  // a word that is a token is taken whole
+  FlatMap<uint64_t, Merge> merges_;  // by the pair's ids
+  bool ignore_merges_ = false;       // a word that is a token is taken whole
   std::optional<std::string> unknown_token_;
   bool fuse_unknown_ = false;
 };

@@ -1,84 +1,83 @@
 #include "server/text/json_node.h"
 
+#include <cmath>
 #include <limits>
-#include <nlohmann/json.hpp>
-
-#include "core/json_file.h"
 
 namespace outrider {
-namespace {
-
-constexpr int kMaxDepth = 32;  // readers recurse into nested sequences
-
-}  // namespace
-
-JsonNode::JsonNode(const nlohmann::json* value, std::string path, int depth)
-    : value_(value), path_(std::move(path)), depth_(depth) {
-  check(depth <= kMaxDepth, "is nested too deeply");
-}
 
 void JsonNode::read_file(const std::filesystem::path& file,
                          const std::function<void(const JsonNode&)>& read) {
-  const nlohmann::json top = read_json_object(file);
+  const JsonTape tape = read_json_tape(file);
   try {
-    read(JsonNode(&top, "", 0));
+    read(JsonNode(tape, 0));
   } catch (const Error& error) {
     fail(error.code(), file.string(), ": ", error.what());
   }
 }
 
-bool JsonNode::is_null() const { return value_ == nullptr || value_->is_null(); }
-
-bool JsonNode::is_string() const { return !is_null() && value_->is_string(); }
-
 bool JsonNode::flag() const {
-  check(!is_null() && value_->is_boolean(), "must be true or false");
-  return value_->get<bool>();
+  check(kind() == JsonKind::kFlag, "must be true or false");
+  return value().number != 0;
 }
 
 double JsonNode::number() const {
-  check(!is_null() && value_->is_number(), "must be a number");
-  return value_->get<double>();
+  check(kind() == JsonKind::kNumber, "must be a number");
+  return value().number;
 }
 
 int32_t JsonNode::index() const {
-  constexpr uint64_t kLimit = std::numeric_limits<int32_t>::max();
-  check(!is_null() && value_->is_number_unsigned() && value_->get<uint64_t>() < kLimit,
-        "must be an integer from 0 to ", kLimit - 1);
-  return value_->get<int32_t>();
+  constexpr int32_t kLargest = std::numeric_limits<int32_t>::max() - 1;
+  const double whole = std::floor(number());
+  check(whole == number() && whole >= 0 && whole <= kLargest, "must be an integer from 0 to ",
+        kLargest);
+  return static_cast<int32_t>(whole);
 }
 
-const std::string& JsonNode::string() const {
+std::string_view JsonNode::string() const {
   check(is_string(), "must be a string");
-  return value_->get_ref<const std::string&>();
+  return tape_->text(value().string);
 }
 
-JsonNode JsonNode::operator[](std::string_view key) const {
-  check(is_null() || value_->is_object(), "must be an object");
-  const nlohmann::json* member = !is_null() && value_->contains(key) ? &value_->at(key) : nullptr;
-  return {member, (path_.empty() ? "" : path_ + ".").append(key), depth_ + 1};
-}
-
-void JsonNode::for_each_member(
-    const std::function<void(const std::string&, const JsonNode&)>& visit) const {
-  check(!is_null() && value_->is_object(), "must be an object");
-  for (const auto& [key, member] : value_->get_ref<const nlohmann::json::object_t&>()) {
-    visit(key, JsonNode(&member, (path_ + ".").append(key), depth_ + 1));
+JsonNode JsonNode::operator[](std::string_view wanted) const {
+  if (!is_null()) {
+    for (const JsonNode& member : members()) {
+      if (member.key() == wanted) return member;
+    }
   }
+  return {*tape_, position_, (absent_keys_ + ".").append(wanted)};
 }
 
-size_t JsonNode::length() const {
-  check(!is_null() && value_->is_array(), "must be a list");
-  return value_->size();
+std::vector<JsonNode> JsonNode::members() const {
+  check(kind() == JsonKind::kObject, "must be an object");
+  return children();
 }
 
-JsonNode JsonNode::at(size_t position) const {
-  const nlohmann::json* element = position < length() ? &(*value_)[position] : nullptr;
-  return {element, path_ + "[" + std::to_string(position) + "]", depth_ + 1};
+std::string_view JsonNode::key() const { return tape_->text(value().key); }
+
+std::vector<JsonNode> JsonNode::elements() const {
+  check(kind() == JsonKind::kArray, "must be a list");
+  return children();
 }
 
-void JsonNode::refuse() const {
-  fail(ErrorCode::kInvalidArgument, path_, " \"", string(), "\" is not supported");
+std::vector<JsonNode> JsonNode::children() const {
+  std::vector<JsonNode> nodes;
+  for (size_t child = position_ + 1; child < value().end; child = tape_->values[child].end) {
+    nodes.push_back({*tape_, child});
+  }
+  return nodes;
+}
+
+// Only errors need a path, so it is found by walking down from the top.
+std::string JsonNode::path() const {
+  std::string steps;
+  for (JsonNode node(*tape_, 0); node.position_ != position_;) {
+    const std::vector<JsonNode> nodes = node.children();
+    size_t i = 0;
+    while (nodes[i].value().end <= position_) ++i;
+    steps += node.kind() == JsonKind::kArray ? concat('[', i, ']') : concat('.', nodes[i].key());
+    node = nodes[i];
+  }
+  return (steps + absent_keys_).erase(0, 1);
 }
 
 }  // namespace outrider

@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/error.h"
+#include "server/text/json_tape.h"
 
 namespace outrider {
 
@@ -21,38 +22,49 @@ class JsonNode {
   static void read_file(const std::filesystem::path& file,
                         const std::function<void(const JsonNode&)>& read);
 
-  bool is_null() const;
-  bool is_string() const;
+  bool is_null() const { return kind() == JsonKind::kNull; }
+  bool is_string() const { return kind() == JsonKind::kString; }
 
   bool flag() const;
   bool flag_or(bool fallback) const { return is_null() ? fallback : flag(); }
   double number() const;
   int32_t index() const;  // an integer from 0 up
-  const std::string& string() const;
+  std::string_view string() const;
 
   // For an object.
   JsonNode operator[](std::string_view key) const;
-  void for_each_member(const std::function<void(const std::string&, const JsonNode&)>& visit) const;
+  std::vector<JsonNode> members() const;
+  std::string_view key() const;  // of a member
 
   // For an array.
-  size_t length() const;
-  JsonNode at(size_t position) const;
+  std::vector<JsonNode> elements() const;
 
-  // The message continues the key path: check(ok, "must be even").
+  // The message continues the key path: reject("must be even").
   template <class... Parts>
-  void check(bool condition, const Parts&... parts) const {
-    require(condition, path_, " ", parts...);
+  [[noreturn]] void reject(const Parts&... parts) const {
+    fail(ErrorCode::kInvalidArgument, path(), " ", parts...);
   }
 
-  // Refuses a string value that we do not support.
-  [[noreturn]] void refuse() const;
+  template <class... Parts>
+  void check(bool condition, const Parts&... parts) const {
+    if (!condition) reject(parts...);
+  }
+
+  // For a string that names something we lack.
+  [[noreturn]] void reject_as_unsupported() const { reject('"', string(), "\" is not supported"); }
 
  private:
-  JsonNode(const nlohmann::json* value, std::string path, int depth);
+  JsonNode(const JsonTape& tape, size_t position, std::string absent_keys = "")
+      : tape_(&tape), position_(position), absent_keys_(std::move(absent_keys)) {}
 
-  const nlohmann::json* value_;  // null if absent
-  std::string path_;
-  int depth_;
+  const JsonValue& value() const { return tape_->values[position_]; }
+  JsonKind kind() const { return absent_keys_.empty() ? value().kind : JsonKind::kNull; }
+  std::vector<JsonNode> children() const;
+  std::string path() const;
+
+  const JsonTape* tape_;
+  size_t position_;
+  std::string absent_keys_;  // for an absent value, ".a.b" leads to it from the one at position_
 };
 
 }  // namespace outrider

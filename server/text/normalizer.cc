@@ -19,8 +19,8 @@ Normalizer::Step strip_step(bool left, bool right) {
   };
 }
 
-Normalizer::Step replace_step(const Pattern& pattern, const std::string& content) {
-  return [pattern, content](std::string_view text) {
+Normalizer::Step replace_step(const Pattern& pattern, std::string_view replacement) {
+  return [pattern, content = std::string(replacement)](std::string_view text) {
     std::string result;
     pattern.partition(text, [&](std::string_view part, bool is_match) {
       result += is_match ? std::string_view(content) : part;
@@ -29,12 +29,14 @@ Normalizer::Step replace_step(const Pattern& pattern, const std::string& content
   };
 }
 
-Normalizer::Step prepend_step(const std::string& prefix) {
-  return [prefix](std::string_view text) { return text.empty() ? "" : prefix + std::string(text); };
+Normalizer::Step prepend_step(std::string_view content) {
+  return [prefix = std::string(content)](std::string_view text) {
+    return text.empty() ? "" : prefix + std::string(text);
+  };
 }
 
 Normalizer::Step read_step(const JsonNode& node) {
-  const std::string type = node["type"].string();
+  const std::string_view type = node["type"].string();
   if (type == "NFC") return normal_form_step({.composed = true, .compatibility = false});
   if (type == "NFD") return normal_form_step({.composed = false, .compatibility = false});
   if (type == "NFKC") return normal_form_step({.composed = true, .compatibility = true});
@@ -44,7 +46,7 @@ Normalizer::Step read_step(const JsonNode& node) {
   if (type == "Replace")
     return replace_step(Pattern::read(node["pattern"]), node["content"].string());
   if (type == "Prepend") return prepend_step(node["prepend"].string());
-  node["type"].refuse();
+  node["type"].reject_as_unsupported();
 }
 
 }  // namespace

@@ -3,8 +3,10 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdint>
 #include <new>
 #include <optional>
 #include <string>
@@ -82,14 +84,18 @@ class Matcher {
   Matcher(const pcre2_code* code, std::string_view text)
       : code_(code),
         text_(text),
-        data_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free) {
-    if (!data_) throw std::bad_alloc();
+        data_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free),
+        context_(pcre2_match_context_create(nullptr), pcre2_match_context_free) {
+    if (!data_ || !context_) throw std::bad_alloc();
+    // PCRE2's limit on backtracking is fixed, but a sound pattern takes a few steps for each byte.
+    const size_t steps = 10'000'000 + 16 * text.size();
+    pcre2_set_match_limit(context_.get(), std::min<size_t>(steps, UINT32_MAX));
   }
 
   bool find_from(size_t offset) {
     // Checking the UTF-8 at every call would take quadratic time.
     const int result = pcre2_match(code_, reinterpret_cast<PCRE2_SPTR>(text_.data()), text_.size(),
-                                   offset, PCRE2_NO_UTF_CHECK, data_.get(), nullptr);
+                                   offset, PCRE2_NO_UTF_CHECK, data_.get(), context_.get());
     if (result >= 0 || result == PCRE2_ERROR_NOMATCH) return result >= 0;
     fail(ErrorCode::kInvalidArgument,
          "the tokenizer's pattern cannot split this text: ", pcre2_message(result));
@@ -102,6 +108,7 @@ class Matcher {
   const pcre2_code* code_;
   std::string_view text_;
   std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data_;
+  std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context_;
 };
 
 }  // namespace

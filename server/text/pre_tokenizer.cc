@@ -31,13 +31,13 @@ enum class Behavior : uint8_t {
 };
 
 Behavior read_behavior(const JsonNode& node) {
-  const std::string& name = node.string();
+  const std::string_view name = node.string();
   if (name == "Removed") return Behavior::kRemoved;
   if (name == "Isolated") return Behavior::kIsolated;
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   if (name == "Contiguous") return Behavior::kContiguous;
-  node.refuse();
+  node.reject_as_unsupported();
 }
 
 // Whether two neighbouring parts belong to one word.
@@ -86,7 +86,7 @@ void append_byte_level_steps(const JsonNode& node, std::vector<Step>& steps) {
 PreTokenizer::PreTokenizer(const JsonNode& node) {
   int byte_levels = 0;
   for (const JsonNode& step : steps_of(node, "pretokenizers")) {
-    const std::string type = step["type"].string();
+    const std::string_view type = step["type"].string();
     if (type == "ByteLevel") {
       append_byte_level_steps(step, steps_);
       ++byte_levels;
@@ -98,7 +98,7 @@ PreTokenizer::PreTokenizer(const JsonNode& node) {
       steps_.push_back(split_step(Pattern::regex(kDigit),
                                   individual ? Behavior::kIsolated : Behavior::kContiguous));
     } else {
-      step["type"].refuse();
+      step["type"].reject_as_unsupported();
     }
   }
   node.check(byte_levels == 1, "must have one ByteLevel step: only byte-level BPE is supported");

@@ -13,9 +13,8 @@ inline std::vector<JsonNode> steps_of(const JsonNode& stage, std::string_view li
   if (stage.is_null()) return {};
   if (stage["type"].string() != "Sequence") return {stage};
   std::vector<JsonNode> steps;
-  const JsonNode list = stage[list_key];
-  for (size_t i = 0; i < list.length(); ++i) {
-    for (const JsonNode& step : steps_of(list.at(i), list_key)) steps.push_back(step);
+  for (const JsonNode& inner : stage[list_key].elements()) {
+    for (const JsonNode& step : steps_of(inner, list_key)) steps.push_back(step);
   }
   return steps;
 }

@@ -55,7 +55,7 @@ std::vector<Token> list_tokens(const Vocabulary& vocabulary, std::span<const Add
 void require_byte_level_decoder(const JsonNode& decoder) {
   const std::vector<JsonNode> steps = steps_of(decoder, "decoders");
   for (const JsonNode& step : steps) {
-    if (step["type"].string() != "ByteLevel") step["type"].refuse();
+    if (step["type"].string() != "ByteLevel") step["type"].reject_as_unsupported();
   }
   decoder.check(steps.size() == 1, "must have one ByteLevel step");
 }
@@ -136,8 +136,9 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
 }
 
 std::optional<TokenId> Tokenizer::find(std::string_view token) const {
-  const std::optional<TokenId> added = pipeline_->added_vocabulary.find(token);
-  return added ? added : pipeline_->model.vocabulary().find(token);
+  const TokenId* id = pipeline_->added_vocabulary.find(token);
+  if (id == nullptr) id = pipeline_->model.vocabulary().find(token);
+  return id != nullptr ? std::optional(*id) : std::nullopt;
 }
 
 std::string_view Tokenizer::spelling(TokenId id) const { return pipeline_->token(id).spelling; }

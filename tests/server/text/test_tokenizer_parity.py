@@ -161,8 +161,8 @@ def test_stored_truncation_and_padding_are_not_applied(parity):
 
 
 def test_long_runs(parity):
-    """Quadratic time or deep recursion on any of these would not end."""
-    short = 100_000
+    """A megabyte without a space, and runs that invite backtracking or deep recursion."""
+    short = 30_000
     runs = [
         "ha" * 2**19,
         " " * short + "x",

@@ -112,6 +112,19 @@ TEST(Tokenizer, RefusesInconsistentFiles) {
   EXPECT_THAT(refusal({.normalizer = nested}), HasSubstr("nested too deeply"));
 }
 
+TEST(Tokenizer, LimitsBacktrackingByTheLengthOfTheText) {
+  const auto splitting_on = [](std::string_view regex) {
+    return load({.pre_tokenizer =
+                     concat(R"({"type": "Sequence", "pretokenizers": [)",
+                            split_on(regex, "Removed"), ",", TinyTokenizer().pre_tokenizer, "]}")});
+  };
+  EXPECT_THAT(splitting_on(R"(\\s*[\\r\\n]+|\\s+)").encode(std::string(12 << 20, ' ') + "x", false),
+              ElementsAre('x'));
+  EXPECT_THAT(
+      error_of([&] { splitting_on("(a|aa)+$").encode(std::string(100, 'a') + "b", false); }),
+      HasSubstr("cannot split this text"));
+}
+
 TEST(Tokenizer, ThreadsShareOne) {
   const Tokenizer tokenizer = load({.normalizer = R"({"type": "NFC"})"});
   const auto round_trips = [&](int thread) {
