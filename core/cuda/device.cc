@@ -63,6 +63,7 @@ CudaDevice::CudaDevice(int index, cudaStream_t stream) : stream_(stream) {
   check(cudaGetDeviceProperties(&properties, index));
   name_ = properties.name;
   multiprocessors_ = properties.multiProcessorCount;
+  overlaps_kernels_ = properties.major >= 9;
 }
 
 CudaDevice::~CudaDevice() {

@@ -18,6 +18,7 @@ class CudaDevice final : public Device {
 
   CUstream_st* stream() const { return stream_; }
   int multiprocessors() const { return multiprocessors_; }
+  bool overlaps_kernels() const { return overlaps_kernels_; }
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
   std::string name() const override { return name_; }
@@ -43,6 +44,7 @@ class CudaDevice final : public Device {
   bool owns_stream_ = false;
   std::string name_;
   int multiprocessors_ = 0;
+  bool overlaps_kernels_ = false;
   std::vector<StagingChunk> staging_;
   size_t staging_index_ = 0;
   size_t staging_used_bytes_ = 0;

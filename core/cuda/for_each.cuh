@@ -8,6 +8,8 @@ namespace outrider {
 
 template <class Body>
 __global__ void for_each_kernel(int count, Body body) {
+  release_successor();
+  await_inputs();
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index < count) body(index);
 }
@@ -16,7 +18,7 @@ template <class Body>
 void cuda_for_each(Device& device, int count, const Body& body) {
   constexpr int kThreads = 128;
   launch(as_cuda(device), for_each_kernel<Body>,
-         {.grid = ceil_div(count, kThreads), .block = kThreads}, count, body);
+         {.grid = ceil_div(count, kThreads), .block = kThreads, .starts_early = true}, count, body);
 }
 
 }  // namespace outrider

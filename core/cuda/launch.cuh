@@ -9,7 +9,25 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   size_t shared_bytes = 0;
+  // On Hopper and later, lets the kernel start while its predecessors still run. Every thread must
+  // then call await_inputs() before it exits, writes anything, or reads anything but weights.
+  bool starts_early = false;
 };
+
+// Lets the next kernel start early, if it was launched so.
+__device__ inline void release_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Waits until the kernels before this one have finished. The compiler may hoist a load through a
+// __restrict__ pointer above it, so kernels that start early do not use that keyword.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // Enqueues a kernel on the device's stream, and throws if the launch is refused.
 template <class... Parameters, class... Arguments>
@@ -20,10 +38,14 @@ void launch(CudaDevice& device, void (*kernel)(Parameters...), const LaunchShape
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(shape.shared_bytes)));
   }
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = shape.block,
                                   .dynamicSmemBytes = shape.shared_bytes,
-                                  .stream = device.stream()};
+                                  .stream = device.stream(),
+                                  .attrs = &early,
+                                  .numAttrs = shape.starts_early && device.overlaps_kernels()};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

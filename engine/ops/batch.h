@@ -12,6 +12,12 @@ struct RowSpan {
   int32_t rows = 0;  // 0 for padding
 };
 
+// Consecutive positions of one sequence, as the host names them.
+struct Chunk {
+  int32_t slot = kNoSlot;
+  Range positions;
+};
+
 // The ragged input of a forward pass. Prefill, decoding, drafting and verification differ only in
 // their rows per span. Pointers are to device memory; the counts are padded, and fixed in a graph.
 struct Batch {

@@ -1,0 +1,1 @@
+outrider_test(core SOURCES device_test.cc dtype_test.cc)

@@ -1,0 +1,94 @@
+#include "engine/ops/cuda/blas.h"
+
+#include "core/error.h"
+
+namespace outrider {
+namespace {
+
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;
+constexpr int kMaxAlgorithms = 8;
+
+void check(cublasStatus_t status) {
+  ensure(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt error: ", cublasLtGetStatusString(status));
+}
+
+cublasLtHandle_t make_handle() {
+  cublasLtHandle_t handle = nullptr;
+  check(cublasLtCreate(&handle));
+  return handle;
+}
+
+// cuBLAS is column-major, so it sees each of our matrices transposed.
+cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
+  cudaDataType type = CUDA_R_32F;
+  if (matrix.dtype == DType::kBFloat16) type = CUDA_R_16BF;
+  if (matrix.dtype == DType::kFloat16) type = CUDA_R_16F;
+  cublasLtMatrixLayoutOpaque_t layout;
+  check(cublasLtMatrixLayoutInit(&layout, type, matrix.cols, matrix.rows, matrix.cols));
+  return layout;
+}
+
+// out^T = weight * in^T.
+struct Product {
+  explicit Product(const LinearArgs& args)
+      : weight(layout_of(args.weight)), in(layout_of(args.in)), out(layout_of(args.out)) {
+    check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    const cublasOperation_t transpose = CUBLAS_OP_T;
+    check(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
+                                         sizeof transpose));
+  }
+
+  cublasLtMatmulDescOpaque_t operation{};
+  cublasLtMatrixLayoutOpaque_t weight;
+  cublasLtMatrixLayoutOpaque_t in;
+  cublasLtMatrixLayoutOpaque_t out;
+};
+
+}  // namespace
+
+Blas::Blas(CudaDevice& device)
+    : device_(device),
+      handle_(make_handle(), cublasLtDestroy),
+      workspace_(device.allocate(kWorkspaceBytes)) {}
+
+std::vector<Blas::Algorithm> Blas::algorithms(const LinearArgs& args) const {
+  cublasLtMatmulPreferenceOpaque_t preference;
+  check(cublasLtMatmulPreferenceInit(&preference));
+  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                             &kWorkspaceBytes, sizeof kWorkspaceBytes));
+  const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE;
+  check(cublasLtMatmulPreferenceSetAttribute(
+      &preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, sizeof schemes));
+  Product product(args);
+  cublasLtMatmulHeuristicResult_t results[kMaxAlgorithms];
+  int count = 0;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_.get(), &product.operation, &product.weight, &product.in, &product.out, &product.out,
+      &preference, kMaxAlgorithms, results, &count);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+  check(status);
+  std::vector<Algorithm> found(count);
+  for (int i = 0; i < count; ++i) found[i] = results[i].algo;
+  return found;
+}
+
+bool Blas::suits(const LinearArgs& args, const Algorithm& algorithm) const {
+  Product product(args);
+  cublasLtMatmulHeuristicResult_t result;
+  return cublasLtMatmulAlgoCheck(handle_.get(), &product.operation, &product.weight, &product.in,
+                                 &product.out, &product.out, &algorithm,
+                                 &result) == CUBLAS_STATUS_SUCCESS &&
+         result.workspaceSize <= kWorkspaceBytes;
+}
+
+void Blas::multiply(const LinearArgs& args, const Algorithm& algorithm) const {
+  Product product(args);
+  const float one = 1;
+  const float zero = 0;
+  check(cublasLtMatmul(handle_.get(), &product.operation, &one, args.weight.data, &product.weight,
+                       args.in.data, &product.in, &zero, args.out.data, &product.out, args.out.data,
+                       &product.out, &algorithm, workspace_.get(), kWorkspaceBytes,
+                       device_.stream()));
+}
+
+}  // namespace outrider

@@ -1,0 +1,20 @@
+#pragma once
+
+// The launchers of the kernels that keep no state.
+
+#include "core/cuda/device.h"
+#include "engine/ops/ops.h"
+
+namespace outrider {
+
+void launch_embed(CudaDevice& device, const EmbedArgs& args);
+void launch_add_norm(CudaDevice& device, const AddNormArgs& args);
+void launch_rope(CudaDevice& device, const RopeArgs& args);
+void launch_swiglu(CudaDevice& device, const SwigluArgs& args);
+
+// A product that adds along the inputs strictly in order. It takes any number of rows, but reads
+// the weight once for every kStreamedRows of them.
+inline constexpr int kStreamedRows = 16;
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args);
+
+}  // namespace outrider
