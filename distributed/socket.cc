@@ -46,6 +46,23 @@ void Socket::receive(std::span<std::byte> bytes) {
   while (!(bytes = bytes.subspan(receive_some(bytes))).empty()) await(POLLIN);
 }
 
+void Socket::send_message(std::string_view message) {
+  const auto size = static_cast<uint32_t>(message.size());
+  std::string framed(reinterpret_cast<const char*>(&size), sizeof size);
+  framed += message;
+  send(std::as_bytes(std::span(framed)));
+}
+
+std::string Socket::receive_message() {
+  constexpr uint32_t kMaxMessageBytes = 1 << 30;
+  uint32_t size = 0;
+  receive(std::as_writable_bytes(std::span(&size, 1)));
+  ensure(size <= kMaxMessageBytes, peer_, " sent a message of ", size, " bytes");
+  std::string message(size, '\0');
+  receive(std::as_writable_bytes(std::span(message)));
+  return message;
+}
+
 std::pair<Descriptor, Descriptor> make_socket_pair() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {

@@ -46,6 +46,9 @@ class Socket {
   // These two block until all is moved, or throw once the peer has stalled for the timeout.
   void send(std::span<const std::byte> bytes);
   void receive(std::span<std::byte> bytes);
+  // The same for bytes that travel with their length.
+  void send_message(std::string_view message);
+  std::string receive_message();
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
  private:

@@ -2,3 +2,9 @@ outrider_library(model_files
   SOURCES checkpoint.cc model_config.cc safetensors.cc
   PUBLIC outrider::core
   PRIVATE outrider::json_file)
+
+outrider_library(model
+  SOURCES batch_buffers.cc decoder.cc kv_cache.cc model_shard.cc rotation.cc weight_source.cc
+          weights.cc
+  CUDA_SOURCES cuda/bookkeeping.cu
+  PUBLIC outrider::model_files outrider::ops outrider::sampling)

@@ -1,0 +1,167 @@
+#include "engine/engine.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "engine/ops/kv_layout.h"
+#include "engine/ranks/rank_group.h"
+#include "engine/schedule/scheduler.h"
+
+namespace outrider {
+namespace {
+
+// Every rank decides for itself. Were they ever to differ, their KV would go wrong in silence.
+StepResult unanimous(std::vector<FromRank> answers) {
+  auto first = expect<StepResult>(std::move(answers[0]));
+  for (size_t rank = 1; rank < answers.size(); ++rank) {
+    const auto other = expect<StepResult>(std::move(answers[rank]));
+    ensure(std::ranges::equal(first.decodes, other.decodes, {}, &DecodeResult::tokens,
+                              &DecodeResult::tokens),
+           "rank ", rank, " committed other tokens than rank 0 in step ", first.number);
+  }
+  return first;
+}
+
+// One thread passes plans from the scheduler to the ranks, and their results to the sinks.
+class RankedEngine final : public Engine {
+ public:
+  RankedEngine(const EngineConfig& config, RankGroup ranks, EngineInfo info, EngineHooks hooks)
+      : ranks_(std::move(ranks)),
+        info_(std::move(info)),
+        hooks_(std::move(hooks)),
+        scheduler_(config, static_cast<int>(info_.kv_cache_tokens / kPageTokens)),
+        thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+  ~RankedEngine() override {
+    thread_.request_stop();
+    wake();
+  }
+
+  RequestHandle submit(Request request, OutputSink sink) override {
+    const std::scoped_lock lock(mutex_);
+    if (closed_) fail(ErrorCode::kUnavailable, *closed_);
+    const RequestHandle handle = scheduler_.add(std::move(request));
+    sinks_.emplace(handle, std::make_shared<OutputSink>(std::move(sink)));
+    wake();
+    return handle;
+  }
+
+  void cancel(RequestHandle handle) override {
+    Sinks::node_type dropped;  // dies after the lock, since a sink's destructor may call us
+    const std::scoped_lock lock(mutex_);
+    dropped = sinks_.extract(handle);
+    if (dropped) scheduler_.cancel(handle);
+    wake();
+  }
+
+  EngineInfo info() const override { return info_; }
+
+  EngineLoad load() const override {
+    const std::scoped_lock lock(mutex_);
+    return scheduler_.load();
+  }
+
+ private:
+  using Sinks = std::unordered_map<RequestHandle, std::shared_ptr<OutputSink>>;
+  using Deliveries = std::vector<std::pair<std::shared_ptr<OutputSink>, Output>>;
+
+  void wake() const { eventfd_write(wake_.number(), 1); }
+
+  void run(const std::stop_token& stop) {
+    try {
+      while (!stop.stop_requested()) turn();
+      close("the server is shutting down");
+    } catch (const std::exception& error) {
+      close(error.what());
+      if (hooks_.on_failure) hooks_.on_failure(Error(ErrorCode::kUnavailable, error.what()));
+    }
+  }
+
+  void turn() {
+    ranks_.listen(wake_.number());
+    eventfd_t ignored = 0;
+    eventfd_read(wake_.number(), &ignored);
+    // A step is in flight meanwhile, and a sink that cancels spares the next plan its request.
+    while (auto answers = ranks_.take_answers()) {
+      for (auto& [sink, output] : retire(unanimous(std::move(*answers))))
+        (*sink)(std::move(output));
+    }
+    while (std::optional<StepPlan> plan = next_plan()) ranks_.broadcast(std::move(*plan));
+  }
+
+  std::optional<StepPlan> next_plan() {
+    const std::scoped_lock lock(mutex_);
+    return scheduler_.plan();
+  }
+
+  Deliveries retire(const StepResult& result) {
+    const std::scoped_lock lock(mutex_);
+    Deliveries deliveries;
+    for (auto& [handle, output] : scheduler_.retire(result)) {
+      const bool last = output.finish || output.error;
+      deliveries.emplace_back(sinks_.at(handle), std::move(output));
+      if (last) sinks_.erase(handle);
+    }
+    return deliveries;
+  }
+
+  void close(const std::string& reason) {
+    std::unique_lock lock(mutex_);
+    closed_ = reason;
+    const Sinks open = std::exchange(sinks_, {});
+    lock.unlock();
+    for (const auto& [handle, sink] : open) {
+      (*sink)({.error = Error(ErrorCode::kUnavailable, reason)});
+    }
+  }
+
+  RankGroup ranks_;
+  const EngineInfo info_;
+  const EngineHooks hooks_;
+  const Descriptor wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  mutable std::mutex mutex_;  // guards the three below
+  Scheduler scheduler_;
+  Sinks sinks_;
+  std::optional<std::string> closed_;
+  std::jthread thread_;
+};
+
+std::vector<FromRank> ask(RankGroup& ranks, ToRank question, const EngineHooks& hooks) {
+  ranks.broadcast(std::move(question));
+  while (true) {
+    if (hooks.interrupted && hooks.interrupted()) {
+      fail(ErrorCode::kUnavailable, "interrupted while loading");
+    }
+    ranks.listen();
+    if (auto answers = ranks.take_answers()) return std::move(*answers);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hooks) {
+  RankGroup ranks(hooks.rank_command, config);
+  EngineInfo info;
+  int pages = std::numeric_limits<int>::max();
+  for (FromRank& answer : ask(ranks, config, hooks)) {
+    const auto loaded = expect<Loaded>(std::move(answer));
+    info.device_name = loaded.device_name;
+    pages = std::min(pages, loaded.kv_pages_possible);
+  }
+  info.kv_cache_tokens = int64_t{pages} * kPageTokens;
+  if (info.kv_cache_tokens < config.max_model_len) {
+    fail(ErrorCode::kResourceExhausted, "the GPU memory that is left holds the KV of ",
+         info.kv_cache_tokens, " tokens, but max_model_len is ", config.max_model_len,
+         ": lower max_model_len, or raise gpu_memory_utilization or tensor_parallel_size");
+  }
+  ask(ranks, Start{pages}, hooks);
+  return std::make_unique<RankedEngine>(config, std::move(ranks), std::move(info),
+                                        std::move(hooks));
+}
+
+}  // namespace outrider

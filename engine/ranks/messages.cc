@@ -1,0 +1,80 @@
+#include "engine/ranks/messages.h"
+
+#include "distributed/wire.h"
+
+namespace outrider {
+
+// Each of these binds all the fields by position, so that adding a field without sending it does
+// not compile.
+
+template <class Wire>
+void transfer(Wire& wire, SpeculationOptions& value) {
+  auto& [method, model_folder, max_drafts, rule, draft_method] = value;
+  wire(method, model_folder, max_drafts, rule, draft_method);
+}
+
+template <class Wire>
+void transfer(Wire& wire, EngineConfig& value) {
+  auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
+         max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout, speculation] =
+      value;
+  wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
+       max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout, speculation);
+}
+
+template <class Wire>
+void transfer(Wire& wire, SamplingParams& value) {
+  auto& [temperature, top_k, top_p, min_p, repetition, presence, frequency, seed, choice, bias,
+         min_tokens, stop_ids, logprobs] = value;
+  wire(temperature, top_k, top_p, min_p, repetition, presence, frequency, seed, choice, bias,
+       min_tokens, stop_ids, logprobs);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Admission& value) {
+  auto& [slot, tokens, prompt_length, max_length, sampling] = value;
+  wire(slot, tokens, prompt_length, max_length, sampling);
+}
+
+template <class Wire>
+void transfer(Wire& wire, PageGrant& value) {
+  auto& [slot, first_index, pages] = value;
+  wire(slot, first_index, pages);
+}
+
+template <class Wire>
+void transfer(Wire& wire, StepPlan& value) {
+  auto& [number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs] = value;
+  wire(number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs);
+}
+
+template <class Wire>
+void transfer(Wire& wire, DecodeResult& value) {
+  auto& [drafts, accepted, tokens, logprobs] = value;
+  wire(drafts, accepted, tokens, logprobs);
+}
+
+template <class Wire>
+void transfer(Wire& wire, StepResult& value) {
+  auto& [number, decodes] = value;
+  wire(number, decodes);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Loaded& value) {
+  auto& [device_name, kv_pages_possible] = value;
+  wire(device_name, kv_pages_possible);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Failure& value) {
+  auto& [code, message] = value;
+  wire(code, message);
+}
+
+std::string encode_to_rank(ToRank message) { return encode(std::move(message)); }
+std::string encode_from_rank(FromRank message) { return encode(std::move(message)); }
+ToRank decode_to_rank(std::string_view bytes) { return decode<ToRank>(bytes); }
+FromRank decode_from_rank(std::string_view bytes) { return decode<FromRank>(bytes); }
+
+}  // namespace outrider

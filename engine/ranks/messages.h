@@ -1,0 +1,50 @@
+#pragma once
+
+// The conversation between the server and each rank:
+//   EngineConfig -> Loaded, then Start -> Ready, then StepPlan -> StepResult over and over.
+// A rank also sends a Heartbeat now and then, and may answer anything with a Failure.
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "core/error.h"
+#include "engine/options.h"
+#include "engine/schedule/plan.h"
+
+namespace outrider {
+
+struct Start {
+  int32_t kv_pages = 0;
+};
+
+struct Heartbeat {};
+
+struct Loaded {
+  std::string device_name;
+  int32_t kv_pages_possible = 0;
+};
+
+struct Ready {};
+
+struct Failure {
+  ErrorCode code = ErrorCode::kInternal;
+  std::string message;
+};
+
+using ToRank = std::variant<EngineConfig, Start, StepPlan>;
+using FromRank = std::variant<Heartbeat, Loaded, Ready, StepResult, Failure>;
+
+std::string encode_to_rank(ToRank message);
+std::string encode_from_rank(FromRank message);
+ToRank decode_to_rank(std::string_view bytes);
+FromRank decode_from_rank(std::string_view bytes);
+
+// The message as the kind that the conversation calls for.
+template <class Kind, class Message>
+Kind expect(Message message) {
+  ensure(std::holds_alternative<Kind>(message), "a control message came out of turn");
+  return std::get<Kind>(std::move(message));
+}
+
+}  // namespace outrider

@@ -1,0 +1,1 @@
+outrider_library(schedule SOURCES scheduler.cc sequence.cc PUBLIC outrider::sampling)

@@ -1,0 +1,64 @@
+#pragma once
+
+// What the scheduler tells the ranks, and what they answer.
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/ops/batch.h"
+#include "sampling/params.h"
+
+namespace outrider {
+
+// Gives a slot to a sequence, new or preempted before.
+struct Admission {
+  int32_t slot = kNoSlot;
+  std::vector<TokenId> tokens;  // the prompt, and the reply so far
+  int32_t prompt_length = 0;
+  int32_t max_length = 0;  // the device never lets the sequence pass it
+  SamplingParams sampling;
+};
+
+// Appends pages to a slot's row of the page table.
+struct PageGrant {
+  int32_t slot = kNoSlot;
+  int32_t first_index = 0;
+  std::vector<int32_t> pages;
+};
+
+struct Decode {
+  int32_t slot = kNoSlot;
+  int32_t max_drafts = 0;
+};
+
+// Prefill stops one token short of a sequence's end, and only writes keys and values. That last
+// token is the anchor of the first decoding step, which may be in the same plan.
+struct StepPlan {
+  uint64_t number = 0;
+  std::vector<Admission> admissions;
+  std::vector<PageGrant> grants;
+  std::vector<Chunk> prefills;
+  std::vector<Chunk> drafter_prefills;  // those of `prefills` whose sequences will want drafts
+  std::vector<Decode> decodes;
+  SamplerStages stages = 0;
+  bool wants_logprobs = false;
+};
+
+struct DecodeResult {
+  int32_t drafts = 0;
+  int32_t accepted = 0;
+  // The accepted drafts, then the target's token. Empty if the sequence was at its max_length.
+  // The last is kNoToken if the target's logits held no number.
+  std::vector<TokenId> tokens;
+  std::vector<Logprobs> logprobs;  // for each token, if the plan wanted any
+};
+
+struct StepResult {
+  uint64_t number = 0;
+  std::vector<DecodeResult> decodes;  // in the plan's order
+};
+
+// The scheduler plans one step ahead, so that the device never waits for the host.
+inline constexpr int kMaxStepsInFlight = 2;
+
+}  // namespace outrider

@@ -1,0 +1,10 @@
+#include "core/cuda/for_each.cuh"
+#include "engine/step/step_rows.h"
+
+namespace outrider {
+
+template void cuda_for_each(Device&, int, const OpenStep&);
+template void cuda_for_each(Device&, int, const PlaceTargetRows&);
+template void cuda_for_each(Device&, int, const CommitStep&);
+
+}  // namespace outrider

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <compare>
+#include <functional>
+#include <map>
+
+#include "core/device.h"
+#include "sampling/params.h"
+
+namespace outrider {
+
+// Every host value that a step's launches may depend on.
+struct StepShape {
+  int sequences = 0;
+  int depth = 0;
+  SamplerStages stages = 0;
+
+  auto operator<=>(const StepShape&) const = default;
+};
+
+// The number of sequences that a step with `sequences` real ones is padded to.
+int sequence_bucket(int sequences, int max_sequences);
+
+// Captures each shape of step when it is first asked for. All ranks see the same plans, so they
+// capture at the same steps.
+class GraphCache {
+ public:
+  GraphCache(Device& device, std::function<void(const StepShape&)> enqueue)
+      : device_(device), enqueue_(std::move(enqueue)) {}
+
+  Graph& get(const StepShape& shape);
+
+ private:
+  struct Entry {
+    std::unique_ptr<Graph> graph;
+    uint64_t last_use = 0;
+  };
+
+  Device& device_;
+  std::function<void(const StepShape&)> enqueue_;
+  std::map<StepShape, Entry> entries_;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace outrider

@@ -1,0 +1,52 @@
+#include "engine/step/specs.h"
+
+#include <algorithm>
+
+namespace outrider {
+namespace {
+
+DecoderSpec common_spec(const EngineConfig& config, const std::string& folder) {
+  return {.origin = {folder, config.load_format == LoadFormat::kRandom, config.dtype},
+          .config = read_model_config(folder),
+          .vocab_size = config.vocab_size};
+}
+
+size_t branch_bytes(const DecoderSpec& spec) {
+  return size_of(spec.origin.dtype) * spec.max_rows * spec.config.hidden_size;
+}
+
+}  // namespace
+
+DecoderSpec target_spec(const EngineConfig& config) {
+  DecoderSpec spec = common_spec(config, config.model_folder);
+  spec.max_positions = config.max_model_len;
+  spec.max_logit_rows = config.max_num_seqs * (config.speculation.max_drafts + 1);
+  spec.max_rows = spec.max_logit_rows + config.max_num_batched_tokens;
+  return spec;
+}
+
+DecoderSpec draft_model_spec(const EngineConfig& config) {
+  DecoderSpec spec = common_spec(config, config.speculation.model_folder);
+  spec.max_positions = config.max_draft_len;
+  spec.max_logit_rows = config.max_num_seqs;
+  spec.max_rows = std::max(2 * config.max_num_seqs, config.max_num_batched_tokens);
+  return spec;
+}
+
+SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& shard) {
+  return {.vocab_size = config.vocab_size,
+          .shard = shard.vocab,
+          .max_slots = config.max_num_seqs,
+          .max_sequences = config.max_num_seqs,
+          .max_drafts = config.speculation.max_drafts,
+          .rule = config.speculation.rule,
+          .draft_method = config.speculation.draft_method};
+}
+
+size_t max_reduce_bytes(const EngineConfig& config) {
+  const size_t target = branch_bytes(target_spec(config));
+  if (config.speculation.method != DraftMethod::kDraftModel) return target;
+  return std::max(target, branch_bytes(draft_model_spec(config)));
+}
+
+}  // namespace outrider

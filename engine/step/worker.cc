@@ -1,0 +1,96 @@
+#include "engine/step/worker.h"
+
+#include <algorithm>
+
+#include "engine/draft/draft_model.h"
+#include "engine/step/specs.h"
+
+namespace outrider {
+namespace {
+
+// For graphs, and for kernels that the driver has yet to load.
+constexpr double kReserveBytes = 1 << 30;
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_drafter(const Backend& backend, Sampler& sampler,
+                                      const EngineConfig& config) {
+  if (config.speculation.method == DraftMethod::kNone) return nullptr;
+  return std::make_unique<DraftModel>(backend, sampler, draft_model_spec(config),
+                                      config.speculation.max_drafts);
+}
+
+Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& config,
+               const DrafterFactory& drafter_factory)
+    : device_(device),
+      communicator_(communicator),
+      config_(config),
+      free_bytes_at_first_(device.memory().free_bytes),
+      ops_(make_ops(device)),
+      target_({device, communicator, *ops_}, target_spec(config)),
+      sampler_(make_sampler(device, communicator, sampler_options(config, target_.shard()))),
+      drafter_(drafter_factory({device, communicator, *ops_}, *sampler_, config)),
+      tables_(device, config.max_num_seqs, config.max_model_len),
+      step_({{device, communicator, *ops_}, target_, drafter_.get(), *sampler_, tables_}, config),
+      graphs_(device, [this](const StepShape& shape) { step_.enqueue(shape); }) {
+  for (int i = 0; i < kMaxStepsInFlight; ++i) receipts_.emplace_back(device, step_);
+}
+
+int Worker::kv_pages_possible() {
+  if (config_.kv_cache_tokens > 0) {
+    return static_cast<int>(ceil_div<int64_t>(config_.kv_cache_tokens, kPageTokens));
+  }
+  // Ranks that share a GPU must all have loaded before any of them looks at what is left.
+  const Buffer<int32_t> barrier(device_, communicator_.size() + 1);
+  communicator_.all_gather(barrier.data(), barrier.data() + 1, sizeof(int32_t));
+  device_.synchronize();
+
+  const MemoryInfo memory = device_.memory();
+  const auto free_bytes = static_cast<double>(memory.free_bytes);
+  const double allowed = config_.gpu_memory_utilization * static_cast<double>(memory.total_bytes) -
+                         (static_cast<double>(free_bytes_at_first_) - free_bytes);
+  const auto sharers =
+      std::ranges::count(config_.devices, config_.devices.at(communicator_.rank()));
+  const double bytes = std::min(allowed, free_bytes) / static_cast<double>(sharers) - kReserveBytes;
+  const size_t token_bytes =
+      target_.kv_bytes_per_token() + (drafter_ ? drafter_->kv_bytes_per_token() : 0);
+  const double useful_pages = 1.0 * config_.max_num_seqs * (tables_.pages().stride + 1);
+  return static_cast<int>(
+      std::clamp(bytes / static_cast<double>(token_bytes * kPageTokens), 0.0, useful_pages));
+}
+
+void Worker::start(int kv_pages) {
+  target_.allocate_kv(kv_pages, tables_.pages());
+  if (drafter_) drafter_->allocate_kv(kv_pages, tables_.pages());
+  for (int sequences = 0; !config_.enforce_eager && sequences < config_.max_num_seqs;) {
+    sequences = sequence_bucket(sequences + 1, config_.max_num_seqs);
+    graphs_.get({sequences, config_.speculation.max_drafts});
+  }
+  device_.synchronize();
+}
+
+const StepReceipt& Worker::launch(const StepPlan& plan) {
+  for (const Admission& admission : plan.admissions) {
+    tables_.admit(admission);
+    sampler_->admit(admission.slot, admission.sampling, admission.tokens, admission.prompt_length);
+  }
+  for (const PageGrant& grant : plan.grants) tables_.grant(grant);
+  if (!plan.drafter_prefills.empty()) drafter_->prefill(plan.drafter_prefills, tables_.tokens());
+
+  StepShape shape{.sequences = static_cast<int>(plan.decodes.size()), .stages = plan.stages};
+  for (const Decode& decode : plan.decodes) shape.depth = std::max(shape.depth, decode.max_drafts);
+  if (config_.enforce_eager || !plan.prefills.empty()) {
+    step_.set_decodes(plan.decodes, shape.sequences);
+    step_.enqueue(shape, plan.prefills);
+  } else {
+    shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
+    step_.set_decodes(plan.decodes, shape.sequences);
+    graphs_.get(shape).replay();
+  }
+
+  StepReceipt& receipt = receipts_[plan.number % kMaxStepsInFlight];
+  receipt.request(plan, shape);
+  return receipt;
+}
+
+}  // namespace outrider

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "engine/step/step_receipt.h"
+
+namespace outrider {
+
+using DrafterFactory =
+    std::function<std::unique_ptr<Drafter>(const Backend&, Sampler&, const EngineConfig&)>;
+
+// The drafter that the config names, or null.
+std::unique_ptr<Drafter> make_drafter(const Backend& backend, Sampler& sampler,
+                                      const EngineConfig& config);
+
+// Everything that one rank holds. It carries out plans.
+class Worker {
+ public:
+  // Loads the models.
+  Worker(Device& device, Communicator& communicator, const EngineConfig& config,
+         const DrafterFactory& drafter_factory = make_drafter);
+  Worker(const Worker&) = delete;
+
+  // How many KV pages the config and the memory allow. All ranks call it, and all must then take
+  // the smallest answer.
+  int kv_pages_possible();
+  // Allocates the pages, and captures the graphs that most steps will need.
+  void start(int kv_pages);
+
+  // Enqueues a step. Its receipt is reused kMaxStepsInFlight steps later.
+  const StepReceipt& launch(const StepPlan& plan);
+
+  const SpeculativeStep& step() const { return step_; }
+
+ private:
+  Device& device_;
+  Communicator& communicator_;
+  EngineConfig config_;
+  size_t free_bytes_at_first_;
+  std::unique_ptr<Ops> ops_;
+  Decoder target_;
+  std::unique_ptr<Sampler> sampler_;
+  std::unique_ptr<Drafter> drafter_;
+  SequenceTables tables_;
+  SpeculativeStep step_;
+  GraphCache graphs_;
+  std::vector<StepReceipt> receipts_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,41 @@
+#include "engine/ranks/messages.h"
+
+#include <gtest/gtest.h>
+
+namespace outrider {
+namespace {
+
+StepPlan example_plan() {
+  const SamplingParams sampling{.top_k = 3, .logit_bias = {{4, 0.5F}}, .logprobs = 2};
+  return {.number = 9,
+          .admissions = {{1, {5, 6, 7}, 2, 40, sampling}},
+          .grants = {{1, 0, {8, 3}}},
+          .prefills = {{1, {0, 2}}},
+          .decodes = {{1, 4}},
+          .stages = 6};
+}
+
+TEST(Messages, APlanArrivesWhole) {
+  const auto plan = expect<StepPlan>(decode_to_rank(encode_to_rank(example_plan())));
+  EXPECT_EQ(plan.number, 9);
+  EXPECT_EQ(plan.admissions.at(0).tokens, std::vector({5, 6, 7}));
+  EXPECT_EQ(plan.admissions.at(0).sampling.logit_bias.at(0).bias, 0.5F);
+  EXPECT_EQ(plan.admissions.at(0).sampling.logprobs, 2);
+  EXPECT_EQ(plan.grants.at(0).pages, std::vector({8, 3}));
+  EXPECT_EQ(plan.prefills.at(0).positions, (Range{0, 2}));
+  EXPECT_EQ(plan.decodes.at(0).max_drafts, 4);
+  EXPECT_EQ(plan.stages, 6);
+}
+
+TEST(Messages, ADamagedMessageIsRefused) {
+  const std::string bytes = encode_to_rank(example_plan());
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_THROW(decode_to_rank(bytes.substr(0, size)), Error) << size;
+  }
+  EXPECT_THROW(decode_to_rank(bytes + "x"), Error);
+  EXPECT_THROW(decode_to_rank("\x7F" + bytes.substr(1)), Error);
+  EXPECT_THROW(expect<Start>(decode_to_rank(bytes)), Error);
+}
+
+}  // namespace
+}  // namespace outrider

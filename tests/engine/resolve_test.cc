@@ -1,0 +1,96 @@
+#include "engine/resolve.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/engine/support/rig.h"
+#include "tests/engine/support/tiny_model.h"
+#include "tests/support/errors.h"
+
+namespace outrider {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+
+Resolution resolve_for_cpu(EngineOptions options) {
+  if (!options.device) options.device = DeviceKind::kCpu;
+  return resolve(options, GpuPolicy::kAssumed);
+}
+
+std::string refusal_of(const EngineOptions& options) {
+  return error_of([&] { resolve_for_cpu(options); });
+}
+
+TEST(Resolve, TakesItsDefaultsFromTheCheckpoints) {
+  const TinyModel target;
+  const TinyModel draft({.layers = 1, .max_positions = 100});
+  const Resolution resolution = resolve_for_cpu(tiny_options(target.save(), draft.save()));
+  EXPECT_EQ(resolution.config.dtype, DType::kBFloat16);
+  EXPECT_EQ(resolution.config.max_model_len, 1024);
+  EXPECT_EQ(resolution.config.max_draft_len, 100);
+  EXPECT_THAT(resolution.notes, Contains(HasSubstr("ends at 100 tokens")));
+  // Three layers in all, keys and values, three heads of 32, two bytes.
+  EXPECT_EQ(resolution.memory.kv_bytes_per_token, 3 * 2 * 3 * 32 * 2);
+}
+
+TEST(Resolve, ARankHoldsOnlyItsShard) {
+  const TinyModel model;
+  EngineOptions options = tiny_options(model.save());
+  const size_t whole = resolve_for_cpu(options).memory.weight_bytes;
+  options.tensor_parallel_size = 3;
+  EXPECT_LT(resolve_for_cpu(options).memory.weight_bytes, whole * 0.4);
+}
+
+TEST(Resolve, AccountsForEveryTensor) {
+  const TinyModel target;
+  TinyModel draft;
+  const auto refusal = [&] { return refusal_of(tiny_options(target.save(), draft.save())); };
+  const auto head = draft.tensors.extract("lm_head.weight");
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("speculative_config.model: " + draft.save()),
+                               HasSubstr("no tensor lm_head.weight")));
+  draft.tensors["lm_head.weight"] = head.mapped();
+  draft.tensors["extra"] = {"model.layers.0.mlp.up_proj.bias", {2}, {0, 0}};
+  EXPECT_THAT(refusal(), HasSubstr("up_proj.bias in model.safetensors has no place"));
+  draft.tensors["extra"].name = "model.layers.0.self_attn.rotary_emb.inv_freq";
+  EXPECT_EQ(refusal(), "(no error)");
+  draft.tensors["model.norm.weight"].shape = {2, 32};
+  EXPECT_THAT(refusal(), HasSubstr("model.norm.weight in model.safetensors has the shape [2, 32], "
+                                   "but config.json implies [64]"));
+}
+
+TEST(Resolve, RefusesWhatCannotRunByKey) {
+  const TinyModel target;
+  const TinyModel narrow({.vocab_size = 200});
+  const auto refusal = [&](const auto& change) {
+    EngineOptions options = tiny_options(target.save());
+    change(options);
+    return refusal_of(options);
+  };
+  EXPECT_THAT(refusal_of(tiny_options(target.save(), narrow.save())),
+              HasSubstr("vocab_size is 200"));
+  EXPECT_THAT(refusal([](auto& options) { options.tensor_parallel_size = 7; }),
+              HasSubstr("only 6 attention heads"));
+  EXPECT_THAT(refusal([](auto& options) { options.max_model_len = 2000; }),
+              HasSubstr("max_position_embeddings is 1024"));
+  EXPECT_THAT(refusal([](auto& options) {
+                options.max_model_len = options.kv_cache_tokens.emplace(64) + 1;
+              }),
+              HasSubstr("kv_cache_tokens is 64"));
+  EXPECT_THAT(refusal([](auto& options) { options.kv_cache_tokens = int64_t{1} << 40; }),
+              HasSubstr("but this machine has"));
+  EXPECT_THAT(refusal([](auto& options) { options.devices = {0}; }), HasSubstr("device is cpu"));
+  EXPECT_THAT(refusal([](auto& options) {
+                options.device = DeviceKind::kCuda;
+                options.devices = {0, 0};
+              }),
+              HasSubstr("tensor_parallel_size is 1"));
+  EXPECT_THAT(refusal([](auto& options) {
+                options.device = DeviceKind::kCuda;
+                options.dtype = DType::kFloat32;
+              }),
+              HasSubstr("float32 runs on the CPU only"));
+}
+
+}  // namespace
+}  // namespace outrider

@@ -1,0 +1,115 @@
+// Speculation changes speed, never the answer. Replies are compared in their tokens and in every
+// bit of their logprobs, which shows a change of rounding long before it would change a token.
+
+#include <gtest/gtest.h>
+
+#include "tests/engine/support/rig.h"
+#include "tests/engine/support/tiny_model.h"
+#include "tests/support/backends.h"
+#include "tests/support/ranks.h"
+
+namespace outrider {
+namespace {
+
+struct PromiseMatrix {
+  TinyShape shape;
+  int requests = 6;
+  int max_tokens = 48;
+  std::vector<int> draft_lengths;
+  std::vector<Traffic> traffics;
+  DType dtype = DType::kBFloat16;
+};
+
+PromiseMatrix full_matrix() {
+  PromiseMatrix matrix;
+  for (int drafts = 0; drafts <= kMaxDraftTokens; ++drafts) matrix.draft_lengths.push_back(drafts);
+  for (const std::optional<int> chunk : {std::optional<int>(), std::optional<int>(13)}) {
+    matrix.traffics.push_back({.one_at_a_time = true, .chunk_tokens = chunk});
+    matrix.traffics.push_back({.steps_between_arrivals = 2, .chunk_tokens = chunk});
+    matrix.traffics.push_back({.chunk_tokens = chunk, .kv_pages = 11});
+  }
+  return matrix;
+}
+
+void check_promise(Device& device, Communicator& communicator, const PromiseMatrix& matrix) {
+  TinyShape noisy = matrix.shape;
+  noisy.noise = 0.05F;
+  const TinyModel target(matrix.shape);
+  const TinyModel draft(noisy);
+  const std::vector<Request> requests = varied_requests(matrix.requests, matrix.max_tokens);
+  EngineOptions options = tiny_options(target.save());
+  options.dtype = matrix.dtype;
+  options.enforce_eager = true;
+  const Outcome plain = Rig(device, communicator, options).run(requests, {.one_at_a_time = true});
+  for (const Reply& reply : plain.replies) ASSERT_TRUE(reply.finish.has_value()) << reply;
+
+  options.speculation = {DraftMethod::kDraftModel, draft.save(), matrix.draft_lengths.back()};
+  for (const bool eager : {false, true}) {
+    options.enforce_eager = eager;
+    Rig rig(device, communicator, options);
+    for (const int drafts : matrix.draft_lengths) {
+      for (size_t index = 0; index < matrix.traffics.size(); ++index) {
+        SCOPED_TRACE(concat(eager ? "eager, " : "graph, ", drafts, " drafts, traffic ", index));
+        const Traffic& traffic = matrix.traffics[index];
+        const Outcome outcome = rig.run(with_max_drafts(requests, drafts), traffic);
+        ASSERT_EQ(outcome.replies, plain.replies);
+        // The run must have been what it claims to be.
+        EXPECT_EQ(outcome.preemptions > 0, traffic.kv_pages.has_value());
+        EXPECT_EQ(outcome.accepted > 0, drafts > 0);
+        EXPECT_EQ(outcome.accepted<outcome.drafted, drafts> 0);
+      }
+    }
+  }
+}
+
+class Promise : public BackendTest {};
+
+TEST_P(Promise, HoldsAcrossTheMatrixOnOneRank) {
+  check_promise(device(), *make_communicator(device()), full_matrix());
+}
+
+TEST_P(Promise, HoldsInFloat16) {
+  PromiseMatrix matrix = full_matrix();
+  matrix.draft_lengths = {3};
+  matrix.dtype = DType::kFloat16;
+  check_promise(device(), *make_communicator(device()), matrix);
+}
+
+TEST_P(Promise, HoldsOverFiveHundredTokens) {
+  check_promise(device(), *make_communicator(device()),
+                {.requests = 8,
+                 .max_tokens = 500,
+                 .draft_lengths = {4},
+                 .traffics = {{.one_at_a_time = true}, {}}});
+}
+
+// Short, since a collective among processes that share a GPU takes milliseconds.
+void check_promise_on_processes(DeviceKind kind, int ranks) {
+  on_rank_processes(kind, ranks, [](Device& device, Communicator& communicator) {
+    check_promise(device, communicator,
+                  {.shape = {.layers = 1},
+                   .requests = 2,
+                   .max_tokens = 26,
+                   .draft_lengths = {3},
+                   .traffics = {{.chunk_tokens = 9, .kv_pages = 4}}});
+  });
+}
+
+TEST_P(Promise, HoldsOnTwoRankProcesses) { check_promise_on_processes(GetParam(), 2); }
+TEST_P(Promise, HoldsOnFourRankProcesses) { check_promise_on_processes(GetParam(), 4); }
+
+OUTRIDER_ON_BOTH_BACKENDS(Promise);
+
+class PromiseOnCpuRanks : public testing::TestWithParam<int> {};
+
+TEST_P(PromiseOnCpuRanks, HoldsAcrossTheMatrix) {
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, full_matrix());
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, PromiseOnCpuRanks, testing::Values(2, 4),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace outrider

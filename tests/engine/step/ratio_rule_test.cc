@@ -1,0 +1,62 @@
+// The sampler's own tests show each rule exact on given logits. This one shows that a whole step
+// hands it the right logits: replies under the ratio rule are distributed as plain ones are.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <map>
+
+#include "tests/engine/support/rig.h"
+#include "tests/engine/support/tiny_model.h"
+#include "tests/support/backends.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kReplies = 1500;
+constexpr int kReplyTokens = 4;
+
+// The two-sample chi-square statistic over whole replies, in standard deviations above its mean.
+double distance(const std::vector<Reply>& first, const std::vector<Reply>& second) {
+  std::map<std::vector<TokenId>, std::pair<double, double>> counts;
+  for (const Reply& reply : first) ++counts[reply.tokens].first;
+  for (const Reply& reply : second) ++counts[reply.tokens].second;
+  double statistic = 0;
+  for (const auto& [tokens, count] : counts) {
+    statistic += std::pow(count.first - count.second, 2) / (count.first + count.second);
+  }
+  const auto freedom = static_cast<double>(counts.size() - 1);
+  return (statistic - freedom) / std::sqrt(2 * freedom);
+}
+
+class RatioRule : public BackendTest {
+ protected:
+  Outcome sample(EngineOptions options, uint64_t first_seed) {
+    options.max_num_seqs = 64;
+    std::vector<Request> requests(kReplies, {make_prompt(3, 2), {.top_k = 2}, kReplyTokens});
+    for (Request& request : requests) request.sampling.seed = first_seed++;
+    return Rig(device(), *make_communicator(device()), options).run(requests);
+  }
+};
+
+TEST_P(RatioRule, RepliesFollowTheTargetsDistribution) {
+  const TinyModel target({.layers = 1});
+  const TinyModel draft({.layers = 1, .noise = 0.05F});
+  const std::vector<Reply> plain = sample(tiny_options(target.save()), 0).replies;
+  for (const DraftSampleMethod method : {DraftSampleMethod::kSample, DraftSampleMethod::kGreedy}) {
+    EngineOptions options = tiny_options(target.save(), draft.save(), 2);
+    options.speculation.rule = VerificationRule::kRatio;
+    options.speculation.draft_method = method;
+    const Outcome outcome = sample(options, kReplies);
+    EXPECT_LT(distance(plain, outcome.replies), 4);
+    EXPECT_GT(outcome.accepted, outcome.drafted / 10);
+    EXPECT_LT(outcome.accepted, outcome.drafted * 9 / 10);
+  }
+  // The control: what accepting every draft would give.
+  EXPECT_GT(distance(plain, sample(tiny_options(draft.save()), kReplies).replies), 20);
+}
+
+OUTRIDER_ON_BOTH_BACKENDS(RatioRule);
+
+}  // namespace
+}  // namespace outrider

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <vector>
+
+#include "engine/request.h"
+#include "engine/step/worker.h"
+
+namespace outrider {
+
+// All that a client gets for one request.
+struct Reply {
+  std::vector<TokenId> tokens;
+  std::vector<uint32_t> logprob_bits;  // tokens and logprobs, alternatives included
+  std::optional<FinishReason> finish;
+  bool failed = false;
+  // These may differ between runs that give the same answer.
+  int steps = 0;
+  int drafted = 0;
+  int accepted = 0;
+
+  bool operator==(const Reply& other) const {
+    return tokens == other.tokens && logprob_bits == other.logprob_bits && finish == other.finish &&
+           failed == other.failed;
+  }
+};
+
+std::ostream& operator<<(std::ostream& out, const Reply& reply);
+
+// How requests reach the scheduler, and what it may use.
+struct Traffic {
+  bool one_at_a_time = false;
+  int steps_between_arrivals = 0;
+  std::optional<int> chunk_tokens;
+  std::optional<int> kv_pages;  // also lowers max_model_len to fit
+};
+
+struct Outcome {
+  std::vector<Reply> replies;
+  int64_t preemptions = 0;
+  int drafted = 0;
+  int accepted = 0;
+};
+
+// Options for tiny models. A draft folder turns speculation on.
+EngineOptions tiny_options(const std::string& target, const std::string& draft = "",
+                           int max_drafts = 4);
+
+// One rank's Worker under a real Scheduler, with steps in flight as in the server. The scheduler is
+// deterministic, so each rank of a test runs a copy of its own.
+class Rig {
+ public:
+  Rig(Device& device, Communicator& communicator, EngineOptions options,
+      const DrafterFactory& drafter_factory = make_drafter);
+
+  // Fails the test unless every slot and page has come back at the end.
+  Outcome run(const std::vector<Request>& requests, const Traffic& traffic = {});
+
+ private:
+  EngineConfig config_;
+  Worker worker_;
+};
+
+// Seeded ids that begin with `first`.
+std::vector<TokenId> make_prompt(TokenId first, int length);
+
+// Greedy and seeded requests under every sampling control, with prompts round the edges of pages
+// and attention tiles. Request i's prompt begins with the token i.
+std::vector<Request> varied_requests(int count, int max_tokens);
+
+std::vector<Request> with_max_drafts(std::vector<Request> requests, int max_drafts);
+
+}  // namespace outrider

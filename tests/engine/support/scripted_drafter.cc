@@ -1,0 +1,45 @@
+#include "tests/engine/support/scripted_drafter.h"
+
+#include "core/for_each.h"
+
+namespace outrider {
+namespace {
+
+class ScriptedDrafter final : public Drafter {
+ public:
+  ScriptedDrafter(Device& device, const std::vector<std::vector<TokenId>>& scripts,
+                  const FollowScript& follow)
+      : device_(device), scripts_(device, scripts.size() * follow.stride), follow_(follow) {
+    for (size_t i = 0; i < scripts.size(); ++i) scripts_.upload(scripts[i], i * follow.stride);
+    follow_.scripts = scripts_.data();
+  }
+
+  size_t kv_bytes_per_token() const override { return 0; }
+  void allocate_kv(int /*pages*/, PageTable /*table*/) override {}
+  void prefill(std::span<const Chunk> /*chunks*/, const TokenTable& /*table*/) override {}
+
+  DraftLogits propose(const DraftStep& step) override {
+    follow_.step = step;
+    for_each(device_, step.sequences, follow_);
+    return {};
+  }
+
+ private:
+  Device& device_;
+  Buffer<TokenId> scripts_;
+  FollowScript follow_;
+};
+
+}  // namespace
+
+DrafterFactory scripted_drafter(std::vector<std::vector<TokenId>> scripts, int right,
+                                TokenId wrong) {
+  return [=, scripts = std::move(scripts)](const Backend& backend, Sampler& /*sampler*/,
+                                           const EngineConfig& config) {
+    return std::make_unique<ScriptedDrafter>(
+        backend.device, scripts,
+        FollowScript{.stride = config.max_model_len, .right = right, .wrong = wrong});
+  };
+}
+
+}  // namespace outrider
