@@ -1,0 +1,7 @@
+if(NOT OUTRIDER_WITH_CUDA)
+  return()
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+add_executable(step_bench step/main.cc step/step_timer.cc step/cuda/floor.cu)
+target_link_libraries(step_bench PRIVATE outrider::engine CUDA::cublas CUDA::cudart_static)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/step/worker.h"
+
+namespace outrider {
+
+// Times whole steps of one rank under the real scheduler: plan, upload, graph, sampling, read-back.
+class StepTimer {
+ public:
+  // Drafts cost nothing here, so a step with drafts times the target and the verification.
+  StepTimer(Device& device, const EngineConfig& config);
+
+  // The median step while the sequences' contexts pass `context`.
+  double decode_ms(int sequences, int context, int drafts = 0);
+  // From a prompt to its first token.
+  double prefill_ms(int tokens);
+
+ private:
+  EngineConfig config_;
+  std::unique_ptr<Communicator> communicator_;
+  Worker worker_;
+};
+
+}  // namespace outrider
