@@ -12,16 +12,22 @@
 namespace outrider {
 
 enum class LoadFormat : uint8_t { kSafetensors, kRandom };
-enum class DraftMethod : uint8_t { kNone, kDraftModel };
+enum class DraftMethod : uint8_t { kNone, kDraftModel, kMtp, kEagle3, kDflash, kDspark, kNgram };
 
 inline constexpr int kMaxDraftTokens = 16;
 
 struct SpeculationOptions {
+  // With a model_folder, any method but kNone lets resolve() check the checkpoint against it;
+  // `detects_method` makes it take the checkpoint's.
   DraftMethod method = DraftMethod::kNone;
-  std::string model_folder;
-  int max_drafts = 0;  // num_speculative_tokens
+  std::string model_folder;  // for kMtp, the target's if empty
+  int max_drafts = 0;        // num_speculative_tokens; 0 lets resolve() choose for the drafter
   VerificationRule rule = VerificationRule::kCoupled;
   DraftSampleMethod draft_method = DraftSampleMethod::kSample;
+  bool detects_method = false;
+  bool adaptive = false;
+  bool lookup = false;                // beside a model drafter, a long match takes over
+  bool mtp_after_final_norm = false;  // which of the target's states an MTP layer reads
 };
 
 // What the user asked of the engine. resolve() settles whatever is absent.
@@ -56,7 +62,8 @@ struct EngineConfig {
   int ranks = 1;
   int cpu_threads = 1;
   int max_model_len = 0;
-  int max_draft_len = 0;  // the drafter's context window; a longer sequence stops speculating
+  int max_draft_len = 0;     // the drafter's context window; a longer sequence stops speculating
+  int draft_block_rows = 0;  // positions that a block drafter writes from the anchor on
   int max_num_seqs = 0;
   int max_num_batched_tokens = 0;
   int max_num_queued_reqs = 0;

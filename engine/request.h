@@ -17,6 +17,7 @@ struct Request {
   SamplingParams sampling;
   std::optional<int> max_tokens;        // the context limit ends a reply in any case
   std::optional<int> max_draft_tokens;  // capped at the server's
+  std::vector<TokenId> prediction;      // what the reply is expected to resemble
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };

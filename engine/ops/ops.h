@@ -20,17 +20,30 @@ struct EmbedArgs {
   Matrix out;    // [batch.rows, hidden]
 };
 
-// Adds a branch's output to the residual stream, and gives the sum's RMS norm.
+// Adds a branch's output to the residual stream, and gives the sum's RMS norm. With operands left
+// out it is also a plain norm, a copy, or a gather of rows.
 struct AddNormArgs {
-  Matrix branch;               // [rows, hidden]
-  Matrix residual;             // float32 [rows, hidden], updated in place
+  Matrix branch;               // [rows, width]; optional if there is a residual
+  Matrix residual;             // optional float32 [rows, width], which receives the sum
   bool starts_stream = false;  // the residual counts as zero, whatever it holds
-  Matrix weight;               // [1, hidden]
+  bool peeks = false;          // the residual is only read
+  Matrix weight;               // optional [1, width]; without it, out is the sum itself
   float epsilon = 0;
-  Matrix out;  // [out.rows, hidden]
+  Matrix out;  // [out.rows, >= out_column + width]; its other columns are left as they were
+  int out_column = 0;
   // If given, out row i is made from input row select[i] (zeros if that is negative), and the
   // residual is only read.
   const int32_t* select = nullptr;
+
+  OUTRIDER_PORTABLE int width() const {
+    return branch.data != nullptr ? branch.cols : residual.cols;
+  }
+  OUTRIDER_PORTABLE bool reads_residual() const {
+    return residual.data != nullptr && !starts_stream;
+  }
+  OUTRIDER_PORTABLE bool writes_residual() const {
+    return residual.data != nullptr && !peeks && select == nullptr;
+  }
 };
 
 // out = in * weight^T. It may read `in` and write `out` up to Ops::padded_rows(rows).
@@ -52,13 +65,14 @@ struct RopeArgs {
   Matrix k_norm;  // present with q_norm
   float epsilon = 0;
   Matrix rotation;  // float32 [positions, head_dim]: head_dim / 2 cosines, then as many sines
-  Matrix queries;   // out [batch.rows, query heads * head_dim]
+  Matrix queries;   // out [batch.rows, query heads * head_dim]; there may be no query heads
   KvLayer kv;
 };
 
-// Causal attention of each row over its sequence's pages, scaled by head_dim^-0.5. Query head h
-// reads KV head h / (query heads / kv.heads). What the pages hold past a span's last position has
-// no effect, NaN included. Padding rows of `out` are left as they were.
+// Attention of each row over its sequence's pages up to the row's position, scaled by
+// head_dim^-0.5. A span's positions may also all be equal, which lets its rows see each other.
+// Query head h reads KV head h / (query heads / kv.heads). What the pages hold past a span's last
+// position has no effect, NaN included. Padding rows of `out` are left as they were.
 struct AttentionArgs {
   Batch batch;
   Matrix queries;  // [batch.rows, query heads * head_dim]

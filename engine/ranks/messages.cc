@@ -9,17 +9,19 @@ namespace outrider {
 
 template <class Wire>
 void transfer(Wire& wire, SpeculationOptions& value) {
-  auto& [method, model_folder, max_drafts, rule, draft_method] = value;
-  wire(method, model_folder, max_drafts, rule, draft_method);
+  auto& [method, model_folder, max_drafts, rule, draft_method, detects, adaptive, lookup,
+         mtp_normed] = value;
+  wire(method, model_folder, max_drafts, rule, draft_method, detects, adaptive, lookup, mtp_normed);
 }
 
 template <class Wire>
 void transfer(Wire& wire, EngineConfig& value) {
   auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
-         max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout, speculation] =
-      value;
+         block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
+         speculation] = value;
   wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
-       max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout, speculation);
+       block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
+       speculation);
 }
 
 template <class Wire>

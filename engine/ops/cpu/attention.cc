@@ -100,8 +100,9 @@ std::vector<int> rows_in_spans(const Batch& batch, int max_positions) {
     ensure(span.rows <= batch.max_span_rows && (span.rows == 0 || first + span.rows <= batch.rows),
            "attention: a span of ", span.rows, " rows from row ", first, " exceeds the batch");
     for (int row = first; row < first + span.rows; ++row) {
+      const int rise = batch.position[row] - batch.position[first];
       ensure(batch.slot[row] != kNoSlot && batch.slot[row] == batch.slot[first] &&
-                 batch.position[row] == batch.position[first] + (row - first),
+                 (rise == row - first || rise == 0),
              "attention: row ", row, " does not continue its span");
       ensure(batch.position[row] >= 0 && batch.position[row] < max_positions,
              "attention: position ", batch.position[row], " was not prepared");

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -12,20 +13,22 @@ namespace {
 // `sum` is room for one row.
 void add_norm_row(const Kernels& kernels, const AddNormArgs& args, int row,
                   std::span<const float> weight, std::span<float> sum) {
-  const int hidden = args.out.cols;
+  const int width = args.width();
   const int source = args.select != nullptr ? args.select[row] : row;
-  if (source < 0) {
-    std::memset(args.out.row(row), 0, args.out.row_bytes());
-    return;
+  std::fill(sum.begin(), sum.end(), 0.0F);
+  if (source >= 0) {
+    auto* residual = static_cast<float*>(args.residual.row(source));
+    if (args.branch.present())
+      kernels.widen(args.branch.row(source), args.branch.dtype, sum.data(), width);
+    if (args.reads_residual()) {
+      for (int i = 0; i < width; ++i) sum[i] += residual[i];
+    }
+    if (args.writes_residual()) std::memcpy(residual, sum.data(), sum.size_bytes());
+    if (!weight.empty()) rms_normalize(sum, weight, args.epsilon);
   }
-  auto* residual = static_cast<float*>(args.residual.row(source));
-  kernels.widen(args.branch.row(source), args.branch.dtype, sum.data(), hidden);
-  if (!args.starts_stream) {
-    for (int i = 0; i < hidden; ++i) sum[i] += residual[i];
-  }
-  if (args.select == nullptr) std::memcpy(residual, sum.data(), sum.size_bytes());
-  rms_normalize(sum, weight, args.epsilon);
-  kernels.narrow(sum.data(), args.out.row(row), args.out.dtype, hidden);
+  void* out =
+      static_cast<std::byte*>(args.out.row(row)) + args.out_column * size_of(args.out.dtype);
+  kernels.narrow(sum.data(), out, args.out.dtype, width);
 }
 
 }  // namespace
@@ -41,15 +44,20 @@ void rms_normalize(std::span<float> values, std::span<const float> weight, float
 }
 
 void CpuOps::add_norm(const AddNormArgs& args) {
-  const int hidden = args.out.cols;
-  ensure(hidden % kColumnUnit == 0 && args.branch.cols == hidden && args.residual.cols == hidden &&
-             args.weight.cols == hidden && args.residual.dtype == DType::kFloat32 &&
-             (args.select != nullptr || args.out.rows <= args.branch.rows),
+  const int width = args.width();
+  const auto fits = [&](const Matrix& input) {
+    return !input.present() ||
+           (input.cols == width && (args.select != nullptr || args.out.rows <= input.rows));
+  };
+  ensure(width > 0 && width % kColumnUnit == 0 && fits(args.branch) && fits(args.residual) &&
+             args.residual.dtype == DType::kFloat32 &&
+             (!args.weight.present() || args.weight.cols == width) &&
+             args.out_column % kColumnUnit == 0 && args.out_column + width <= args.out.cols,
          "add_norm: the shapes disagree");
   device_.enqueue([this, args] {
     const std::vector<float> weight = widened(args.weight);
-    share_out(args.out.rows, 4 * args.out.cols, [&](Range rows) {
-      std::vector<float> sum(weight.size());
+    share_out(args.out.rows, 4 * args.width(), [&](Range rows) {
+      std::vector<float> sum(args.width());
       for (int row = rows.begin; row < rows.end; ++row) {
         add_norm_row(kernels_, args, row, weight, sum);
       }

@@ -138,8 +138,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const int end_query = min(span.rows * problem.group, first_query + kBlockQueries);
   if (first_query >= end_query) return;
   const int slot = batch.slot[span.first_row];
-  const int first_position = batch.position[span.first_row];
-  const int last_position = first_position + (end_query - 1) / problem.group;
+  const int32_t* positions = batch.position + span.first_row;
+  const int last_position = positions[(end_query - 1) / problem.group];
 
   constexpr int kTileBytes = kTileKeys * kHeadDim * sizeof(T);
   extern __shared__ __align__(128) std::byte ring[];
@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     const int row = query / problem.group;
     const int head = kv_head * problem.group + query % problem.group;
     indices[i] = query < end_query ? (span.first_row + row) * problem.query_heads + head : -1;
-    queries.position[i] = first_position + row;
+    queries.position[i] = query < end_query ? positions[row] : last_position;
   }
   load_queries(problem, indices, queries);
 

@@ -28,11 +28,13 @@ __device__ float block_sum(float value) {
 template <class T, int kPacksPerThread>
 __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args) {
   release_successor();
-  const int packs = args.out.cols / kColumnUnit;
+  const int packs = args.width() / kColumnUnit;
+  const bool norms = args.weight.data != nullptr;
   const auto index = [](int turn) { return static_cast<int>(turn * blockDim.x + threadIdx.x); };
   Pack<T> weights[kPacksPerThread];
   for (int turn = 0; turn < kPacksPerThread; ++turn) {
-    if (index(turn) < packs) weights[turn] = static_cast<Pack<T>*>(args.weight.data)[index(turn)];
+    if (!norms || index(turn) >= packs) continue;
+    weights[turn] = static_cast<Pack<T>*>(args.weight.data)[index(turn)];
   }
   await_inputs();
 
@@ -43,24 +45,27 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   float squares = 0;
   for (int turn = 0; turn < kPacksPerThread; ++turn) {
     if (index(turn) >= packs || row < 0) continue;
-    const Pack<T> addend = branch[index(turn)];
-    if (!args.starts_stream) sums[turn] = residual[index(turn)];
+    Pack<T> addend = {};
+    if (args.branch.data != nullptr) addend = branch[index(turn)];
+    if (args.reads_residual()) sums[turn] = residual[index(turn)];
     for (int i = 0; i < kColumnUnit; ++i) {
       sums[turn].values[i] += addend.get(i);
       squares = fmaf(sums[turn].values[i], sums[turn].values[i], squares);
     }
-    if (args.select == nullptr) residual[index(turn)] = sums[turn];
+    if (args.writes_residual()) residual[index(turn)] = sums[turn];
   }
 
-  const float scale = rsqrtf(block_sum(squares) / args.out.cols + args.epsilon);
-  auto* out = static_cast<Pack<T>*>(args.out.data) + size_t{blockIdx.x} * packs;
+  const float scale = rsqrtf(block_sum(squares) / args.width() + args.epsilon);
+  auto* out = static_cast<Pack<T>*>(args.out.data) +
+              (size_t{blockIdx.x} * args.out.cols + args.out_column) / kColumnUnit;
   for (int turn = 0; turn < kPacksPerThread; ++turn) {
     if (index(turn) >= packs) continue;
-    Pack<T> normed;
+    Pack<T> result;
     for (int i = 0; i < kColumnUnit; ++i) {
-      normed.set(i, row < 0 ? 0.0F : sums[turn].values[i] * scale * weights[turn].get(i));
+      const float sum = sums[turn].values[i];
+      result.set(i, norms && row >= 0 ? sum * scale * weights[turn].get(i) : sum);
     }
-    out[index(turn)] = normed;
+    out[index(turn)] = result;
   }
 }
 
@@ -69,8 +74,8 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
 void launch_add_norm(CudaDevice& device, const AddNormArgs& args) {
   constexpr int kMaxPacksPerThread = 4;
   static_assert(kMaxThreads * kMaxPacksPerThread * kColumnUnit == kMaxCudaHiddenSize);
-  ensure(args.out.cols <= kMaxCudaHiddenSize, "a row is too wide to norm: ", args.out.cols);
-  const int packs = args.out.cols / kColumnUnit;
+  ensure(args.width() <= kMaxCudaHiddenSize, "a row is too wide to norm: ", args.width());
+  const int packs = args.width() / kColumnUnit;
   const int threads = std::min(kMaxThreads, round_up(packs, kWarpSize));
   with_element_type(args.out.dtype, [&]<class T>(T) {
     launch(device,

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/model/model_config.h"
+#include "engine/options.h"
+
+namespace outrider {
+
+// A head is a drafter that reads the target's hidden states. This describes one, whatever layout it
+// was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a block head
+// (DFlash, DSpark) all of them in one.
+struct HeadConfig {
+  DraftMethod method = DraftMethod::kNone;
+  ModelConfig decoder;  // its own layers
+  // The target's residual stream after this many layers, shallowest first. 0 is the embedding.
+  std::vector<int> taps;
+  bool taps_after_final_norm = false;  // with the target's own final norm applied
+  int default_drafts = 0;              // for a config that does not say how many
+
+  // Chain heads.
+  bool residual_is_normed = false;  // the layer's residual starts from the feature after its norm
+  bool feeds_back_normed = false;   // the next pass takes the output after the final norm
+  bool hidden_first = false;        // the order of feature and embedding, where they are joined
+  bool blanks_first_embedding = false;  // position 0 takes zeros for its token
+
+  // Block heads.
+  int block_rows = 0;
+  TokenId mask_token = 0;
+  int first_draft_row = 0;  // 0 if the anchor's own row predicts the first draft, else 1
+};
+
+// Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model.
+DraftMethod detect_draft_method(const std::string& folder, LoadFormat format);
+
+// Throws, with the reason, if the head is of a kind that we lack or does not fit the target.
+HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelConfig& target,
+                            LoadFormat format);
+
+}  // namespace outrider

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/draft/heads/head_config.h"
+#include "engine/model/weights.h"
+
+namespace outrider {
+
+// One rank's shard of a head. Its layers, embedding and LM head are cut like the target's. The rest
+// is small, and whole on every rank. Any matrix may be absent where the method has none.
+struct HeadWeights {
+  std::vector<Matrix> tap_norms;  // [1, target hidden] for each tap, or none
+  Matrix joined_taps_norm;        // [1, taps * target hidden]
+  Matrix fc;                      // [hidden, taps * target hidden]; for MTP [hidden, 2 * hidden]
+  Matrix hidden_norm;             // [1, hidden] norms the feature, or a block head's context
+  Matrix embedding_norm;          // [1, hidden] chain heads only
+  Matrix embedding;               // [vocab_width, hidden]; absent to borrow the target's
+  // EAGLE-3's first layer has no attention_norm, and its qkv is 2 * hidden wide.
+  std::vector<LayerWeights> layers;
+  Matrix final_norm;
+
+  Matrix head;  // [head rows, hidden]; absent to borrow the target's
+  // With a reduced vocabulary: the target id of each of the head's rows, which are those whose ids
+  // lie in this rank's shard (maybe none), padded with zero rows to a multiple of 32, at least 32.
+  std::optional<std::vector<TokenId>> head_ids;
+
+  Matrix markov_in;          // [the target's vocab_size or more, rank], by target id
+  Matrix markov_out;         // [head rows, rank]
+  Matrix confidence_hidden;  // [kColumnUnit, hidden]; rows after the first are zero
+  Matrix confidence_markov;  // [kColumnUnit, rank]; the same
+  float confidence_bias = 0;
+
+  size_t bytes = 0;
+  std::vector<MatrixBuffer> memory;
+};
+
+// `shard` is shard_model(config.decoder, ...). With no device, checks every tensor's name and shape
+// and gives the sizes alone: then a matrix that exists has rows but no data.
+HeadWeights load_head_weights(const WeightOrigin& origin, const HeadConfig& config,
+                              const ModelShard& shard, Device* device);
+
+}  // namespace outrider
