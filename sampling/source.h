@@ -33,9 +33,21 @@ struct Adjustment {
   bool bars_stops = false;
   Penalties penalties;
 
-  OUTRIDER_PORTABLE float apply(float logit, TokenId token, Mark mark) const {
-    uint32_t count = mark.count;
-    for (int i = 0; i < draft_count; ++i) count += drafts[i] == token ? 1 : 0;
+  // How often each token of a quad is among the drafts, in one byte each.
+  OUTRIDER_PORTABLE uint32_t count_drafts(TokenId first) const {
+    uint32_t counts = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // this is inlined at every read, and most rows never get here
+#endif
+    for (int i = 0; i < draft_count; ++i) {
+      const auto place = static_cast<uint32_t>(drafts[i] - first);
+      if (place < kQuadSize) counts += 1U << 8 * place;
+    }
+    return counts;
+  }
+
+  OUTRIDER_PORTABLE float apply(float logit, Mark mark, uint8_t times_drafted) const {
+    const uint32_t count = mark.count + times_drafted;
     if (mark.stops && bars_stops) logit -= kInfinity;  // a NaN stays one
     if (mark.bias != 0) logit += biases[mark.bias];
     if (count > 0 || mark.in_prompt) {
@@ -78,22 +90,24 @@ struct Source {
   // Turns what fetch(first) gave into logits.
   OUTRIDER_PORTABLE Quad finish(TokenId first, Quad raw) const {
     if (!changes_logits()) return raw;
-    for (int i = 0; i < kQuadSize; ++i) raw[i] = change(first + i, raw[i]);
+    const uint32_t drafted = adjustment.count_drafts(first);
+    for (int i = 0; i < kQuadSize; ++i) raw[i] = change(first + i, raw[i], drafted >> 8 * i);
     return raw;
   }
 
   OUTRIDER_PORTABLE Quad read(TokenId first) const { return finish(first, fetch(first)); }
 
   OUTRIDER_PORTABLE float logit_of(TokenId token) const {
-    return shard.contains(token) ? change(token, columns[token - shard.begin]) : -kInfinity;
+    if (!shard.contains(token)) return -kInfinity;
+    return change(token, columns[token - shard.begin], adjustment.count_drafts(token));
   }
 
  private:
-  OUTRIDER_PORTABLE float change(TokenId token, float logit) const {
+  OUTRIDER_PORTABLE float change(TokenId token, float logit, uint8_t times_drafted) const {
     if (fabsf(logit) == kInfinity) return logit;  // which covers other ranks' tokens
     if (soft_cap > 0) logit = soft_cap * tanhf(logit / soft_cap);
     if (adjustment.marks == nullptr) return logit;
-    return adjustment.apply(logit, token, adjustment.marks[token - shard.begin]);
+    return adjustment.apply(logit, adjustment.marks[token - shard.begin], times_drafted);
   }
 };
 
