@@ -13,6 +13,7 @@ namespace outrider {
 namespace {
 
 using Json = nlohmann::json;
+using ParseEvent = Json::parse_event_t;
 
 constexpr int kMaxDepth = 8;
 
@@ -60,7 +61,7 @@ class Flattener {
 
   std::vector<Setting> run() {
     try {
-      const auto on_event = [this](int depth, Json::parse_event_t event, const Json& parsed) {
+      const auto on_event = [this](int depth, ParseEvent event, const Json& parsed) {
         visit(depth, event, parsed);
         return true;
       };
@@ -77,15 +78,14 @@ class Flattener {
   }
 
  private:
-  void visit(int depth, Json::parse_event_t event, const Json& parsed) {
-    using enum Json::parse_event_t;
+  void visit(int depth, ParseEvent event, const Json& parsed) {
     require(depth <= kMaxDepth, origin(), ": the JSON is nested too deeply");
-    if (event == array_start) ++open_lists_;
-    if (event == array_end) --open_lists_;
-    if (open_lists_ > 0 || depth == 0 || event == object_end) return;
-    if (event == key) {
+    if (event == ParseEvent::array_start) ++open_lists_;
+    if (event == ParseEvent::array_end) --open_lists_;
+    if (open_lists_ > 0 || depth == 0 || event == ParseEvent::object_end) return;
+    if (event == ParseEvent::key) {
       begin_setting(depth, parsed.get<std::string>());
-    } else if (event == object_start) {
+    } else if (event == ParseEvent::object_start) {
       last().value = "{}";
     } else if (!parsed.is_null()) {
       last().is_string = parsed.is_string();
