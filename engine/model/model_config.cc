@@ -1,17 +1,13 @@
 #include "engine/model/model_config.h"
 
 #include <array>
-#include <nlohmann/json.hpp>
 #include <string_view>
 
-#include "core/error.h"
-#include "core/json_file.h"
+#include "engine/model/config_field.h"
 #include "engine/ops/ops.h"
 
 namespace outrider {
 namespace {
-
-using nlohmann::json;
 
 // Far above any published model, and low enough that a fused projection's width fits an int.
 constexpr int kMaxVocabulary = 1 << 24;
@@ -51,92 +47,28 @@ constexpr std::array kArchitectures = {
                  .kv_heads = 32,
                  .head_dim = 128,
                  .qk_norm = true},
+    Architecture{.model_type = "mimo",  // Qwen2 with MTP layers
+                 .vocab_size = 151936,
+                 .intermediate_size = 22016,
+                 .max_positions = 32768,
+                 .kv_heads = 32,
+                 .qkv_bias = true},
 };
 
-// One key of the config, with its full name for messages. Null counts as not given.
-class Field {
- public:
-  Field(const json* value, std::string prefix, const std::string& key)
-      : value_(value), name_(std::move(prefix) + key), is_root_(key.empty()) {}
-
-  Field operator[](const std::string& key) const {
-    check(!given() || value_->is_object(), "expected an object");
-    const bool found = given() && value_->contains(key);
-    return {found ? &value_->at(key) : nullptr, is_root_ ? name_ : name_ + ".", key};
-  }
-
-  bool absent() const { return value_ == nullptr; }
-  bool given() const { return !absent() && !value_->is_null(); }
-  bool has_content() const { return given() && !value_->empty(); }
-
-  // A list's items, or a single value as a list of one.
-  std::vector<Field> items() const {
-    if (!given()) return {};
-    if (!value_->is_array()) return {*this};
-    std::vector<Field> all;
-    for (const json& item : *value_) all.emplace_back(&item, name_, concat('[', all.size(), ']'));
-    return all;
-  }
-
-  bool flag(bool fallback = false) const {
-    check(!given() || value_->is_boolean(), "expected true or false");
-    return given() ? value_->get<bool>() : fallback;
-  }
-
-  std::string text(const std::string& fallback = "") const {
-    check(!given() || value_->is_string(), "expected a string");
-    return given() ? value_->get<std::string>() : fallback;
-  }
-
-  double number(std::optional<double> fallback = {}) const {
-    if (!given() && fallback) return *fallback;
-    check(given() && value_->is_number(), "expected a number");
-    return value_->get<double>();
-  }
-
-  int integer(int least, int most, std::optional<int> fallback = {}) const {
-    const double value = number(fallback);
-    check(value >= least && value <= most && value == static_cast<int>(value),
-          "expected a whole number from ", least, " to ", most);
-    return static_cast<int>(value);
-  }
-
-  template <class... Parts>
-  void check(bool condition, const Parts&... reason) const {
-    if (!condition) refuse(reason...);
-  }
-
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... reason) const {
-    fail(ErrorCode::kInvalidArgument, name_, " is ", shown(), ": ", reason...);
-  }
-
- private:
-  std::string shown() const {
-    if (absent()) return "absent";
-    if (value_->is_structured()) return concat("an ", value_->type_name());
-    return value_->dump(-1, ' ', /*ensure_ascii=*/true);
-  }
-
-  const json* value_;
-  std::string name_;
-  bool is_root_;
-};
-
-const Architecture& find_architecture(const Field& model_type) {
+const Architecture& find_architecture(const ConfigField& model_type, const std::string& fallback) {
   for (const Architecture& architecture : kArchitectures) {
-    if (architecture.model_type == model_type.text()) return architecture;
+    if (architecture.model_type == model_type.text(fallback)) return architecture;
   }
-  model_type.refuse("the supported types are llama, qwen2 and qwen3");
+  model_type.refuse("the supported types are llama, qwen2, qwen3 and mimo");
 }
 
-int read_width(const Field& field, int most, int fallback) {
+int read_width(const ConfigField& field, int most, int fallback) {
   const int width = field.integer(kColumnUnit, most, fallback);
   field.check(width % kColumnUnit == 0, width, " is not a multiple of ", kColumnUnit);
   return width;
 }
 
-void read_sizes(const Field& root, const Architecture& defaults, ModelConfig& config) {
+void read_sizes(const ConfigField& root, const Architecture& defaults, ModelConfig& config) {
   config.vocab_size = root["vocab_size"].integer(1, kMaxVocabulary, defaults.vocab_size);
   config.hidden_size = read_width(root["hidden_size"], kMaxWidth, 4096);
   config.intermediate_size =
@@ -146,7 +78,7 @@ void read_sizes(const Field& root, const Architecture& defaults, ModelConfig& co
       root["max_position_embeddings"].integer(1, kMaxPositions, defaults.max_positions);
 
   const int heads = config.query_heads = root["num_attention_heads"].integer(1, kMaxCount, 32);
-  const Field kv_heads = root["num_key_value_heads"];
+  const ConfigField kv_heads = root["num_key_value_heads"];
   config.kv_heads =
       kv_heads.integer(1, kMaxCount, kv_heads.absent() ? defaults.kv_heads.value_or(heads) : heads);
   kv_heads.check(heads % config.kv_heads == 0, config.kv_heads,
@@ -155,7 +87,7 @@ void read_sizes(const Field& root, const Architecture& defaults, ModelConfig& co
                                defaults.head_dim.value_or(config.hidden_size / heads));
 }
 
-void read_llama3_scaling(const Field& scaling, int max_positions, RopeConfig& rope) {
+void read_llama3_scaling(const ConfigField& scaling, int max_positions, RopeConfig& rope) {
   rope.type = RopeConfig::Type::kLlama3;
   rope.factor = scaling["factor"].number();
   rope.low_freq_factor = scaling["low_freq_factor"].number();
@@ -169,20 +101,22 @@ void read_llama3_scaling(const Field& scaling, int max_positions, RopeConfig& ro
 }
 
 // Transformers 4 writes rope_theta and rope_scaling; Transformers 5 puts both in rope_parameters.
-RopeConfig read_rope(const Field& root, int max_positions) {
-  const Field parameters = root["rope_parameters"];
-  const Field scaling = root["rope_scaling"].has_content() ? root["rope_scaling"] : parameters;
+RopeConfig read_rope(const ConfigField& root, int max_positions) {
+  const ConfigField parameters = root["rope_parameters"];
+  const ConfigField scaling =
+      root["rope_scaling"].has_content() ? root["rope_scaling"] : parameters;
   scaling["full_attention"].check(!scaling["full_attention"].given(),
                                   "RoPE parameters by layer type are not supported");
   RopeConfig rope;
-  for (const Field& place : {parameters, root, scaling}) {  // the last that has a theta decides
+  for (const ConfigField& place :
+       {parameters, root, scaling}) {  // the last that has a theta decides
     rope.theta = place["rope_theta"].number(rope.theta);
     place["rope_theta"].check(rope.theta > 1, "expected more than 1");
-    const Field fraction = place["partial_rotary_factor"];
+    const ConfigField fraction = place["partial_rotary_factor"];
     fraction.check(fraction.number(1) == 1, "rotating only part of a head is not supported");
   }
   const bool old_spelling = scaling["type"].given() && !scaling["rope_type"].given();
-  const Field type = scaling[old_spelling ? "type" : "rope_type"];
+  const ConfigField type = scaling[old_spelling ? "type" : "rope_type"];
   type.check(type.given() || !scaling["factor"].given(), "a factor needs a type");
   if (type.text() == "llama3") {
     read_llama3_scaling(scaling, max_positions, rope);
@@ -192,8 +126,8 @@ RopeConfig read_rope(const Field& root, int max_positions) {
   return rope;
 }
 
-std::optional<DType> read_dtype(const Field& root) {
-  const Field field = root["dtype"].given() ? root["dtype"] : root["torch_dtype"];
+std::optional<DType> read_dtype(const ConfigField& root) {
+  const ConfigField field = root["dtype"].given() ? root["dtype"] : root["torch_dtype"];
   if (!field.given()) return std::nullopt;
   for (const DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
     if (field.text() == name_of(dtype)) return dtype;
@@ -201,19 +135,20 @@ std::optional<DType> read_dtype(const Field& root) {
   field.refuse("the supported types are float32, bfloat16 and float16");
 }
 
-std::vector<TokenId> read_eos(const Field& field, const Architecture& defaults, int vocab_size) {
+std::vector<TokenId> read_eos(const ConfigField& field, const Architecture& defaults,
+                              int vocab_size) {
   if (field.absent() && defaults.eos_token_id) return {*defaults.eos_token_id};
   std::vector<TokenId> ids;
-  for (const Field& item : field.items()) ids.push_back(item.integer(0, vocab_size - 1));
+  for (const ConfigField& item : field.items()) ids.push_back(item.integer(0, vocab_size - 1));
   return ids;
 }
 
 // Published Qwen configs give a sliding_window that use_sliding_window leaves switched off.
-void refuse_sliding_windows(const Field& root, const ModelConfig& config) {
+void refuse_sliding_windows(const ConfigField& root, const ModelConfig& config) {
   constexpr std::string_view kReason = "sliding-window attention is not supported";
-  const Field window = root["sliding_window"];
+  const ConfigField window = root["sliding_window"];
   if (root["layer_types"].given()) {
-    for (const Field& type : root["layer_types"].items()) {
+    for (const ConfigField& type : root["layer_types"].items()) {
       type.check(type.text() == "full_attention", "only full_attention is supported");
     }
   } else if (config.model_type == "llama") {
@@ -224,12 +159,11 @@ void refuse_sliding_windows(const Field& root, const ModelConfig& config) {
   }
 }
 
-void refuse_missing_features(const Field& root, const ModelConfig& config) {
-  const Field quantization = root["quantization_config"];
+void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
+  const ConfigField quantization = root["quantization_config"];
   quantization.check(!quantization.given(), "quantised checkpoints are not supported");
   root["hidden_act"].check(root["hidden_act"].text("silu") == "silu", "only silu is supported");
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
-  root["is_causal"].check(root["is_causal"].flag(true), "only causal attention is supported");
   // Qwen2 has its three biases whatever this key says.
   root["attention_bias"].check(config.qkv_bias || !root["attention_bias"].flag(),
                                "a bias on o_proj is not supported");
@@ -238,12 +172,8 @@ void refuse_missing_features(const Field& root, const ModelConfig& config) {
 
 }  // namespace
 
-ModelConfig read_model_config(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
-  const json document = read_json_object(file);
-  const Field root(&document, file.string() + ": ", "");
-  const Architecture& architecture = find_architecture(root["model_type"]);
-
+ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
+  const Architecture& architecture = find_architecture(root["model_type"], default_type);
   ModelConfig config{.model_type = std::string(architecture.model_type),
                      .qkv_bias = architecture.qkv_bias,
                      .qk_norm = architecture.qk_norm};
@@ -253,6 +183,20 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
   config.rope = read_rope(root, config.max_positions);
+  return config;
+}
+
+void require_causal(const ConfigField& root) {
+  root["is_causal"].check(root["is_causal"].flag(true), "only causal attention is supported");
+}
+
+ModelConfig read_model_config(const std::filesystem::path& folder) {
+  const ConfigField root = ConfigField::read(folder);
+  ModelConfig config = read_decoder_config(root);
+  require_causal(root);
+  const Architecture& architecture = find_architecture(root["model_type"], "");
+  config.folder = folder;
+  config.mtp_layers = root["num_nextn_predict_layers"].integer(0, kMaxCount, 0);
   config.tied_embeddings = root["tie_word_embeddings"].flag();
   config.dtype = read_dtype(root);
   config.eos_token_ids = read_eos(root["eos_token_id"], architecture, config.vocab_size);

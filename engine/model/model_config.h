@@ -11,6 +11,8 @@
 
 namespace outrider {
 
+class ConfigField;
+
 struct RopeConfig {
   enum class Type : uint8_t { kDefault, kLlama3 };
 
@@ -25,7 +27,7 @@ struct RopeConfig {
 
 // A decoder's shape, as its config.json gives it.
 struct ModelConfig {
-  std::string model_type;  // "llama", "qwen2" or "qwen3"
+  std::string model_type;  // "llama", "qwen2", "qwen3" or "mimo"
   int vocab_size = 0;      // rows of the embedding, which may exceed the tokenizer's ids
   int hidden_size = 0;
   int intermediate_size = 0;
@@ -41,9 +43,15 @@ struct ModelConfig {
   bool tied_embeddings = false;
   std::optional<DType> dtype;
   std::vector<TokenId> eos_token_ids;
+  int mtp_layers = 0;
+  std::filesystem::path folder;  // where it was read
 };
 
 // Reads folder/config.json. What the forward pass cannot honour is refused by file and key.
 ModelConfig read_model_config(const std::filesystem::path& folder);
+
+// The part of that which describes the layers, from any object of a config, for drafters.
+ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type = "");
+void require_causal(const ConfigField& root);
 
 }  // namespace outrider

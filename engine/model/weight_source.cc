@@ -18,6 +18,17 @@ std::string shape_text(const std::vector<int64_t>& shape) {
   return concat("[", text, "]");
 }
 
+std::string label(const std::string& name, const StoredTensor& tensor) {
+  return concat("tensor ", name, " in ", tensor.file.filename().string());
+}
+
+template <class Integer>
+std::vector<int64_t> widened(std::span<const std::byte> bytes) {
+  std::vector<Integer> values(bytes.size() / sizeof(Integer));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return {values.begin(), values.end()};
+}
+
 void upload_floats(Device& device, const std::vector<float>& values, const Matrix& destination) {
   std::vector<std::byte> bytes(destination.bytes());
   from_float(values, bytes.data(), destination.dtype);
@@ -26,24 +37,47 @@ void upload_floats(Device& device, const std::vector<float>& values, const Matri
 
 }  // namespace
 
-WeightSource::WeightSource(const Checkpoint* checkpoint, Device* device, DType dtype)
-    : checkpoint_(checkpoint), device_(device), dtype_(dtype) {}
-
-bool WeightSource::has(const std::string& name) const {
-  return checkpoint_ != nullptr && checkpoint_->tensors().contains(name);
+WeightSource::WeightSource(const WeightOrigin& origin, Device* device)
+    : device_(device), dtype_(origin.dtype) {
+  if (!origin.random) checkpoint_.emplace(origin.folder);
 }
 
-const StoredTensor& WeightSource::find(const TensorSlice& slice) {
-  const auto& tensors = checkpoint_->tensors();
-  const auto found = tensors.find(slice.name);
-  require(found != tensors.end(), "the checkpoint has no tensor ", slice.name);
-  const StoredTensor& tensor = found->second;
-  const std::string label = concat("tensor ", slice.name, " in ", tensor.file.filename().string());
-  require(tensor.shape == slice.shape, label, " has the shape ", shape_text(tensor.shape),
-          ", but config.json implies ", shape_text(slice.shape));
-  require(tensor.dtype.has_value(), label, " has the unsupported type ", tensor.stored_type);
-  used_.insert(slice.name);
+bool WeightSource::has(const std::string& name) const {
+  return checkpoint_ && checkpoint_->tensors().contains(name);
+}
+
+const StoredTensor& WeightSource::find(const std::string& name, const std::vector<int64_t>& shape) {
+  require(has(name), "the checkpoint has no tensor ", name);
+  const StoredTensor& tensor = checkpoint_->tensors().at(name);
+  require(tensor.shape == shape, label(name, tensor), " has the shape ", shape_text(tensor.shape),
+          ", but config.json implies ", shape_text(shape));
+  used_.insert(name);
   return tensor;
+}
+
+const StoredTensor& WeightSource::find_floats(const std::string& name,
+                                              const std::vector<int64_t>& shape) {
+  const StoredTensor& tensor = find(name, shape);
+  require(tensor.dtype.has_value(), label(name, tensor), " has the unsupported type ",
+          tensor.stored_type);
+  return tensor;
+}
+
+std::optional<float> WeightSource::read_number(const std::string& name) {
+  if (!checkpoint_) return std::nullopt;
+  const StoredTensor& tensor = find_floats(name, {1});
+  float value = 0;
+  to_float(tensor.bytes.data(), tensor.dtype.value_or(dtype_), {&value, 1});
+  return value;
+}
+
+std::optional<std::vector<int64_t>> WeightSource::read_integers(const std::string& name, int size) {
+  if (!checkpoint_) return std::nullopt;
+  const StoredTensor& tensor = find(name, {size});
+  if (tensor.stored_type == "I32") return widened<int32_t>(tensor.bytes);
+  require(tensor.stored_type == "I64", label(name, tensor), " has the type ", tensor.stored_type,
+          ", not I64 or I32");
+  return widened<int64_t>(tensor.bytes);
 }
 
 Matrix WeightSource::load(const WeightSpec& spec) {
@@ -51,12 +85,12 @@ Matrix WeightSource::load(const WeightSpec& spec) {
   bytes_ += weight.bytes();
   if (device_ != nullptr)
     weight = buffers_.emplace_back(*device_, dtype_, spec.rows, spec.cols).view();
-  if (checkpoint_ == nullptr) {
+  if (!checkpoint_) {
     if (device_ != nullptr) randomize(spec, weight);
     return weight;
   }
   for (const TensorSlice& slice : spec.slices) {
-    const StoredTensor& tensor = find(slice);
+    const StoredTensor& tensor = find_floats(slice.name, slice.shape);
     if (device_ != nullptr) copy(slice, tensor, weight);
   }
   return weight;
@@ -109,19 +143,28 @@ void WeightSource::randomize(const WeightSpec& spec, const Matrix& weight) {
   }
   constexpr size_t kPatchValues = kRandomPoolValues / 2;
   const uint64_t seed = std::hash<std::string>()(spec.slices.front().name);
-  for (size_t done = 0; done < weight.size(); done += kPatchValues) {
+  const TensorSlice& last = spec.slices.back();
+  const size_t size = weight.top(last.to_row + last.rows.size()).size();  // padding stays zero
+  for (size_t done = 0; done < size; done += kPatchValues) {
     device_->copy(static_cast<std::byte*>(weight.data) + done * size_of(dtype_),
                   random_pool_.view().row(static_cast<int>(mix_bits(seed + done) % kPatchValues)),
-                  std::min(kPatchValues, weight.size() - done) * size_of(dtype_));
+                  std::min(kPatchValues, size - done) * size_of(dtype_));
   }
 }
 
-void WeightSource::require_all_used() const {
-  if (checkpoint_ == nullptr) return;
+void WeightSource::skip(std::string_view prefix) {
+  if (!checkpoint_) return;
+  for (const auto& [name, tensor] : checkpoint_->tensors()) {
+    if (name.starts_with(prefix)) used_.insert(name);
+  }
+}
+
+void WeightSource::require_all_used(std::string_view prefix) const {
+  if (!checkpoint_) return;
   for (const auto& [name, tensor] : checkpoint_->tensors()) {
     // Old versions of Transformers saved the RoPE frequencies, which follow from the config.
-    require(used_.contains(name) || name.ends_with(".rotary_emb.inv_freq"), "tensor ", name, " in ",
-            tensor.file.filename().string(),
+    if (!name.starts_with(prefix) || name.ends_with(".rotary_emb.inv_freq")) continue;
+    require(used_.contains(name), label(name, tensor),
             " has no place in the model that config.json describes");
   }
 }

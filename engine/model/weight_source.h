@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/buffer.h"
@@ -10,6 +12,12 @@
 #include "engine/model/checkpoint.h"
 
 namespace outrider {
+
+struct WeightOrigin {
+  std::string folder;
+  bool random = false;
+  DType dtype = DType::kFloat32;
+};
 
 // A rectangle of a stored tensor. A vector counts as a matrix of one row.
 struct TensorSlice {
@@ -32,27 +40,33 @@ struct WeightSpec {
 // serves to load it, to make it up for a benchmark, and to check it without a device.
 class WeightSource {
  public:
-  // With no checkpoint the weights are random. With no device they are only checked and counted,
-  // and the views have no data.
-  WeightSource(const Checkpoint* checkpoint, Device* device, DType dtype);
+  // With no device the weights are only checked and counted, and the views have no data.
+  WeightSource(const WeightOrigin& origin, Device* device);
 
   bool has(const std::string& name) const;
   Matrix load(const WeightSpec& spec);
 
-  // Throws if the checkpoint holds a tensor that nothing asked for, since that means that the
-  // model is not the one that we would compute.
-  void require_all_used() const;
+  // Small tensors, for the host. A random source has none.
+  std::optional<float> read_number(const std::string& name);
+  std::optional<std::vector<int64_t>> read_integers(const std::string& name, int size);
+
+  // Counts as used the tensors whose names start so, if there are any.
+  void skip(std::string_view prefix);
+  // Throws if the checkpoint holds a tensor under `prefix` that nothing asked for, since that means
+  // that the model is not the one that we would compute.
+  void require_all_used(std::string_view prefix = "") const;
 
   size_t bytes() const { return bytes_; }
   // The memory behind the views so far.
   std::vector<MatrixBuffer> release() { return std::move(buffers_); }
 
  private:
-  const StoredTensor& find(const TensorSlice& slice);
+  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape);
+  const StoredTensor& find_floats(const std::string& name, const std::vector<int64_t>& shape);
   void copy(const TensorSlice& slice, const StoredTensor& tensor, const Matrix& weight);
   void randomize(const WeightSpec& spec, const Matrix& weight);
 
-  const Checkpoint* checkpoint_;
+  std::optional<Checkpoint> checkpoint_;
   Device* device_;
   DType dtype_;
   size_t bytes_ = 0;

@@ -31,12 +31,6 @@ struct ModelWeights {
   std::vector<MatrixBuffer> memory;
 };
 
-struct WeightOrigin {
-  std::string folder;
-  bool random = false;
-  DType dtype = DType::kFloat32;
-};
-
 // With no device, checks every tensor's name and shape and gives the size alone.
 ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
                           const ModelShard& shard, Device* device);

@@ -8,6 +8,27 @@
 
 namespace outrider {
 
+// Whose embedding, or LM head, a head uses.
+enum class Ownership : uint8_t { kTargets, kOwnIfStored, kOwn };
+
+// What a head's checkpoint holds, and under which names.
+struct HeadTensors {
+  std::string scope;  // the prefix of them all, in a checkpoint that holds a model as well
+  std::string first_layer = "layers.0.";
+  std::string fc = "fc.weight";
+  std::string hidden_norm = "hidden_norm.weight";
+  std::string embedding_norm;
+  std::string final_norm = "norm.weight";
+  Ownership embedding = Ownership::kTargets;
+  Ownership head = Ownership::kTargets;
+  int head_rows = 0;  // fewer than vocab_size for a reduced vocabulary
+  bool tap_norms = false;
+  bool joined_taps_norm = false;
+  int markov_rank = 0;
+  bool confidence = false;
+  bool confidence_reads_markov = false;
+};
+
 // A head is a drafter that reads the target's hidden states. This describes one, whatever layout it
 // was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a block head
 // (DFlash, DSpark) all of them in one.
@@ -29,9 +50,15 @@ struct HeadConfig {
   int block_rows = 0;
   TokenId mask_token = 0;
   int first_draft_row = 0;  // 0 if the anchor's own row predicts the first draft, else 1
+
+  // For loading.
+  std::string layout;  // for the log: "original", "speculators", "DeepSpec", "z-lab" or "native"
+  HeadTensors tensors;
+  ModelConfig target;
 };
 
-// Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model.
+// Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model, and
+// kMtp if it is one with MTP layers.
 DraftMethod detect_draft_method(const std::string& folder, LoadFormat format);
 
 // Throws, with the reason, if the head is of a kind that we lack or does not fit the target.

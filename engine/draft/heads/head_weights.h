@@ -16,6 +16,8 @@ struct HeadWeights {
   Matrix hidden_norm;             // [1, hidden] norms the feature, or a block head's context
   Matrix embedding_norm;          // [1, hidden] chain heads only
   Matrix embedding;               // [vocab_width, hidden]; absent to borrow the target's
+  // [1, hidden] block heads only. The mask token is often a padding id, which no shard holds.
+  Matrix mask_embedding;
   // EAGLE-3's first layer has no attention_norm, and its qkv is 2 * hidden wide.
   std::vector<LayerWeights> layers;
   Matrix final_norm;

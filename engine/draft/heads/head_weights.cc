@@ -1,0 +1,164 @@
+#include "engine/draft/heads/head_weights.h"
+
+#include <algorithm>
+
+#include "engine/model/decoder_layout.h"
+#include "engine/ops/ops.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kHeadRowUnit = 32;
+constexpr const char* kEmbeddingName = "embed_tokens.weight";
+
+// The target id of each row of a reduced LM head. d2t holds each id less its row.
+std::vector<int64_t> read_head_ids(WeightSource& source, int rows, int vocab_size) {
+  const auto offsets = source.read_integers("d2t", rows);
+  std::vector<int64_t> ids(rows);
+  for (int row = 0; row < rows; ++row) {
+    ids[row] = offsets ? std::min<int64_t>((*offsets)[row], INT32_MAX) + row
+                       : int64_t{row} * vocab_size / rows;
+    require(ids[row] > (row == 0 ? -1 : ids[row - 1]), "tensor d2t maps row ", row, " to the id ",
+            ids[row], ", but the ids must start at 0 or more and strictly ascend");
+  }
+  return ids;
+}
+
+class HeadLoader {
+ public:
+  HeadLoader(const WeightOrigin& origin, const HeadConfig& config, const ModelShard& shard,
+             Device* device)
+      : origin_(origin),
+        config_(config),
+        tensors_(config.tensors),
+        device_(device),
+        source_(origin, device),
+        layout_(config.decoder, shard, source_),
+        hidden_(config.decoder.hidden_size),
+        head_rows_(shard.vocab),
+        head_width_(shard.vocab_width) {}
+
+  HeadWeights load() && {
+    load_inputs();
+    load_layers();
+    if (tensors_.head_rows < config_.decoder.vocab_size) reduce_vocabulary();
+    if (owns(tensors_.head, kHeadName)) weights_.head = by_head_rows(kHeadName, hidden_);
+    if (config_.block_rows > 0) load_mask_embedding();
+    if (tensors_.markov_rank > 0) load_markov_head();
+    if (tensors_.confidence) load_confidence_head();
+    // What only training needs, and copies of what is taken from the target.
+    for (const char* name : {"d2t", "t2d", "verifier_lm_head.weight", "verifier_norm.weight",
+                             kEmbeddingName, kHeadName}) {
+      source_.skip(name);
+    }
+    source_.require_all_used(tensors_.scope);
+    keep_memory(source_);
+    return std::move(weights_);
+  }
+
+ private:
+  bool owns(Ownership ownership, const std::string& name) const {
+    return ownership == Ownership::kOwn ||
+           (ownership == Ownership::kOwnIfStored && source_.has(name));
+  }
+
+  void load_inputs() {
+    const int taps = static_cast<int>(config_.taps.size());
+    const int tap_width = config_.target.hidden_size;
+    for (int tap = 0; tensors_.tap_norms && tap < taps; ++tap) {
+      weights_.tap_norms.push_back(layout_.vector(concat("fc_norm.", tap, ".weight"), tap_width));
+    }
+    if (tensors_.joined_taps_norm) {
+      weights_.joined_taps_norm = layout_.vector("input_norm.weight", taps * tap_width);
+    }
+    const int fc_width = config_.method == DraftMethod::kMtp ? 2 * hidden_ : taps * tap_width;
+    weights_.fc = layout_.whole(tensors_.fc, hidden_, fc_width);
+    weights_.hidden_norm = layout_.vector(tensors_.hidden_norm, hidden_);
+    if (!tensors_.embedding_norm.empty()) {
+      weights_.embedding_norm = layout_.vector(tensors_.embedding_norm, hidden_);
+    }
+    if (owns(tensors_.embedding, kEmbeddingName)) {
+      weights_.embedding = layout_.vocabulary(kEmbeddingName);
+    }
+  }
+
+  void load_layers() {
+    weights_.layers.push_back(config_.method == DraftMethod::kEagle3
+                                  ? layout_.layer_without_norm(tensors_.first_layer, 2 * hidden_)
+                                  : layout_.layer(tensors_.first_layer));
+    for (int layer = 1; layer < config_.decoder.layers; ++layer) {
+      weights_.layers.push_back(layout_.layer(concat("layers.", layer, ".")));
+    }
+    weights_.final_norm = layout_.vector(tensors_.final_norm, hidden_);
+  }
+
+  // Since the ids ascend, those of one shard are a run of rows.
+  void reduce_vocabulary() {
+    const auto ids = read_head_ids(source_, tensors_.head_rows, config_.decoder.vocab_size);
+    const auto begin = std::ranges::lower_bound(ids, head_rows_.begin);
+    const auto end = std::ranges::lower_bound(ids, head_rows_.end);
+    weights_.head_ids.emplace(begin, end);
+    head_rows_ = {static_cast<int>(begin - ids.begin()), static_cast<int>(end - ids.begin())};
+    head_width_ = std::max(kHeadRowUnit, round_up(head_rows_.size(), kHeadRowUnit));
+  }
+
+  Matrix by_head_rows(const std::string& name, int cols) {
+    return source_.load(
+        {head_width_, cols, {{name, {tensors_.head_rows, cols}, head_rows_, {0, cols}}}});
+  }
+
+  void load_mask_embedding() {
+    const auto load_row = [&](WeightSource& source, const std::string& name) {
+      const Range row{config_.mask_token, config_.mask_token + 1};
+      weights_.mask_embedding = source.load(
+          {1, hidden_, {{name, {config_.decoder.vocab_size, hidden_}, row, {0, hidden_}}}});
+    };
+    if (owns(tensors_.embedding, kEmbeddingName)) return load_row(source_, kEmbeddingName);
+    WeightSource target({config_.target.folder, origin_.random, origin_.dtype}, device_);
+    load_row(target, embedding_name(config_.target, target));
+    keep_memory(target);
+  }
+
+  void load_markov_head() {
+    weights_.markov_in = layout_.whole("markov_head.markov_w1.weight", config_.decoder.vocab_size,
+                                       tensors_.markov_rank);
+    weights_.markov_out = by_head_rows("markov_head.markov_w2.weight", tensors_.markov_rank);
+  }
+
+  void load_confidence_head() {
+    const int width = hidden_ + (tensors_.confidence_reads_markov ? tensors_.markov_rank : 0);
+    const auto part = [&](Range cols) {
+      return source_.load(
+          {kColumnUnit, cols.size(), {{"confidence_head.proj.weight", {1, width}, {0, 1}, cols}}});
+    };
+    weights_.confidence_hidden = part({0, hidden_});
+    if (width > hidden_) weights_.confidence_markov = part({hidden_, width});
+    weights_.confidence_bias = source_.read_number("confidence_head.proj.bias").value_or(0);
+  }
+
+  void keep_memory(WeightSource& source) {
+    if (device_ != nullptr) device_->synchronize();
+    weights_.bytes += source.bytes();
+    for (MatrixBuffer& buffer : source.release()) weights_.memory.push_back(std::move(buffer));
+  }
+
+  const WeightOrigin& origin_;
+  const HeadConfig& config_;
+  const HeadTensors& tensors_;
+  Device* device_;
+  WeightSource source_;
+  DecoderLayout layout_;
+  int hidden_;
+  Range head_rows_;  // this rank's, of the stored LM head
+  int head_width_;
+  HeadWeights weights_;
+};
+
+}  // namespace
+
+HeadWeights load_head_weights(const WeightOrigin& origin, const HeadConfig& config,
+                              const ModelShard& shard, Device* device) {
+  return HeadLoader(origin, config, shard, device).load();
+}
+
+}  // namespace outrider
