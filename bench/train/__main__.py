@@ -1,27 +1,26 @@
 """Trains a small Llama target and its drafters on Python's standard library.
 
-Writes OUT/target, a folder for each drafter (OUT/draft) and OUT/held_out.json, a list of prompts
-from files left out of training. Prints the held-out figures as flat JSON.
+Writes OUT/target, a folder for each drafter (OUT/draft, eagle3, mtp, dflash and dspark) and
+OUT/held_out.json, a list of prompts from files left out of training. OUT/mtp is a copy of the
+target with the MTP layer in it. Prints the held-out figures as flat JSON.
 """
 
 import argparse
 import json
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from transformers import LlamaForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
-from bench.train import draft_model, target
+from bench.train import distil, target
 from bench.train.corpus import load_corpus
+from bench.train.llama import save_llama
 from bench.train.loop import Figures, Job
 from bench.train.sizes import SIZES, Size
+from bench.train.tokenizer import save_tokenizer
 
-# By output folder. A trainer is given the frozen target, saves its drafter and returns figures.
-DRAFTERS: dict[str, Callable[[Job, LlamaForCausalLM], Figures]] = {"draft": draft_model.train}
-TARGET_TIME_SHARE = 0.55
+TARGET_TIME_SHARE = 0.45
 
 
 def train_all(out: Path, size: Size, device: torch.device, seconds: float) -> Figures:
@@ -33,15 +32,19 @@ def train_all(out: Path, size: Size, device: torch.device, seconds: float) -> Fi
     def job(name: str, share_of_time_left: float) -> Job:
         now = time.monotonic()
         deadline = now + share_of_time_left * (start + seconds - now)
-        return Job(corpus=corpus, size=size, folder=out / name, deadline=deadline)
+        return Job(name=name, corpus=corpus, size=size, deadline=deadline)
 
     model, target_figures = target.train(job("target", TARGET_TIME_SHARE))
-    figures = {"target": target_figures}
-    for done, (name, train) in enumerate(DRAFTERS.items()):
-        figures[name] = train(job(name, 1 / (len(DRAFTERS) - done)), model)
+    save_llama(model, out / "target")
+    drafters, drafter_figures = distil.train(job("drafters", 1), model)
+    for name, drafter in drafters.items():
+        drafter.save(out / name, model)
+    for name in ("target", "draft", "mtp"):
+        save_tokenizer(corpus.tokenizer, out / name)
     return {
         "training_tokens": len(corpus.training),
-        **{f"{name}_{key}": value for name in figures for key, value in figures[name].items()},
+        **{f"target_{key}": value for key, value in target_figures.items()},
+        **drafter_figures,
         "seconds": time.monotonic() - start,
     }
 

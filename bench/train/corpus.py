@@ -16,6 +16,7 @@ SKIPPED_FOLDERS = frozenset(
 )
 HOLD_OUT_EVERY = 20  # files
 PROMPT_LINES = 16
+PROMPTS_PER_FILE = 6
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def load_corpus(*, vocab_size: int, max_files: int | None, device: torch.device)
         tokenizer=tokenizer,
         training=_encode(tokenizer, texts).to(device),
         held_out=_encode(tokenizer, held_out).to(device),
-        prompts=[prompt for text in held_out if (prompt := _prompt_from(text))],
+        prompts=_prompts_from(held_out),
     )
 
 
@@ -72,10 +73,14 @@ def _encode(tokenizer: Tokenizer, texts: list[str]) -> torch.Tensor:
     return torch.cat([torch.tensor([*encoding.ids, EOS_TOKEN_ID]) for encoding in encodings])
 
 
-def _prompt_from(text: str) -> str | None:
-    """The lines that lead up to the body of the file's middle function."""
-    headers = list(re.finditer(r"^ *def .*:$", text, re.MULTILINE))
-    if not headers:
-        return None
-    lines = text[: headers[len(headers) // 2].end()].split("\n")
-    return "\n".join(lines[-PROMPT_LINES:])
+def _prompts_from(texts: list[str]) -> list[str]:
+    """The lines that lead up to the bodies of evenly spaced functions. The files take turns."""
+    headers = [list(re.finditer(r"^ *def .*:$", text, re.MULTILINE)) for text in texts]
+    chosen = (
+        found[len(found) * (2 * turn + 1) // (2 * PROMPTS_PER_FILE)]
+        for turn in range(PROMPTS_PER_FILE)
+        for found in headers
+        if found
+    )
+    leads = (header.string[: header.end()].split("\n")[-PROMPT_LINES:] for header in chosen)
+    return list(dict.fromkeys("\n".join(lines) for lines in leads))

@@ -1,27 +1,34 @@
-"""Distils the target into a separate, much smaller Llama: the `draft_model` method."""
+"""A separate, much smaller Llama: the `draft_model` method."""
+
+from pathlib import Path
+from typing import Self
 
 import torch
+from torch import Tensor
 from transformers import LlamaForCausalLM
 
-from bench.train.llama import log_probabilities, new_llama, save_llama
-from bench.train.loop import Figures, Job, optimise
+from bench.train.drafter import Drafter, from_anchors
+from bench.train.llama import TargetPass, new_llama, save_llama
+from bench.train.loop import Job
 
 
-def train(job: Job, target: LlamaForCausalLM) -> Figures:
-    draft = new_llama(job.size.draft, job.size, job.device)
+class DraftModel(Drafter):
+    @classmethod
+    def create(cls, job: Job, target: LlamaForCausalLM) -> Self:
+        return cls(new_llama(job.size.draft, job.size, job.device))
 
-    def divergence(windows: torch.Tensor) -> torch.Tensor:
-        wanted = log_probabilities(target, windows)
-        return (wanted.exp() * (wanted - log_probabilities(draft, windows))).sum(-1).mean()
+    @classmethod
+    def load(cls, folder: Path, target: LlamaForCausalLM) -> Self:
+        return cls(LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).to(target.device))
 
-    steps = optimise(draft, divergence, job, learning_rate=3e-3, max_epochs=30)
-    draft.requires_grad_(False)
-    save_llama(draft, job.corpus.tokenizer, job.folder)
+    def __init__(self, llama: LlamaForCausalLM) -> None:
+        super().__init__(llama.config)
+        self.llama = llama
 
-    windows = job.held_out_windows()
-    target_ids, draft_ids = (log_probabilities(m, windows).argmax(-1) for m in (target, draft))
-    return {
-        "steps": steps,
-        "held_out_divergence": divergence(windows).item(),
-        "held_out_agreement": (target_ids == draft_ids).float().mean().item(),
-    }
+    def forward(self, text: TargetPass, anchors: Tensor) -> Tensor:
+        hidden = self.llama.model(text.tokens, use_cache=False).last_hidden_state
+        logits: Tensor = self.llama.lm_head(from_anchors(hidden, anchors))
+        return logits
+
+    def save(self, folder: Path, target: LlamaForCausalLM) -> None:
+        save_llama(self.llama, folder)

@@ -1,14 +1,15 @@
-"""Makes and saves Transformers' Llama models."""
+"""Makes, runs and saves Transformers' Llama models."""
 
 import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from bench.train.sizes import HEAD_DIM, LlamaShape, Size
-from bench.train.tokenizer import EOS_TOKEN_ID, save_tokenizer
+from bench.train.tokenizer import EOS_TOKEN_ID
 
 
 def new_llama(shape: LlamaShape, size: Size, device: torch.device) -> LlamaForCausalLM:
@@ -28,13 +29,37 @@ def new_llama(shape: LlamaShape, size: Size, device: torch.device) -> LlamaForCa
     return LlamaForCausalLM(config).to(device)
 
 
-def log_probabilities(model: LlamaForCausalLM, windows: torch.Tensor) -> torch.Tensor:
-    """[rows, length] tokens -> float32 [rows, length, vocab], computed in bfloat16."""
-    with torch.autocast(windows.device.type, torch.bfloat16):
-        logits: torch.Tensor = model(windows, use_cache=False).logits
-    return logits.log_softmax(-1, dtype=torch.float32)
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """Products in bfloat16 on a GPU. Most CPUs are faster in float32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
 
-def save_llama(model: LlamaForCausalLM, tokenizer: Tokenizer, folder: Path) -> None:
+@dataclass(frozen=True)
+class TargetPass:
+    """What the target computes for some text."""
+
+    target: LlamaForCausalLM
+    tokens: torch.Tensor  # [rows, length]
+    streams: list[torch.Tensor]  # [rows, length, hidden] after 0, 1, ... layers, none normed
+    logits: torch.Tensor  # [rows, length, vocab]
+
+    def tapped(self, taps: Iterable[int]) -> torch.Tensor:
+        return torch.cat([self.streams[tap] for tap in taps], -1)
+
+
+@torch.no_grad()
+def run_target(target: LlamaForCausalLM, tokens: torch.Tensor) -> TargetPass:
+    # Transformers' own hidden_states would give the last stream after the final norm.
+    streams: list[torch.Tensor] = []
+    hooks = [
+        module.register_forward_pre_hook(lambda _, inputs: streams.append(inputs[0]))
+        for module in (*target.model.layers, target.model.norm)
+    ]
+    logits = target(tokens, use_cache=False).logits
+    for hook in hooks:
+        hook.remove()
+    return TargetPass(target, tokens, streams, logits)
+
+
+def save_llama(model: LlamaForCausalLM, folder: Path) -> None:
     copy.deepcopy(model).to("cpu", torch.bfloat16).save_pretrained(folder)
-    save_tokenizer(tokenizer, folder)

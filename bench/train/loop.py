@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -23,9 +22,9 @@ Figures = dict[str, float]
 class Job:
     """What a trainer is given."""
 
+    name: str  # for the log
     corpus: Corpus
     size: Size
-    folder: Path  # where it saves its model
     deadline: float  # on the clock of time.monotonic()
 
     @property
@@ -62,13 +61,13 @@ def optimise(
         optimiser.step()
         optimiser.zero_grad()
         if not math.isfinite(value := loss.item()):
-            raise FloatingPointError(f"{job.folder.name}: the loss is {value} at step {step}")
+            raise FloatingPointError(f"{job.name}: the loss is {value} at step {step}")
 
         step += 1
         time_used = (time.monotonic() - start) / max(job.deadline - start, 1e-9)
         previous, progress = progress, min(max(time_used, step / max_steps), step / MIN_STEPS)
         if int(5 * progress) > int(5 * previous):
-            print(f"{job.folder.name}: step {step}, loss {value:.3f}", file=sys.stderr)
+            print(f"{job.name}: step {step}, loss {value:.3f}", file=sys.stderr)
     model.eval()
     return step
 

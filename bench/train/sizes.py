@@ -23,10 +23,11 @@ class Size:
     max_files: int | None = None
 
 
+# A target has 7 layers, the fewest for which EAGLE-3's three fixed taps differ and are in order.
 SIZES = {
     # The standard library has about 3 million tokens: a larger target would only memorise them.
     "small": Size(
-        target=LlamaShape(layers=6, query_heads=6, kv_heads=2, intermediate_size=1024),
+        target=LlamaShape(layers=7, query_heads=6, kv_heads=2, intermediate_size=1024),
         draft=LlamaShape(layers=2, query_heads=4, kv_heads=2, intermediate_size=512),
         vocab_size=4096,
         context_tokens=1024,
@@ -34,11 +35,11 @@ SIZES = {
     ),
     # Exercises the same code on a CPU in seconds.
     "tiny": Size(
-        target=LlamaShape(layers=2, query_heads=2, kv_heads=2, intermediate_size=128),
+        target=LlamaShape(layers=7, query_heads=2, kv_heads=1, intermediate_size=64),
         draft=LlamaShape(layers=1, query_heads=2, kv_heads=2, intermediate_size=64),
         vocab_size=512,
-        context_tokens=64,
-        batch_rows=4,
+        context_tokens=96,
+        batch_rows=2,
         max_files=60,
     ),
 }

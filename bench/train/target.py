@@ -3,7 +3,7 @@
 import torch
 from transformers import LlamaForCausalLM
 
-from bench.train.llama import log_probabilities, new_llama, save_llama
+from bench.train.llama import mixed_precision, new_llama
 from bench.train.loop import Figures, Job, optimise
 
 
@@ -11,11 +11,12 @@ def train(job: Job) -> tuple[LlamaForCausalLM, Figures]:
     model = new_llama(job.size.target, job.size, job.device)
 
     def loss_of(windows: torch.Tensor) -> torch.Tensor:
-        predicted = log_probabilities(model, windows)[:, :-1]
+        with mixed_precision(job.device):
+            logits: torch.Tensor = model(windows, use_cache=False).logits
+        predicted = logits.log_softmax(-1, dtype=torch.float32)[:, :-1]
         return -predicted.gather(-1, windows[:, 1:, None]).mean()
 
     # The limit on epochs keeps it from memorising the files, which no small draft could follow.
     steps = optimise(model, loss_of, job, learning_rate=1.5e-3, max_epochs=10)
     model.requires_grad_(False)
-    save_llama(model, job.corpus.tokenizer, job.folder)
     return model, {"steps": steps, "held_out_loss": loss_of(job.held_out_windows()).item()}

@@ -60,7 +60,11 @@ install_python_packages() (
   cmp -s "$requirements" "$installed" && return
   say "Installing requirements-dev.txt into $venv (about 5 GB, most of it PyTorch)"
   rm -f "$installed"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-    --requirement "$requirements" || die "pip could not install $requirements"
+  local pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check) bare
+  "${pip[@]}" --no-warn-conflicts --requirement "$requirements" ||
+    die "pip could not install $requirements"
+  mapfile -t bare < <(sed -n 's/^# no-deps: //p' "$requirements")
+  ((${#bare[@]} == 0)) || "${pip[@]}" --no-deps "${bare[@]}" ||
+    die "pip could not install ${bare[*]}"
   cp "$requirements" "$installed"
 )
