@@ -33,6 +33,9 @@ enum class Purpose : uint8_t {
   kBonus,
 };
 
+// Turns an Exp(1) variate into a Gumbel variate.
+OUTRIDER_PORTABLE float gumbel_of(float exponential) { return -logf(exponential); }
+
 // The smallest variate of a group, and the token that has it.
 struct GroupNoise {
   float least = 0;

@@ -32,8 +32,7 @@ Pipeline::Layout::Layout(Arena& arena, const PipelineOptions& options) {
   validate(options);
   const size_t groups = size_t{1} * options.max_rows * groups_of(options.shard).size();
   const size_t messages = size_t{1} * options.max_rows * options.ranks;
-  summaries = arena.take<Summary>(groups);
-  lifts = arena.take<float>(groups);
+  summaries = arena.take<GroupSummary>(groups);
   heads = arena.take<uint32_t>(messages * HeadMail::width(kListedTopKStage));
   histograms = arena.take<Mass>(messages * kBins);
   picks = arena.take<Pick>(messages);
@@ -61,13 +60,13 @@ void Pipeline::require_fit(const FloatRows& rows) const {
 }
 
 template <class Pass, class T>
-void Pipeline::exchange(Pass pass, const Mailbox<T>& mail) {
+void Pipeline::exchange(int teams, Pass pass, const Mailbox<T>& mail) {
   if (mail.ranks > 1) {
-    for_each_team(device_, mail.rows, Pass{pass.send, pass.receive, true, false});
+    for_each_team(device_, teams, Pass{pass.send, pass.receive, true, false});
     gather(mail);
     pass.sends = false;
   }
-  for_each_team(device_, mail.rows, pass);
+  for_each_team(device_, teams, pass);
 }
 
 // Small batches get small tiles, so that even one row fills a GPU.
@@ -96,7 +95,7 @@ Batch Pipeline::scan(const PlannedRows& planned) {
 void Pipeline::share_heads(const Batch& batch, SamplerStages stages) {
   const HeadMail mail{mailbox(memory_->heads, batch.count, HeadMail::width(stages))};
   const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
-  exchange(HeadPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
+  exchange(batch.count, HeadPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
 }
 
 template <class Measure>
@@ -113,7 +112,7 @@ void Pipeline::search(const Batch& batch, Range rounds) {
 
 void Pipeline::draw(const Batch& batch, bool provisional, Pick* picks) {
   const auto mail = mailbox(memory_->picks, batch.count);
-  exchange(DrawPass{{batch, memory_->lifts, mail}, {batch, mail, provisional, picks}}, mail);
+  exchange(batch.count, DrawPass{{batch, mail}, {batch, mail, provisional, picks}}, mail);
 }
 
 void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
@@ -130,23 +129,21 @@ void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
 }
 
 void Pipeline::match_drafts(const Chains& chains) {
-  for_each(device_, chains.count, MatchDrafts{chains});
+  for_each_team(device_, chains.count, MatchDrafts{chains});
 }
 
 void Pipeline::test_ratios(const Chains& chains, int rows, const DraftRows& drafts) {
   const RatioRound round{chains, drafts, mailbox(memory_->proposals, rows), winners(chains.count)};
-  for_each(device_, chains.count * chains.max_drafts, SendProposals{round});
-  gather(round.proposals);
-  for_each(device_, chains.count, TestRatios{round});
+  exchange(chains.count, RatioPass{{round}, {round}}, round.proposals);
   race(Residuals{round}, chains.count);
-  for_each(device_, chains.count, CommitCorrections{round});
+  for_each_team(device_, chains.count, CommitCorrections{round});
 }
 
 void Pipeline::report_logprobs(const PlannedRows& planned, Logprobs* logprobs) {
   for_each(device_, planned.count, ReopenForLogprobs{planned.rows});
   const Batch batch = scan(planned);
   const auto mail = mailbox(memory_->logprobs, batch.count);
-  exchange(LogprobsPass{{batch, mail}, {batch, mail, logprobs}}, mail);
+  exchange(batch.count, LogprobsPass{{batch, mail}, {batch, mail, logprobs}}, mail);
 }
 
 void Pipeline::write_probabilities(const PlannedRows& planned, float* probabilities, int stride) {

@@ -5,7 +5,7 @@
 #include "sampling/arena.h"
 #include "sampling/for_each_team.h"
 #include "sampling/passes/logprobs.h"
-#include "sampling/passes/verdict.h"
+#include "sampling/passes/ratio.h"
 #include "sampling/primitives.h"
 
 namespace outrider {
@@ -65,8 +65,7 @@ class Pipeline {
   struct Layout {
     Layout(Arena& arena, const PipelineOptions& options);
 
-    Summary* summaries;
-    float* lifts;
+    GroupSummary* summaries;
     uint32_t* heads;
     Mass* histograms;
     Pick* picks;
@@ -95,7 +94,7 @@ class Pipeline {
   }
 
   template <class Pass, class T>
-  void exchange(Pass pass, const Mailbox<T>& mail);
+  void exchange(int teams, Pass pass, const Mailbox<T>& mail);
 
   Device& device_;
   Communicator& communicator_;

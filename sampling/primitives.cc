@@ -36,7 +36,7 @@ struct Primitives::State {
     require(plan.intent.greedy || (plan.controls.controls && plan.controls.position),
             "sampling needs both controls and positions");
     plan.shard = options.shard;
-    plan.soft_cap = options.soft_cap;
+    plan.soft_cap = SoftCap::at(options.soft_cap);
     if (plan.sequences == 0) plan.sequences = plan.logits.count;
     if (plan.rows == nullptr) plan.rows = rows.data();
     const PlannedRows planned = pipeline.plan(plan, plan.logits);

@@ -87,28 +87,48 @@ struct Row {
   }
 };
 
+// What the scan leaves of one group of a row.
+struct alignas(16) GroupSummary : Summary {
+  static constexpr float kLiftStep = 0x1p-10F;
+
+  float owner_logit = 0;    // of the token with the most noise; sampled rows only
+  uint16_t lift_steps = 0;  // that noise, rounded; sampled rows only
+  uint16_t peak_place = 0;  // the first token of the group that has the peak
+
+  OUTRIDER_PORTABLE Standing top(int group) const {
+    return standing_of(peak, group * kGroupSize + peak_place);
+  }
+
+  // Bounds on the owner's Gumbel noise. The upper one holds for every token of the group.
+  OUTRIDER_PORTABLE float least_lift() const { return (lift_steps - 1) * kLiftStep; }
+  OUTRIDER_PORTABLE float most_lift() const { return (lift_steps + 1) * kLiftStep; }
+
+  OUTRIDER_PORTABLE void note_owner(const Row& row, int group) {
+    const GroupNoise noise = row.noise.of_group(group);
+    owner_logit = row.source.logit_of(noise.owner);
+    lift_steps = static_cast<uint16_t>(rintf(gumbel_of(noise.least) / kLiftStep));  // 2 to 50
+  }
+};
+
+// One row's summaries, indexed by the groups' global numbers.
+struct GroupSummaries {
+  GroupSummary* summaries = nullptr;
+  Range groups;
+
+  OUTRIDER_PORTABLE GroupSummary& operator[](int group) const {
+    return summaries[group - groups.begin];
+  }
+};
+
 // The rows of one call, and what the scan found in each of this rank's groups.
 struct Batch {
   Row* rows = nullptr;
   int count = 0;
   Range groups;
-  Summary* summaries = nullptr;  // [count, groups.size()]
+  GroupSummary* summaries = nullptr;  // [count, groups.size()]
 
-  // One row's part of an array [count, groups.size()], indexed by the group's global number.
-  template <class T>
-  struct PerGroup {
-    T* values;
-    int first;
-
-    OUTRIDER_PORTABLE T& operator[](int group) const { return values[group - first]; }
-  };
-
-  template <class T>
-  OUTRIDER_PORTABLE PerGroup<T> part_of(T* array, int row) const {
-    return {array + int64_t{row} * groups.size(), groups.begin};
-  }
-  OUTRIDER_PORTABLE PerGroup<Summary> summaries_of(int row) const {
-    return part_of(summaries, row);
+  OUTRIDER_PORTABLE GroupSummaries summaries_of(int row) const {
+    return {summaries + int64_t{row} * groups.size(), groups};
   }
 };
 

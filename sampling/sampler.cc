@@ -23,7 +23,8 @@ struct SamplerLayout {
   SamplerLayout(Arena& arena, const SamplerOptions& options)
       : table{.shard = options.shard,
               .slots = arena.take<Slot>(options.max_slots),
-              .marks = arena.take<Mark>(size_t{1} * options.max_slots * options.shard.size()),
+              .marks = arena.take<MarkQuad>(options.max_slots *
+                                            SlotTable::quads_per_slot(options.shard)),
               .biases = arena.take<float>(size_t{1} * options.max_slots * SlotTable::kBiasStride)},
         rows(arena.take<Row>(max_rows(options))),
         draft_rows(arena.take<Row>(size_t{1} * options.max_drafts * options.max_sequences)) {}
@@ -103,7 +104,7 @@ class ShardedSampler final : public Sampler {
   PlannedRows plan(const LogitRows& input, const TokenTable& table, const Intent& intent,
                    Row* rows) {
     return pipeline_.plan(
-        PlanSlotRows{input, table, memory_->table, options_.soft_cap, intent, rows},
+        PlanSlotRows{input, table, memory_->table, SoftCap::at(options_.soft_cap), intent, rows},
         {input.logits, input.stride, input.count});
   }
 

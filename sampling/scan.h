@@ -5,7 +5,7 @@
 
 namespace outrider {
 
-// These enqueue the one pass that reads every logit: it writes a Summary of each group of each
+// These enqueue the one pass that reads every logit: it writes a GroupSummary of each group of each
 // open row. The other passes use the summaries to skip most groups.
 void cpu_scan(Device& device, const Batch& batch);
 void cuda_scan(Device& device, const Batch& batch);

@@ -12,19 +12,17 @@ bool adjusts_logits(const SamplingParams& params) {
          (params.min_tokens > 0 && !params.stop_token_ids.empty());
 }
 
-std::vector<Mark> marks_of(const Admission& admission, Range shard) {
-  std::vector<Mark> marks(shard.size());
+void write_marks(const Marks& marks, Range shard, const Admission& admission) {
   Mark elsewhere{};
   const auto mark = [&](TokenId token) -> Mark& {
-    return shard.contains(token) ? marks[token - shard.begin] : elsewhere;
+    return shard.contains(token) ? marks[token] : elsewhere;
   };
   const auto& [params, tokens, prompt_length] = admission;
   for (const TokenId token : tokens.first(prompt_length)) mark(token).in_prompt = 1;
   for (const TokenId token : tokens.subspan(prompt_length)) mark(token).count_one_more();
   for (const TokenId token : params.stop_token_ids) mark(token).stops = 1;
-  for (size_t i = 0; i < params.logit_bias.size(); ++i)
-    mark(params.logit_bias[i].token).bias = i + 1;
-  return marks;
+  uint32_t index = 0;
+  for (const LogitBias& entry : params.logit_bias) mark(entry.token).bias = ++index;
 }
 
 }  // namespace
@@ -32,17 +30,19 @@ std::vector<Mark> marks_of(const Admission& admission, Range shard) {
 void fill_slot(Device& device, const SlotTable& table, int slot, const Admission& admission) {
   const SamplingParams& params = admission.params;
   const size_t min_length = admission.prompt_length + params.min_tokens;
-  const Slot state{
-      .controls = controls_of(params),
-      .penalties = {params.repetition_penalty, params.presence_penalty, params.frequency_penalty},
-      .adjusts = adjusts_logits(params),
-      .min_length = static_cast<int32_t>(std::min<size_t>(min_length, INT32_MAX)),
-      .alternatives = params.logprobs.value_or(-1)};
+  const Slot state{.controls = controls_of(params),
+                   .penalties = {params.repetition_penalty, 1 / params.repetition_penalty,
+                                 params.presence_penalty, params.frequency_penalty},
+                   .adjusts = adjusts_logits(params),
+                   .min_length = static_cast<int32_t>(std::min<size_t>(min_length, INT32_MAX)),
+                   .alternatives = params.logprobs.value_or(-1)};
   device.upload(table.slots + slot, &state, sizeof state);
   if (!state.adjusts) return;
 
-  const std::vector<Mark> marks = marks_of(admission, table.shard);
-  device.upload(table.marks_of(slot), marks.data(), marks.size() * sizeof(Mark));
+  const Marks marks = table.marks_of(slot);
+  std::vector<MarkQuad> quads(SlotTable::quads_per_slot(table.shard));
+  write_marks({quads.data(), marks.first}, table.shard, admission);
+  device.upload(marks.quads, quads.data(), quads.size() * sizeof(MarkQuad));
   std::vector<float> biases{0};
   for (const LogitBias& entry : params.logit_bias) biases.push_back(entry.bias);
   device.upload(table.biases_of(slot), biases.data(), biases.size() * sizeof(float));

@@ -18,20 +18,60 @@ struct Mark {
   }
 };
 
+struct alignas(16) MarkQuad {
+  Mark marks[kQuadSize];
+
+  OUTRIDER_PORTABLE bool any() const {
+    uint32_t words[kQuadSize];
+    memcpy(words, marks, sizeof words);
+    return (words[0] | words[1] | words[2] | words[3]) != 0;
+  }
+};
+
+// A request's marks, for every token of the groups that its shard touches.
+struct Marks {
+  MarkQuad* quads = nullptr;
+  TokenId first = 0;
+
+  OUTRIDER_PORTABLE MarkQuad& quad_of(TokenId token) const {
+    return quads[static_cast<uint32_t>(token - first) / kQuadSize];
+  }
+  OUTRIDER_PORTABLE Mark& operator[](TokenId token) const {
+    return quad_of(token).marks[token % kQuadSize];
+  }
+};
+
+// Divisors are kept as inverses: a division is slow code to inline at every read.
+struct SoftCap {
+  float limit = 0;  // 0 for none
+  float inverse = 0;
+
+  static SoftCap at(float limit) { return {limit, limit > 0 ? 1 / limit : 0}; }
+
+  OUTRIDER_PORTABLE bool applies() const { return limit > 0; }
+  // Infinities stay, so that a masked token remains masked.
+  OUTRIDER_PORTABLE float apply(float logit) const {
+    return fabsf(logit) == kInfinity ? logit : limit * tanhf(logit * inverse);
+  }
+};
+
 struct Penalties {
   float repetition = 1;
+  float inverse_repetition = 1;
   float presence = 0;
   float frequency = 0;
 };
 
 // How a request's bias, min_tokens and penalties change one row.
 struct Adjustment {
-  Mark* marks = nullptr;  // [shard.size()]; null if nothing changes
+  Marks marks;  // absent if nothing changes
   const float* biases = nullptr;
   const TokenId* drafts = nullptr;  // the uncommitted tokens before this row
   int draft_count = 0;
   bool bars_stops = false;
   Penalties penalties;
+
+  OUTRIDER_PORTABLE bool applies() const { return marks.quads != nullptr; }
 
   // How often each token of a quad is among the drafts, in one byte each.
   OUTRIDER_PORTABLE uint32_t count_drafts(TokenId first) const {
@@ -51,7 +91,7 @@ struct Adjustment {
     if (mark.stops && bars_stops) logit -= kInfinity;  // a NaN stays one
     if (mark.bias != 0) logit += biases[mark.bias];
     if (count > 0 || mark.in_prompt) {
-      logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+      logit *= logit > 0 ? penalties.inverse_repetition : penalties.repetition;
     }
     if (count == 0) return logit;
     return logit - penalties.frequency * static_cast<float>(count) - penalties.presence;
@@ -63,7 +103,7 @@ struct Adjustment {
 struct Source {
   const float* columns = nullptr;
   Range shard;
-  float soft_cap = 0;
+  SoftCap soft_cap;
   Adjustment adjustment;
 
   // The `count` tokens from `first` as aligned quads, or null if they cannot be read that way.
@@ -84,30 +124,32 @@ struct Source {
   }
 
   OUTRIDER_PORTABLE bool changes_logits() const {
-    return soft_cap > 0 || adjustment.marks != nullptr;
+    return soft_cap.applies() || adjustment.applies();
   }
 
   // Turns what fetch(first) gave into logits.
-  OUTRIDER_PORTABLE Quad finish(TokenId first, Quad raw) const {
-    if (!changes_logits()) return raw;
+  OUTRIDER_PORTABLE Quad finish(TokenId first, Quad logits) const {
+    if (soft_cap.applies()) {
+      for (float& logit : logits.values) logit = soft_cap.apply(logit);
+    }
+    if (!adjustment.applies()) return logits;
+    const MarkQuad quad = adjustment.marks.quad_of(first);
     const uint32_t drafted = adjustment.count_drafts(first);
-    for (int i = 0; i < kQuadSize; ++i) raw[i] = change(first + i, raw[i], drafted >> 8 * i);
-    return raw;
+    if (!quad.any() && drafted == 0) return logits;
+    for (int i = 0; i < kQuadSize; ++i) {
+      logits[i] = adjustment.apply(logits[i], quad.marks[i], drafted >> 8 * i);
+    }
+    return logits;
   }
 
   OUTRIDER_PORTABLE Quad read(TokenId first) const { return finish(first, fetch(first)); }
 
   OUTRIDER_PORTABLE float logit_of(TokenId token) const {
     if (!shard.contains(token)) return -kInfinity;
-    return change(token, columns[token - shard.begin], adjustment.count_drafts(token));
-  }
-
- private:
-  OUTRIDER_PORTABLE float change(TokenId token, float logit, uint8_t times_drafted) const {
-    if (fabsf(logit) == kInfinity) return logit;  // which covers other ranks' tokens
-    if (soft_cap > 0) logit = soft_cap * tanhf(logit / soft_cap);
-    if (adjustment.marks == nullptr) return logit;
-    return adjustment.apply(logit, adjustment.marks[token - shard.begin], times_drafted);
+    const float raw = columns[token - shard.begin];
+    const float logit = soft_cap.applies() ? soft_cap.apply(raw) : raw;
+    if (!adjustment.applies()) return logit;
+    return adjustment.apply(logit, adjustment.marks[token], adjustment.count_drafts(token));
   }
 };
 

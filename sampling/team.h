@@ -2,7 +2,7 @@
 
 // A pass is written once, for a team of threads that works on one row or tile: a thread block on
 // the GPU, and a single thread on the CPU. All members must make the same calls to sync(),
-// reduce() and sum_before().
+// cache(), reduce() and sum_before().
 
 #include "sampling/controls.h"
 #include "sampling/tokens.h"
@@ -12,6 +12,7 @@ namespace outrider {
 // Team sizes on the GPU. They fix the order of floating-point sums, so no batch may change them.
 inline constexpr int kRowTeamSize = 512;
 inline constexpr int kTileTeamSize = 256;
+inline constexpr int kChainTeamSize = 32;
 
 inline constexpr int kQueueCapacity = 2048;
 inline constexpr int kPoolCapacity = 512;
@@ -68,7 +69,7 @@ struct Tiling {
 // The parts of a pass before and after an all-gather. A lone rank runs both in one launch.
 template <class Send, class Receive>
 struct Exchange {
-  static constexpr int kTeamSize = kRowTeamSize;
+  static constexpr int kTeamSize = Send::kTeamSize;
 
   Send send;
   Receive receive;

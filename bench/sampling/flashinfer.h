@@ -6,12 +6,12 @@
 
 namespace outrider {
 
-// One way from the target's logits to committed tokens with FlashInfer's kernels.
+// One way from the target's logits to tokens with FlashInfer's kernels.
 struct FlashInferPipeline {
   std::string name;
-  // Rejection sampling, like the ratio rule. The others sample every row, like the coupled rule,
-  // and are spared the comparison with the drafts.
-  bool rejects = false;
+  // Whether it judges the drafts. The others only sample every row. A caller could compare those
+  // samples with the drafts, as the coupled rule does, but they are timed without that.
+  bool verifies = false;
   std::function<void(uint64_t seed)> enqueue;
 };
 

@@ -20,8 +20,16 @@ using Figures = std::map<std::string, double>;
 
 constexpr std::array kShapes = {RowShape::kPeaked, RowShape::kFlat};
 
+void keep_largest(Figures& figures, const std::string& name, double value) {
+  if (!figures.contains(name) || value > figures[name]) figures[name] = value;
+}
+
+void keep_smallest(Figures& figures, const std::string& name, double value) {
+  if (!figures.contains(name) || value < figures[name]) figures[name] = value;
+}
+
 // Both sides' times depend on their random draws, so each is a mean over several seeds.
-int count_seeds(int batch) { return std::max(2, 24 / batch); }
+int count_seeds(int batch) { return std::max(4, 64 / batch); }
 
 SamplingParams with_seed(SamplingParams params, int seed) {
   params.seed = uint64_t{1000} * seed;
@@ -40,9 +48,10 @@ double time_ours_us(Device& device, const StepLogits& logits, VerificationRule r
   return us;
 }
 
+// FlashInfer's fastest pipeline of each kind.
 struct Baseline {
-  double fastest_us = INFINITY;
-  double rejecting_us = INFINITY;
+  double verifying_us = INFINITY;
+  double sampling_us = INFINITY;
 };
 
 Baseline time_flashinfer(Device& device, const StepLogits& logits, float top_p) {
@@ -58,13 +67,13 @@ Baseline time_flashinfer(Device& device, const StepLogits& logits, float top_p) 
       us += time_graph_us(device, [&] { pipeline.enqueue(seed); }) / seeds;
     }
     std::cerr << ", " << pipeline.name << ' ' << us;
-    baseline.fastest_us = std::min(baseline.fastest_us, us);
-    if (pipeline.rejects) baseline.rejecting_us = std::min(baseline.rejecting_us, us);
+    double& fastest_us = pipeline.verifies ? baseline.verifying_us : baseline.sampling_us;
+    fastest_us = std::min(fastest_us, us);
   }
   return baseline;
 }
 
-// Each figure is that of the row shape with the smaller speed-up.
+// Each figure is the worse of the two row shapes.
 Figures compare(Device& device, int batch, float top_p, const std::string& suffix) {
   Figures figures;
   for (const RowShape shape : kShapes) {
@@ -73,18 +82,17 @@ Figures compare(Device& device, int batch, float top_p, const std::string& suffi
     std::cerr << suffix << (shape == RowShape::kFlat ? " flat" : " peaked") << ", in us: one read "
               << read_us;
     const Baseline baseline = time_flashinfer(device, logits, top_p);
-    const auto report = [&](const std::string& prefix, VerificationRule rule, double theirs_us) {
+    const auto report = [&](const std::string& prefix, VerificationRule rule) {
       const double us = time_ours_us(device, logits, rule, {.top_p = top_p});
       std::cerr << ", " << prefix << ' ' << us;
       const std::string name = concat(prefix, '_', suffix);
-      if (figures.try_emplace(name + "_speedup", INFINITY).first->second < theirs_us / us) return;
-      figures[name + "_speedup"] = theirs_us / us;
-      figures[name + "_us"] = us;
-      figures[name + "_flashinfer_us"] = theirs_us;
-      figures[name + "_over_read"] = us / read_us;
+      keep_largest(figures, name + "_us", us);
+      keep_largest(figures, name + "_over_read", us / read_us);
+      keep_smallest(figures, name + "_speedup", baseline.verifying_us / us);
+      keep_smallest(figures, name + "_speedup_over_sampling", baseline.sampling_us / us);
     };
-    report("verify", VerificationRule::kCoupled, baseline.fastest_us);
-    report("ratio", VerificationRule::kRatio, baseline.rejecting_us);
+    report("verify", VerificationRule::kCoupled);
+    report("ratio", VerificationRule::kRatio);
     std::cerr << '\n';
   }
   return figures;
@@ -102,8 +110,8 @@ Figures time_controls(Device& device, int batch) {
   for (const RowShape shape : kShapes) {
     const StepLogits logits(device, batch, shape);
     for (const auto& [name, params] : settings) {
-      double& us = figures[concat("controls_b", batch, '_', name, "_us")];
-      us = std::max(us, time_ours_us(device, logits, VerificationRule::kCoupled, params));
+      keep_largest(figures, concat("controls_b", batch, '_', name, "_us"),
+                   time_ours_us(device, logits, VerificationRule::kCoupled, params));
     }
   }
   return figures;

@@ -9,12 +9,17 @@ namespace {
 
 constexpr int kGroupsPerTask = 64;
 
-Summary summarize(const Row& row, int group) {
+GroupSummary summarize(const Row& row, int group) {
   std::array<Quad, kQuadsPerGroup> quads;
-  Summary summary;
+  GroupSummary summary;
+  if (row.controls.sampled) summary.note_owner(row, group);
   for (int q = 0; q < kQuadsPerGroup; ++q) {
     quads[q] = row.source.read(group * kGroupSize + q * kQuadSize);
-    for (const float logit : quads[q].values) summary.peak = larger(summary.peak, logit);
+    for (int i = 0; i < kQuadSize; ++i) {
+      if (!(quads[q][i] > summary.peak)) continue;
+      summary.peak = quads[q][i];
+      summary.peak_place = q * kQuadSize + i;
+    }
   }
   const float origin = summary.origin();
   for (const Quad& quad : quads) {

@@ -17,6 +17,12 @@ class SoloTeam {
   // Waits for all members, and shows each what the others have written.
   static void sync() {}
 
+  // The value, from where it is quickest to read. It stays valid until the next call.
+  template <class T>
+  static const T& cache(const T& value) {
+    return value;
+  }
+
   // Gives every member the combination of all members' values. `combine` must commute.
   template <class T, class Combine>
   static T reduce(T value, Combine /*combine*/) {

@@ -8,17 +8,13 @@
 #include "sampling/passes/logprobs.h"
 #include "sampling/passes/plan.h"
 #include "sampling/passes/probabilities.h"
-#include "sampling/passes/verdict.h"
+#include "sampling/passes/ratio.h"
 
 namespace outrider {
 
 template void cuda_for_each(Device&, int, const PlanSlotRows&);
 template void cuda_for_each(Device&, int, const PlanPlainRows&);
 template void cuda_for_each(Device&, int, const CollectWinners&);
-template void cuda_for_each(Device&, int, const MatchDrafts&);
-template void cuda_for_each(Device&, int, const SendProposals&);
-template void cuda_for_each(Device&, int, const TestRatios&);
-template void cuda_for_each(Device&, int, const CommitCorrections&);
 template void cuda_for_each(Device&, int, const ReopenForLogprobs&);
 
 template void cuda_for_each_team(Device&, int, const HeadPass&);
@@ -27,7 +23,10 @@ template void cuda_for_each_team(Device&, int, const Narrow<ByCount>&);
 template void cuda_for_each_team(Device&, int, const Tally<ByMass>&);
 template void cuda_for_each_team(Device&, int, const Narrow<ByMass>&);
 template void cuda_for_each_team(Device&, int, const DrawPass&);
+template void cuda_for_each_team(Device&, int, const MatchDrafts&);
+template void cuda_for_each_team(Device&, int, const RatioPass&);
 template void cuda_for_each_team(Device&, int, const Race<Residuals>&);
+template void cuda_for_each_team(Device&, int, const CommitCorrections&);
 template void cuda_for_each_team(Device&, int, const Race<StoredWeights>&);
 template void cuda_for_each_team(Device&, int, const LogprobsPass&);
 template void cuda_for_each_team(Device&, int, const WriteProbabilities&);

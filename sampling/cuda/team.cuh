@@ -15,6 +15,7 @@ class BlockTeam {
   struct Shared {
     Scratch scratch;
     uint4 warp_results[kWarps];
+    uint64_t cached[kWarpSize];
   };
 
   __device__ explicit BlockTeam(Shared& shared) : shared_(shared) {}
@@ -24,6 +25,18 @@ class BlockTeam {
   __device__ static bool leads() { return threadIdx.x == 0; }
   __device__ Scratch& scratch() { return shared_.scratch; }
   __device__ static void sync() { __syncthreads(); }
+
+  // One trip to memory for all fields, which read one by one would cost a trip each.
+  template <class T>
+  __device__ const T& cache(const T& value) {
+    static_assert(sizeof(T) <= sizeof(shared_.cached) && alignof(T) == sizeof(uint64_t));
+    sync();
+    if (member() < sizeof(T) / sizeof(uint64_t)) {
+      shared_.cached[member()] = reinterpret_cast<const uint64_t*>(&value)[member()];
+    }
+    sync();
+    return *reinterpret_cast<const T*>(shared_.cached);
+  }
 
   template <class T, class Combine>
   __device__ T reduce(T value, Combine combine) {

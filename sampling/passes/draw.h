@@ -14,8 +14,6 @@ OUTRIDER_PORTABLE double score_of(float logit, float scale, float gumbel) {
   return static_cast<double>(logit) * scale + gumbel;
 }
 
-OUTRIDER_PORTABLE float gumbel_of(float exponential) { return -logf(exponential); }
-
 struct Candidate {
   double score = -kInfinity;
   TokenId id = kNoToken;
@@ -27,91 +25,73 @@ struct Candidate {
   }
 };
 
+OUTRIDER_PORTABLE Candidate candidate_of(const Row& row, TokenId token, float logit) {
+  const float gumbel = row.controls.sampled ? gumbel_of(row.noise.of_token(token)) : 0;
+  return {score_of(logit, row.controls.scale, gumbel), token, logit};
+}
+
+// A score that some allowed token is known to reach. In a flat row the winner is nearly always
+// the owner of a group's noise, and in a peaked row the top of a group, so this comes close.
+template <class Team>
+OUTRIDER_PORTABLE double score_to_beat(Team& team, const Row& row, const GroupSummaries& summaries,
+                                       Standing own_top) {
+  const float floor = row.distribution.floor;
+  double score = -kInfinity;
+  if (value_of(own_top) >= floor) {
+    score = candidate_of(row, token_of(own_top), value_of(own_top)).score;
+  }
+  for_own_groups(team, summaries, [&](int /*group*/, const GroupSummary& summary) {
+    if (summary.owner_logit < floor) return;
+    score = larger(score, score_of(summary.owner_logit, row.controls.scale, summary.least_lift()));
+  });
+  return team.reduce(score, Largest{});
+}
+
+// Draws noise only for the tokens that could reach `bar`. The result is that of scoring them all.
+template <class Team>
+OUTRIDER_PORTABLE Candidate noisy_argmax(Team& team, const Row& row,
+                                         const GroupSummaries& summaries, double bar) {
+  const auto contends = [&](float logit, float lift) {
+    return logit >= row.distribution.floor && score_of(logit, row.controls.scale, lift) >= bar;
+  };
+  Candidate best;
+  visit_groups(
+      team, row.source, summaries.groups,
+      [&](int group) { return contends(summaries[group].peak, summaries[group].most_lift()); },
+      [&](TokenId first, const Quad& logits) {
+        const float lift = summaries[first / kGroupSize].most_lift();
+        unsigned places = 0;
+        for (int i = 0; i < kQuadSize; ++i) places |= contends(logits[i], lift) ? 1U << i : 0;
+        // Taking them one by one lets a warp's lanes score different places at the same time.
+        for (; places != 0; places &= places - 1) {
+          const int i = (places & 1) != 0 ? 0 : (places & 2) != 0 ? 1 : (places & 4) != 0 ? 2 : 3;
+          best = larger(best, candidate_of(row, first + i, element(logits, i)));
+        }
+      });
+  return team.reduce(best, Largest{});
+}
+
 struct SendPick {
+  static constexpr int kTeamSize = kRowTeamSize;
+
   Batch batch;
-  float* lifts = nullptr;  // [rows, groups] scratch: the most that noise adds in each group
   Mailbox<Pick> mail;
 
   template <class Team>
   OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
-    const Row& row = batch.rows[index];
+    const Row& row = team.cache(batch.rows[index]);
     if (!row.open) return;
-    const Summary summary = summarize_shard(team, batch, index);
+    const GroupSummaries summaries = batch.summaries_of(index);
+    const auto [summary, top, own_top] = survey(team, summaries, row.controls.scale);
     Candidate best;
-    if (summary.usable()) {
-      best = row.controls.sampled ? noisy_argmax(team, index) : argmax(team, index, summary.peak);
+    if (summary.usable() && row.controls.sampled) {
+      best = noisy_argmax(team, row, summaries, score_to_beat(team, row, summaries, own_top));
+    } else if (summary.usable()) {
+      best = {.id = token_of(top), .logit = summary.peak};
     }
     if (!team.leads()) return;
     *mail.own(index) = {best.id, best.logit,
                         summary.peak * row.controls.scale + logf(summary.mass)};
-  }
-
- private:
-  template <class Team>
-  OUTRIDER_PORTABLE Candidate argmax(Team& team, int index, float peak) const {
-    const auto summaries = batch.summaries_of(index);
-    int first = batch.groups.end;
-    for (int group = batch.groups.begin + team.member(); group < first; group += team.size()) {
-      if (summaries[group].peak == peak) first = group;
-    }
-    first = team.reduce(first, Smallest{}) * kGroupSize;
-    TokenId id = first + kGroupSize;
-    for (TokenId token = first + team.member(); token < id; token += team.size()) {
-      if (batch.rows[index].source.logit_of(token) == peak) id = token;
-    }
-    return {peak, team.reduce(id, Smallest{}), peak};
-  }
-
-  // Fills in the row's lifts, and returns the highest score that any group could hold.
-  template <class Team>
-  OUTRIDER_PORTABLE double bound_groups(Team& team, int index) const {
-    constexpr float kSlack = 1e-4F;  // logf need not be monotonic in its last bits
-    const Row& row = batch.rows[index];
-    const Noise noise = row.noise;
-    double highest = -kInfinity;
-    for (int group = batch.groups.begin + team.member(); group < batch.groups.end;
-         group += team.size()) {
-      const float peak = batch.summaries_of(index)[group].peak;
-      const bool allowed = peak >= row.distribution.floor;
-      const float lift = allowed ? gumbel_of(noise.of_group(group).least) + kSlack : -kInfinity;
-      batch.part_of(lifts, index)[group] = lift;
-      highest = larger(highest, score_of(peak, row.controls.scale, lift));
-    }
-    return team.reduce(highest, Largest{});
-  }
-
-  // Scores the few most promising groups, and then those that could still beat their best token.
-  // The result is that of scoring every token.
-  template <class Team>
-  OUTRIDER_PORTABLE Candidate noisy_argmax(Team& team, int index) const {
-    constexpr double kPromising = 2;
-    const Row& row = batch.rows[index];
-    const Noise noise = row.noise;
-    const float scale = row.controls.scale;
-    const float floor = row.distribution.floor;
-    Candidate best;
-    double low = bound_groups(team, index) - kPromising;
-    double high = kInfinity;
-    const auto wanted = [&](int group) {
-      const float peak = batch.summaries_of(index)[group].peak;
-      const double bound = score_of(peak, scale, batch.part_of(lifts, index)[group]);
-      return peak >= floor && bound >= low && bound < high;
-    };
-    const auto score = [&](TokenId first, const Quad& logits) {
-      const Quad variates = noise.of_quad(first, noise.of_group(first / kGroupSize));
-      for (int i = 0; i < kQuadSize; ++i) {
-        if (logits[i] < floor) continue;
-        const double value = score_of(logits[i], scale, gumbel_of(variates[i]));
-        best = larger(best, Candidate{value, first + i, logits[i]});
-      }
-    };
-    while (low < high) {
-      visit_groups(team, row.source, batch.groups, wanted, score);
-      best = team.reduce(best, Largest{});
-      high = low;
-      low = best.score;
-    }
-    return best;
   }
 };
 
@@ -138,10 +118,7 @@ struct ReceivePick {
     for (int rank = 0; rank < mail.ranks; ++rank) {
       const Pick part = *mail.from(rank, index);
       if (std::isnan(part.logsumexp)) return {};
-      if (part.id == kNoToken) continue;
-      const float gumbel = row.controls.sampled ? gumbel_of(row.noise.of_token(part.id)) : 0;
-      const double score = score_of(part.logit, row.controls.scale, gumbel);
-      best = larger(best, Candidate{score, part.id, part.logit});
+      if (part.id != kNoToken) best = larger(best, candidate_of(row, part.id, part.logit));
     }
     const Summary whole = merge_summaries(mail.ranks, 1, [&](int rank) {
       return Summary{mail.from(rank, index)->logsumexp, 1};

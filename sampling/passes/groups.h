@@ -7,23 +7,45 @@
 
 namespace outrider {
 
-// The summary of this rank's whole part of a row.
+// Calls each(group, summary) for the member's fixed share of a row's groups. It loads three at a
+// time, which on a GPU is the whole share of the largest common vocabularies.
+template <class Team, class Each>
+OUTRIDER_PORTABLE void for_own_groups(Team& team, const GroupSummaries& summaries,
+                                      const Each& each) {
+  constexpr int kAtOnce = 3;
+  const auto [begin, end] = summaries.groups;
+  for (int first = begin + team.member(); first < end; first += kAtOnce * team.size()) {
+    GroupSummary loaded[kAtOnce];
+    for (int i = 0; i < kAtOnce; ++i) {
+      loaded[i] = summaries[smaller(first + i * team.size(), end - 1)];
+    }
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * team.size() < end) each(first + i * team.size(), loaded[i]);
+    }
+  }
+}
+
+// What a team learns of its shard of a row without reading a logit.
+struct Survey {
+  Summary summary;
+  Standing top = 0;      // the best token
+  Standing own_top = 0;  // the best in this member's groups
+};
+
 template <class Team>
-OUTRIDER_PORTABLE Summary summarize_shard(Team& team, const Batch& batch, int index) {
-  const auto summaries = batch.summaries_of(index);
-  const float scale = batch.rows[index].controls.scale;
-  const int first = batch.groups.begin + team.member();
-  Summary whole;
-  for (int group = first; group < batch.groups.end; group += team.size()) {
-    whole.peak = larger(whole.peak, summaries[group].peak);
-  }
-  whole.peak = team.reduce(whole.peak, Largest{});
+OUTRIDER_PORTABLE Survey survey(Team& team, const GroupSummaries& summaries, float scale) {
+  Survey found;
+  for_own_groups(team, summaries, [&](int group, const GroupSummary& summary) {
+    found.own_top = larger(found.own_top, summary.top(group));
+  });
+  found.top = team.reduce(found.own_top, Largest{});
+  found.summary.peak = value_of(found.top);
   double mass = 0;
-  for (int group = first; group < batch.groups.end; group += team.size()) {
-    mass += summaries[group].mass_under(whole, scale);
-  }
-  whole.mass = team.reduce(static_cast<float>(mass), Sum{});
-  return whole;
+  for_own_groups(team, summaries, [&](int /*group*/, const GroupSummary& summary) {
+    mass += summary.mass_under(found.summary, scale);
+  });
+  found.summary.mass = team.reduce(static_cast<float>(mass), Sum{});
+  return found;
 }
 
 // Shares out the quads of the queued groups. A quad is fetched while the one before is visited.

@@ -32,6 +32,8 @@ struct HeadMail {
 };
 
 struct SendHead {
+  static constexpr int kTeamSize = kRowTeamSize;
+
   Batch batch;
   HeadMail mail;
 
@@ -39,7 +41,7 @@ struct SendHead {
   OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
     const Row& row = batch.rows[index];
     if (!row.awaits(kHeadStages)) return;
-    const Summary summary = summarize_shard(team, batch, index);
+    const Summary summary = survey(team, batch.summaries_of(index), row.controls.scale).summary;
     if (team.leads()) mail.summary(mail.words.rank, index) = summary;
     if (!row.awaits(kListedTopKStage)) return;
 

@@ -26,6 +26,8 @@ struct ShardLogprobs {
 };
 
 struct SendLogprobs {
+  static constexpr int kTeamSize = kRowTeamSize;
+
   Batch batch;
   Mailbox<ShardLogprobs> mail;
 
@@ -34,7 +36,7 @@ struct SendLogprobs {
     const Row& row = batch.rows[index];
     if (!row.open) return;
     ShardLogprobs& part = *mail.own(index);
-    const Summary summary = summarize_shard(team, batch, index);
+    const Summary summary = survey(team, batch.summaries_of(index), 1).summary;
     if (summary.usable() && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
     for (int place = team.member(); place < row.alternatives; place += team.size()) {
       part.top[place] = summary.usable() ? team.scratch().top[place] : 0;

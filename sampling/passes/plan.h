@@ -43,10 +43,15 @@ struct SlotTable {
 
   Range shard;
   Slot* slots = nullptr;
-  Mark* marks = nullptr;    // [slots, shard.size()]
-  float* biases = nullptr;  // [slots, kBiasStride]
+  MarkQuad* marks = nullptr;  // [slots, quads_per_slot(shard)]
+  float* biases = nullptr;    // [slots, kBiasStride]
 
-  OUTRIDER_PORTABLE Mark* marks_of(int slot) const { return marks + int64_t{slot} * shard.size(); }
+  OUTRIDER_PORTABLE static size_t quads_per_slot(Range shard) {
+    return static_cast<size_t>(groups_of(shard).size()) * kQuadsPerGroup;
+  }
+  OUTRIDER_PORTABLE Marks marks_of(int slot) const {
+    return {marks + slot * quads_per_slot(shard), groups_of(shard).begin * kGroupSize};
+  }
   OUTRIDER_PORTABLE float* biases_of(int slot) const {
     return biases + int64_t{slot} * kBiasStride;
   }
@@ -57,7 +62,7 @@ struct PlanSlotRows {
   LogitRows input;
   TokenTable table;
   SlotTable slots;
-  float soft_cap = 0;
+  SoftCap soft_cap;
   Intent intent;
   Row* rows = nullptr;  // out [input.count]
 
@@ -93,7 +98,7 @@ struct PlanSlotRows {
 struct PlanPlainRows {
   FloatRows logits;
   Range shard;
-  float soft_cap = 0;
+  SoftCap soft_cap;
   SequenceControls controls;  // not read if the intent is greedy
   int sequences = 0;
   int chain_length = 1;

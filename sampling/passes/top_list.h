@@ -33,9 +33,7 @@ OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const Batch& batch, int in
   for (int stripe = team.member(); stripe < stripes; stripe += team.size()) {
     Standing best = 0;
     for (int group = batch.groups.begin + stripe; group < batch.groups.end; group += stripes) {
-      const float peak = summaries[group].peak;
-      const TokenId last = (group + 1) * kGroupSize - 1;
-      if (peak > -kInfinity) best = larger(best, standing_of(peak, last));
+      if (summaries[group].peak > -kInfinity) best = larger(best, summaries[group].top(group));
     }
     team.scratch().pool[stripe] = best;
   }
@@ -51,7 +49,7 @@ OUTRIDER_PORTABLE void list_top(Team& team, const Batch& batch, int index, int k
   const auto summaries = batch.summaries_of(index);
   Standing bar = bar_from_peaks(team, batch, index, k);
   const auto wanted = [&](int group) {
-    return standing_of(summaries[group].peak, group * kGroupSize) >= bar;
+    return summaries[group].peak > -kInfinity && summaries[group].top(group) >= bar;
   };
   const auto pool = [&](TokenId first, const Quad& logits) {
     for (int i = 0; i < kQuadSize; ++i) {

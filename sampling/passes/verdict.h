@@ -1,9 +1,9 @@
 #pragma once
 
-// From the rows' picks to each sequence's verdict, under either rule.
+// From the rows' picks to each sequence's verdict.
 
-#include "sampling/passes/race.h"
 #include "sampling/row.h"
+#include "sampling/team.h"
 
 namespace outrider {
 
@@ -25,158 +25,50 @@ struct Chains {
   OUTRIDER_PORTABLE Row& row_of(int chain, int place) const { return rows[index_of(chain, place)]; }
 
   // Keeps drafts while accepts(row, place) holds, and proposes the next row's own pick.
-  template <class Accepts>
-  OUTRIDER_PORTABLE Verdict judge(int chain, const Accepts& accepts) const {
-    const int count_of_drafts = drafts_of(chain);
-    if (count_of_drafts < 0) return {};
-    const Row* row = &row_of(chain, 0);
-    int place = 0;
-    while (place < count_of_drafts && row[place].pick.id != kNoToken &&
-           accepts(row[place], place)) {
-      ++place;
+  template <class Team, class Accepts>
+  OUTRIDER_PORTABLE Verdict judge(Team& team, int chain, const Accepts& accepts) const {
+    const int first = index_of(chain, 0);
+    int accepted = drafts_of(chain);
+    if (accepted < 0) return {};
+    for (int place = team.member(); place < accepted; place += team.size()) {
+      const Row& row = rows[first + place];
+      if (row.pick.id == kNoToken || !accepts(row, place)) accepted = place;
     }
-    return {place, row[place].pick.id};
+    accepted = team.reduce(accepted, Smallest{});
+    return {accepted, rows[first + accepted].pick.id};
   }
 
   // Publishes a verdict, and enters its tokens in the request's history.
-  OUTRIDER_PORTABLE void commit(int chain, Verdict verdict) const {
-    verdicts[chain] = verdict;
+  template <class Team>
+  OUTRIDER_PORTABLE void commit(Team& team, int chain, Verdict verdict) const {
+    if (team.leads()) verdicts[chain] = verdict;
     if (drafts_of(chain) < 0) return;
     Row* row = &row_of(chain, 0);
-    Mark* marks = row->source.adjustment.marks;
-    const Range shard = row->source.shard;
+    const Source source = row->source;
+    const auto token_at = [&](int place) {
+      return place < verdict.accepted ? row[place].proposal : verdict.next;
+    };
+    for (int place = team.member(); place <= verdict.accepted; place += team.size()) {
+      row[place].committed = token_at(place);
+    }
+    if (!team.leads() || !source.adjustment.applies()) return;
     for (int place = 0; place <= verdict.accepted; ++place) {
-      const TokenId token = place < verdict.accepted ? row[place].proposal : verdict.next;
-      row[place].committed = token;
-      if (marks != nullptr && shard.contains(token)) marks[token - shard.begin].count_one_more();
+      const TokenId token = token_at(place);
+      if (source.shard.contains(token)) source.adjustment.marks[token].count_one_more();
     }
   }
 };
 
 // The coupled rule, which for greedy rows is greedy verification.
 struct MatchDrafts {
+  static constexpr int kTeamSize = kChainTeamSize;
+
   Chains chains;
 
-  OUTRIDER_PORTABLE void operator()(int chain) const {
+  template <class Team>
+  OUTRIDER_PORTABLE void operator()(Team& team, int chain) const {
     const auto matches = [](const Row& row, int /*place*/) { return row.pick.id == row.proposal; };
-    chains.commit(chain, chains.judge(chain, matches));
-  }
-};
-
-// The distributions that the drafts were sampled from. Without them a draft counts as certain.
-struct DraftRows {
-  const Row* rows = nullptr;  // [drafts, row_pitch]
-  int row_pitch = 0;
-  const float* logits = nullptr;  // [drafts, logit_pitch, stride]; null for certain drafts
-  int logit_pitch = 0;
-  int stride = 0;
-
-  OUTRIDER_PORTABLE bool certain() const { return logits == nullptr; }
-  OUTRIDER_PORTABLE const Row& row_of(int chain, int place) const {
-    return rows[place * row_pitch + chain];
-  }
-  OUTRIDER_PORTABLE Source source_of(int chain, int place) const {
-    Source source = row_of(chain, place).source;
-    source.columns = logits + (int64_t{place} * logit_pitch + chain) * stride;
-    return source;
-  }
-};
-
-// A draft's logit in both models; -inf on the ranks that lack the token.
-struct ProposalLogits {
-  float target = -kInfinity;
-  float draft = -kInfinity;
-};
-
-// What the steps of the ratio rule share.
-struct RatioRound {
-  Chains chains;
-  DraftRows drafts;
-  Mailbox<ProposalLogits> proposals;  // one per row
-  Mailbox<Standing> winners;          // one per chain
-};
-
-// The index runs over [chains, max_drafts].
-struct SendProposals : RatioRound {
-  OUTRIDER_PORTABLE void operator()(int index) const {
-    const int chain = index / chains.max_drafts;
-    const int place = index % chains.max_drafts;
-    if (place >= chains.drafts_of(chain)) return;
-    const Row& row = chains.row_of(chain, place);
-    if (!row.controls.sampled) return;
-    ProposalLogits logits{.target = row.source.logit_of(row.proposal)};
-    if (!drafts.certain()) logits.draft = drafts.source_of(chain, place).logit_of(row.proposal);
-    *proposals.own(chains.index_of(chain, place)) = logits;
-  }
-};
-
-// Accepts each draft with probability min(1, p / q), and leaves a verdict to be corrected.
-struct TestRatios : RatioRound {
-  OUTRIDER_PORTABLE void operator()(int chain) const {
-    *winners.own(chain) = 0;
-    chains.verdicts[chain] = chains.judge(chain, [&](const Row& row, int place) {
-      return row.controls.sampled ? accepts(row, chain, place) : row.pick.id == row.proposal;
-    });
-  }
-
- private:
-  OUTRIDER_PORTABLE bool accepts(const Row& row, int chain, int place) const {
-    ProposalLogits logits;
-    for (int rank = 0; rank < proposals.ranks; ++rank) {
-      const ProposalLogits part = *proposals.from(rank, chains.index_of(chain, place));
-      logits = {larger(logits.target, part.target), larger(logits.draft, part.draft)};
-    }
-    const float scale = row.controls.scale;
-    const float p = row.distribution.probability(logits.target, scale);
-    const float q = drafts.certain()
-                        ? 1
-                        : drafts.row_of(chain, place).distribution.probability(logits.draft, scale);
-    return row.noise.with(Purpose::kAcceptance).uniform() * q < p;
-  }
-};
-
-// The entrants of the correction: p - q in each chain's rejected row. A certain draft has q = 1,
-// which excludes its token.
-struct Residuals : RatioRound {
-  struct Residual {
-    bool runs = false;
-    Noise noise;
-    const Row* target = nullptr;
-    const Row* draft = nullptr;  // null if certain
-    Source draft_source;
-
-    OUTRIDER_PORTABLE Quad weights(TokenId first) const {
-      const float scale = target->controls.scale;
-      const Quad draft_logits = draft != nullptr ? draft_source.read(first) : Quad{};
-      Quad weights = target->source.read(first);
-      for (int i = 0; i < kQuadSize; ++i) {
-        const float certain = first + i == target->proposal ? kInfinity : 0;
-        const float q =
-            draft != nullptr ? draft->distribution.probability(draft_logits[i], scale) : certain;
-        weights[i] = target->distribution.probability(weights[i], scale) - q;
-      }
-      return weights;
-    }
-  };
-
-  OUTRIDER_PORTABLE Residual of(int chain) const {
-    const auto [place, next] = chains.verdicts[chain];
-    if (next == kNoToken || place == chains.drafts_of(chain)) return {};
-    const Row& row = chains.row_of(chain, place);
-    Residual residual{row.controls.sampled, row.noise.with(Purpose::kCorrection), &row};
-    if (drafts.certain()) return residual;
-    residual.draft = &drafts.row_of(chain, place);
-    residual.draft_source = drafts.source_of(chain, place);
-    return residual;
-  }
-};
-
-// Where no race was run or the residual had no mass, the row's own sample from p stands.
-struct CommitCorrections : RatioRound {
-  OUTRIDER_PORTABLE void operator()(int chain) const {
-    Verdict verdict = chains.verdicts[chain];
-    if (const TokenId winner = winner_of(winners, chain); winner != kNoToken) verdict.next = winner;
-    chains.commit(chain, verdict);
+    chains.commit(team, chain, chains.judge(team, chain, matches));
   }
 };
 
