@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <cstdio>
@@ -12,6 +13,7 @@
 
 #include "core/error.h"
 #include "core/json_file.h"
+#include "engine/model/pytorch_archive.h"
 #include "engine/model/safetensors.h"
 
 namespace outrider {
@@ -21,6 +23,17 @@ namespace fs = std::filesystem;
 
 using Tensors = std::map<std::string, StoredTensor>;
 using Shards = std::map<fs::path, std::set<std::string>>;  // the tensor names of each file
+using Parser = Tensors (*)(std::span<const std::byte>, const fs::path&);
+
+struct Format {
+  const char* single_file;
+  const char* index_file;
+  Parser parse;
+};
+
+constexpr std::array kFormats = {
+    Format{"model.safetensors", "model.safetensors.index.json", parse_safetensors},
+    Format{"pytorch_model.bin", "pytorch_model.bin.index.json", parse_pytorch_archive}};
 
 // A dangling link counts, so that the error is about that file.
 bool has_entry(const fs::path& path) {
@@ -28,11 +41,11 @@ bool has_entry(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-Tensors map_tensors(const fs::path& path, std::vector<Memory>& mappings) {
+Tensors map_tensors(const fs::path& path, Parser parse, std::vector<Memory>& mappings) {
   std::error_code error;
   const size_t size = fs::file_size(path, error);  // fails for all but regular files
   require(!error, "cannot read ", path.string(), ": ", error.message());
-  if (size == 0) return parse_safetensors({}, path);
+  if (size == 0) return parse({}, path);
 
   const auto close = [](FILE* file) { std::fclose(file); };
   const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
@@ -40,7 +53,7 @@ Tensors map_tensors(const fs::path& path, std::vector<Memory>& mappings) {
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   require(data != MAP_FAILED, "cannot map ", path.string(), ": ", std::strerror(errno));
   mappings.emplace_back(data, [size](void* mapping) { munmap(mapping, size); });
-  return parse_safetensors({static_cast<const std::byte*>(data), size}, path);
+  return parse({static_cast<const std::byte*>(data), size}, path);
 }
 
 // Judged by spelling alone: the files of a Hugging Face snapshot are links that lead out of it.
@@ -69,12 +82,12 @@ Shards read_index(const fs::path& index) {
   return shards;
 }
 
-Tensors map_shards(const fs::path& index, std::vector<Memory>& mappings) {
+Tensors map_shards(const fs::path& index, Parser parse, std::vector<Memory>& mappings) {
   Tensors all;
   for (const auto& [file, listed] : read_index(index)) {
     require(has_entry(file), file.string(), " is missing, and ", index.string(), " puts tensor ",
             quoted_name(*listed.begin()), " in it");
-    Tensors held = map_tensors(file, mappings);
+    Tensors held = map_tensors(file, parse, mappings);
     for (const std::string& name : listed) {
       require(held.contains(name), file.string(), " lacks tensor ", quoted_name(name), ", which ",
               index.string(), " puts in it");
@@ -88,31 +101,24 @@ Tensors map_shards(const fs::path& index, std::vector<Memory>& mappings) {
   return all;
 }
 
-[[noreturn]] void fail_without_weights(const fs::path& folder) {
-  std::error_code ignored;
-  require(fs::is_directory(folder, ignored), folder.string(), " is not a folder");
-  for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    require(!has_entry(folder / name), folder.string(), " has ", name,
-            " but no model.safetensors. Pickled weights are not supported: load the model in "
-            "Transformers and write it again with save_pretrained()");
-  }
-  fail(ErrorCode::kInvalidArgument, folder.string(),
-       " has neither model.safetensors nor model.safetensors.index.json");
-}
-
 }  // namespace
 
-// A single file wins over an index, as in Transformers.
+// Safetensors win over pickles, and a single file over an index, as in Transformers.
 Checkpoint::Checkpoint(const fs::path& folder) {
-  const fs::path single = folder / "model.safetensors";
-  const fs::path index = folder / "model.safetensors.index.json";
-  if (has_entry(single)) {
-    tensors_ = map_tensors(single, mappings_);
-  } else if (has_entry(index)) {
-    tensors_ = map_shards(index, mappings_);
-  } else {
-    fail_without_weights(folder);
+  for (const Format& format : kFormats) {
+    if (has_entry(folder / format.single_file)) {
+      tensors_ = map_tensors(folder / format.single_file, format.parse, mappings_);
+      return;
+    }
+    if (has_entry(folder / format.index_file)) {
+      tensors_ = map_shards(folder / format.index_file, format.parse, mappings_);
+      return;
+    }
   }
+  std::error_code ignored;
+  require(fs::is_directory(folder, ignored), folder.string(), " is not a folder");
+  fail(ErrorCode::kInvalidArgument, folder.string(),
+       " has neither model.safetensors nor pytorch_model.bin, nor an index of their shards");
 }
 
 }  // namespace outrider

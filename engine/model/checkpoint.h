@@ -16,15 +16,16 @@ namespace outrider {
 
 // A tensor as a checkpoint stores it.
 struct StoredTensor {
-  std::string stored_type;     // as the file spells it: "BF16", "I64", ...
+  std::string stored_type;     // as safetensors spells it: "BF16", "I64", ...
   std::optional<DType> dtype;  // absent for a type that is not one of ours
   std::vector<int64_t> shape;
   std::span<const std::byte> bytes;  // mapped: only what is touched gets read. Maybe unaligned.
   std::filesystem::path file;
 };
 
-// The tensors in a folder's model.safetensors, or in the shards that its index file lists.
-// Opening reads the headers alone, and refuses a truncated or inconsistent file by name.
+// The tensors in a folder's model.safetensors, or else its pytorch_model.bin, or in the shards that
+// the index file of either lists. Opening reads the headers alone, and refuses a truncated or
+// inconsistent file by name.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& folder);

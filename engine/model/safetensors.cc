@@ -61,8 +61,7 @@ struct Extent {
 
 std::string_view header_text(std::span<const std::byte> bytes, const std::string& file) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  require(!text.starts_with("version https://git-lfs"), file,
-          " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+  require_not_lfs_pointer(text, file);
   require(text.size() >= kLengthBytes, file, " is truncated: it has only ", text.size(), " bytes");
   uint64_t length = 0;
   std::memcpy(&length, text.data(), kLengthBytes);
@@ -168,6 +167,11 @@ std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte>
   }
   check_coverage(std::move(extents), std::ssize(data), file);
   return tensors;
+}
+
+void require_not_lfs_pointer(std::string_view bytes, const std::string& file) {
+  require(!bytes.starts_with("version https://git-lfs"), file,
+          " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
 }
 
 std::string quoted_name(const std::string& name) {

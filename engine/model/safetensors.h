@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/model/checkpoint.h"
 
@@ -14,6 +15,9 @@ namespace outrider {
 // pass: the tensors must cover the data exactly, or an Error names `file` and the tensor at fault.
 std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte> bytes,
                                                       const std::filesystem::path& file);
+
+// A clone made without Git LFS has such a pointer in place of each large file.
+void require_not_lfs_pointer(std::string_view bytes, const std::string& file);
 
 // A name from a checkpoint as messages show it: in quotes, with control characters escaped.
 std::string quoted_name(const std::string& name);

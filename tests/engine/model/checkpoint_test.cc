@@ -192,7 +192,7 @@ TEST_F(CheckpointTest, SaysWhyAFolderHasNoUsableWeights) {
               HasSubstr("absent is not a folder"));
   EXPECT_THAT(error(), HasSubstr("has neither model.safetensors nor"));
   folder_.write("pytorch_model.bin", "PK");
-  EXPECT_THAT(error(), HasSubstr("has pytorch_model.bin but no model.safetensors"));
+  EXPECT_THAT(error(), HasSubstr("pytorch_model.bin is truncated"));
 
   const std::filesystem::path file = folder_.path() / "model.safetensors";
   std::filesystem::create_symlink(folder_.path() / "gone", file);

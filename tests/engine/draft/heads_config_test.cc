@@ -1,0 +1,151 @@
+#include "tests/engine/draft/heads_fixture.h"
+#include "tests/support/errors.h"
+
+namespace outrider {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+using HeadConfigTest = HeadsTest;
+
+TEST_F(HeadConfigTest, DetectsTheMethod) {
+  const std::pair<std::string, DraftMethod> cases[] = {
+      {layers(R"("architectures":["LlamaForCausalLM"])"), DraftMethod::kDraftModel},
+      {layers(R"("model_type":"mimo","num_nextn_predict_layers":1)"), DraftMethod::kMtp},
+      {layers(R"("architectures":["LlamaForCausalLMEagle3"])"), DraftMethod::kEagle3},
+      {original(), DraftMethod::kEagle3},
+      {zlab(R"("draft_vocab_size":100)"), DraftMethod::kDflash},
+      {deepspec("Eagle3"), DraftMethod::kEagle3},
+      {deepspec("DSpark", R"("markov_rank":0)"), DraftMethod::kDflash},
+      {deepspec("DSpark", R"("markov_rank":8)"), DraftMethod::kDspark},
+      {speculators("eagle3"), DraftMethod::kEagle3},
+      {speculators("dflash"), DraftMethod::kDflash},
+      {speculators("dspark"), DraftMethod::kDspark},
+      {speculators("mtp"), DraftMethod::kMtp}};
+  for (const auto& [config, method] : cases) {
+    head_.write("config.json", config);
+    EXPECT_EQ(detect_draft_method(head_.path(), LoadFormat::kRandom), method) << config;
+  }
+}
+
+TEST_F(HeadConfigTest, EachLayoutNumbersItsTapsInItsOwnWay) {
+  const std::string listed = R"("eagle_aux_hidden_state_layer_ids":[0,5])";
+  const std::string unlisted = R"("dflash_config":{"mask_token_id":0},"num_hidden_layers":)";
+  const std::pair<std::string, std::vector<int>> cases[] = {
+      {original(), {2, 6, 9}},
+      {original(R"("eagle_config":)" + object(listed, "")), {1, 6}},
+      {speculators("eagle3"), {2, 6, 9}},
+      {speculators("eagle3", listed), {0, 5}},
+      {speculators("dflash", R"("aux_hidden_state_layer_ids":[1,12])"), {1, 12}},
+      {deepspec("Eagle3"), {2, 10}},
+      {deepspec("DSpark", R"("target_layer_ids":[-1,10])"), {0, 11}},
+      {zlab(), {2, 10}},
+      {zlab(unlisted + "1"), {7}},
+      {zlab(unlisted + "4"), {2, 5, 7, 10}}};
+  for (const auto& [config, taps] : cases) EXPECT_EQ(read(config).taps, taps) << config;
+
+  set_target(R"("num_hidden_layers":7)");  // the middle layer is 2.5, which Python rounds down
+  EXPECT_THAT(read(zlab(unlisted + R"(3,"num_target_layers":7)")).taps, ElementsAre(2, 3, 5));
+}
+
+TEST_F(HeadConfigTest, BlockRowsFirstDraftRowAndDefaultDrafts) {
+  const std::string suggestion = R"("speculators_config":{"default_proposal_method":"b",
+      "proposal_methods":[{"proposal_type":"a","speculative_tokens":1},
+                          {"proposal_type":"b","speculative_tokens":9}]})";
+  const std::pair<std::string, std::vector<int>> cases[] = {
+      {original(), {0, 0, 4}},
+      {speculators("eagle3", suggestion), {0, 0, 9}},
+      {zlab(), {16, 1, 15}},
+      {zlab(R"("block_size":null,"dflash_config":{"block_size":32,"mask_token_id":0})"),
+       {32, 1, kMaxDraftTokens}},
+      {deepspec("DSpark"), {7, 0, 7}},
+      {speculators("dflash", suggestion), {8, 1, 7}},
+      {speculators("dflash", R"("sample_from_anchor":true)"), {8, 0, 8}},
+      {speculators("dspark"), {8, 0, 8}},
+      {speculators("dspark", R"("sample_from_anchor":false)"), {8, 1, 7}}};
+  for (const auto& [text, expected] : cases) {
+    const HeadConfig config = read(text);
+    EXPECT_EQ((std::vector{config.block_rows, config.first_draft_row, config.default_drafts}),
+              expected)
+        << text;
+  }
+}
+
+TEST_F(HeadConfigTest, WiringOfChainHeads) {
+  const auto wiring = [](const HeadConfig& config) {
+    return std::vector{config.residual_is_normed, config.feeds_back_normed, config.hidden_first,
+                       config.blanks_first_embedding};
+  };
+  EXPECT_THAT(wiring(read(original())), ElementsAre(false, false, false, false));
+  EXPECT_THAT(wiring(read(speculators("eagle3", R"("norm_before_residual":true)"))),
+              ElementsAre(true, false, false, false));
+  EXPECT_THAT(wiring(read(speculators("eagle3", R"("norm_output":true)"))),
+              ElementsAre(false, true, false, false));
+  EXPECT_THAT(
+      wiring(read(speculators("mtp", "", R"("model_type":"qwen3","num_hidden_layers":12)"))),
+      ElementsAre(false, true, false, false));
+
+  set_target(R"("model_type":"mimo","num_nextn_predict_layers":2)");
+  const HeadConfig native = read_native_mtp(LoadFormat::kRandom);
+  EXPECT_THAT(wiring(native), ElementsAre(false, true, true, true));
+  EXPECT_THAT(native.taps, ElementsAre(12));
+  EXPECT_EQ(native.decoder.layers, 1);
+  EXPECT_FALSE(native.taps_after_final_norm);
+  EXPECT_TRUE(read_native_mtp(LoadFormat::kRandom, true).taps_after_final_norm);
+}
+
+TEST_F(HeadConfigTest, AHeadKeepsItsOwnRopeAndOnlyTheOriginalTakesTheTargetsContext) {
+  set_target(R"("rope_theta":500000)");
+  EXPECT_EQ(read(original()).decoder.rope.theta, 10000);
+  EXPECT_EQ(read(original()).decoder.max_positions, 512);
+  EXPECT_EQ(read(speculators("eagle3")).decoder.max_positions, 64);
+}
+
+TEST_F(HeadConfigTest, RefusesByKey) {
+  const std::pair<std::string, const char*> cases[] = {
+      {layers(), "holds an ordinary language model"},
+      {speculators("dflash2"), R"(speculators_model_type is "dflash2")"},
+      {speculators("eagle3", R"("transformer_layer_config":null)"), "transformer_layer_config is"},
+      {speculators("eagle3", "", R"("vocab_size":99)"), "config.vocab_size is 99: the target's"},
+      {speculators("eagle3", R"("fc_norm":true,"norm_before_fc":true)"), "fc_norm is true"},
+      {speculators("eagle3", "", R"("partial_rotary_factor":0.5)"), "partial_rotary_factor"},
+      {speculators("eagle3", R"("eagle_aux_hidden_state_layer_ids":[13])"), "ids[0] is 13"},
+      {speculators("mtp", "", R"("model_type":"qwen3_next")"), R"(model_type is "qwen3_next")"},
+      {speculators("mtp", "", R"("model_type":"qwen3")"), "num_hidden_layers is 1"},
+      {speculators("dflash", "", R"("layer_types":["sliding_attention"])"), "sliding_attention"},
+      {speculators("dflash", R"("mask_token_id":null)"), "mask_token_id is null"},
+      {speculators("dflash", R"("block_size":1)"), "block_size is 1"},
+      {speculators("dspark", R"("markov_head_type":"gated")"), R"(markov_head_type is "gated")"},
+      {speculators("dspark", R"("markov_rank":0)"), "confidence_head_with_markov is"},
+      {original(R"("hidden_size":32)"), "hidden_size is 32: the target's is 16"},
+      {original(R"("target_hidden_size":32)"), "target_hidden_size is 32"},
+      {original(R"("draft_vocab_size":101)"), "draft_vocab_size is 101"},
+      {original(R"("is_causal":false)"), "is_causal is false"},
+      {original(R"("eagle_config":{"use_aux_hidden_state":false})"), "use_aux_hidden_state"},
+      {deepspec("Eagle3", R"("target_layer_ids":[11])"), "ids[0] is 11"},
+      {deepspec("Eagle3", R"("target_layer_ids":[3,1])"), "ascending"},
+      {deepspec("DSpark", R"("target_layer_ids":[])"), "expected a list"},
+      {deepspec("DSpark", R"("markov_rank":8,"markov_head_type":"rnn")"), R"(type is "rnn")"},
+      {deepspec("DSpark", R"("markov_rank":12)"), "markov_rank is 12"},
+      {deepspec("DSpark", R"("mask_token_id":100)"), "mask_token_id is 100"},
+      {zlab(R"("hidden_size":32)"), "hidden_size is 32"},
+      {zlab(R"("num_target_layers":36)"), "num_target_layers is 36: the target has 12"},
+      {zlab(R"("attention_bias":true)"), "attention_bias is true"},
+      {zlab(R"("is_causal":true)"), "is_causal is true"},
+      {zlab(R"("architectures":["DFlash2DraftModel"])"), "DFlash 2"},
+      {zlab(R"("dflash_config":{"causal":true})"), "causal is true"},
+      {zlab(R"("dflash_config":{"selector_rank":4})"), R"(its key "selector_rank")"}};
+  for (const auto& test : cases) {
+    EXPECT_THAT(error_of([&] { read(test.first); }), HasSubstr(test.second));
+  }
+
+  const auto native_error = [&] { return error_of([&] { read_native_mtp(LoadFormat::kRandom); }); };
+  EXPECT_THAT(native_error(), HasSubstr("llama has no MTP layers"));
+  set_target(R"("model_type":"mimo","num_hidden_layers":4)");
+  EXPECT_THAT(native_error(), HasSubstr("num_nextn_predict_layers is 0"));
+  EXPECT_THAT(error_of([&] { read(original()); }), HasSubstr("do not suit a target of only 4"));
+}
+
+}  // namespace
+}  // namespace outrider
