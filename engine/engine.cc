@@ -30,11 +30,12 @@ StepResult unanimous(std::vector<FromRank> answers) {
 // One thread passes plans from the scheduler to the ranks, and their results to the sinks.
 class RankedEngine final : public Engine {
  public:
-  RankedEngine(const EngineConfig& config, RankGroup ranks, EngineInfo info, EngineHooks hooks)
+  RankedEngine(const EngineConfig& config, RankGroup ranks, EngineInfo info, StepCosts costs,
+               EngineHooks hooks)
       : ranks_(std::move(ranks)),
         info_(std::move(info)),
         hooks_(std::move(hooks)),
-        scheduler_(config, static_cast<int>(info_.kv_cache_tokens / kPageTokens)),
+        scheduler_(config, static_cast<int>(info_.kv_cache_tokens / kPageTokens), std::move(costs)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   ~RankedEngine() override {
@@ -159,9 +160,9 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
          info.kv_cache_tokens, " tokens, but max_model_len is ", config.max_model_len,
          ": lower max_model_len, or raise gpu_memory_utilization or tensor_parallel_size");
   }
-  ask(ranks, Start{pages}, hooks);
+  auto ready = expect<Ready>(ask(ranks, Start{pages}, hooks).front());
   return std::make_unique<RankedEngine>(config, std::move(ranks), std::move(info),
-                                        std::move(hooks));
+                                        std::move(ready.costs), std::move(hooks));
 }
 
 }  // namespace outrider

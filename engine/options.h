@@ -14,6 +14,12 @@ namespace outrider {
 enum class LoadFormat : uint8_t { kSafetensors, kRandom };
 enum class DraftMethod : uint8_t { kNone, kDraftModel, kMtp, kEagle3, kDflash, kDspark, kNgram };
 
+// Heads draft from the target's hidden states, and a draft model from tokens alone.
+constexpr bool is_head(DraftMethod method) {
+  return method != DraftMethod::kNone && method != DraftMethod::kDraftModel &&
+         method != DraftMethod::kNgram;
+}
+
 inline constexpr int kMaxDraftTokens = 16;
 
 struct SpeculationOptions {

@@ -5,9 +5,9 @@
 
 #include "core/backend.h"
 #include "core/cpu/device.h"
-#include "engine/ops/cuda/ops.h"
-#include "engine/step/sequence_tables.h"
-#include "engine/step/specs.h"
+#include "engine/audit.h"
+#include "engine/draft/heads/head_config.h"
+#include "engine/ops/kv_layout.h"
 
 namespace outrider {
 namespace {
@@ -18,19 +18,8 @@ struct DeviceDefaults {
 };
 constexpr DeviceDefaults kGpuDefaults{256, 2048};
 constexpr DeviceDefaults kCpuDefaults{32, 256};
+constexpr int kDefaultDrafts = 4;
 constexpr size_t kCpuKvBytes = size_t{4} << 30;
-
-// Says which model an error is about.
-template <class Body>
-auto about(std::string_view key, const std::string& folder, const Body& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    const bool names_folder = message.find(folder) != std::string_view::npos;
-    fail(error.code(), key, ": ", names_folder ? "" : folder + ": ", message);
-  }
-}
 
 void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& resolution) {
   EngineConfig& config = resolution.config;
@@ -89,13 +78,9 @@ void choose_limits(const EngineOptions& options, const ModelConfig& model, Engin
           ", which cannot hold one sequence of max_model_len ", config.max_model_len);
 }
 
-void choose_draft_window(Resolution& resolution) {
+void fit_draft_model(Resolution& resolution) {
   EngineConfig& config = resolution.config;
-  const SpeculationOptions& speculation = config.speculation;
-  require(speculation.max_drafts >= 1 && speculation.max_drafts <= kMaxDraftTokens,
-          "speculative_config.num_speculative_tokens must be from 1 to ", kMaxDraftTokens);
-  const ModelConfig draft = about("speculative_config.model", speculation.model_folder,
-                                  [&] { return read_model_config(speculation.model_folder); });
+  const ModelConfig draft = read_model_config(config.speculation.model_folder);
   config.max_draft_len = std::min(config.max_model_len, draft.max_positions);
   if (config.max_draft_len == config.max_model_len) return;
   resolution.notes.push_back(
@@ -103,44 +88,37 @@ void choose_draft_window(Resolution& resolution) {
              " tokens; a request that grows longer goes on without speculation"));
 }
 
-// Adds what one decoder needs on its fullest rank, and checks its tensors on the way.
-void audit(std::string_view role, const DecoderSpec& spec, int logit_rows, Resolution& resolution) {
-  const EngineConfig& config = resolution.config;
-  if (config.device == DeviceKind::kCuda) {
-    require(cuda_supports_head_dim(spec.config.head_dim), "head_dim is ", spec.config.head_dim,
-            ", but the CUDA back end supports 32, 64 and 128");
-    require(spec.config.hidden_size <= kMaxCudaHiddenSize, "hidden_size is ",
-            spec.config.hidden_size, ", but the CUDA back end stops at ", kMaxCudaHiddenSize);
-  }
-  // Rank 0 has the most of everything, except that it may share its query heads with more ranks.
-  const ModelShard shard = shard_model(spec.config, spec.vocab_size, 0, config.ranks);
-  const ModelWeights weights = load_weights(spec.origin, spec.config, shard, nullptr);
-  if (weights.head_is_embedding) {
-    resolution.notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
-  }
-  MemoryEstimate& memory = resolution.memory;
-  memory.weight_bytes += weights.bytes;
-  memory.workspace_bytes +=
-      Decoder::workspace_bytes(spec, shard) + sizeof(float) * logit_rows * shard.vocab_width;
-  memory.kv_bytes_per_token += Decoder::kv_shape(spec, shard).bytes_per_token();
+// A head's own max_position_embeddings tells how it was trained, and is no limit.
+void fit_head(const ModelConfig& target, Resolution& resolution) {
+  EngineConfig& config = resolution.config;
+  SpeculationOptions& speculation = config.speculation;
+  const HeadConfig head = read_head_config(speculation, target, config.load_format);
+  config.draft_block_rows = head.block_rows;
+  resolution.notes.push_back(concat("the drafter is in the ", head.layout, " layout"));
+  require(head.method == speculation.method,
+          "it is not a checkpoint for the method that speculative_config.method names");
+  if (speculation.max_drafts == 0) speculation.max_drafts = head.default_drafts;
+  const int block_drafts = head.block_rows - head.first_draft_row;
+  require(head.block_rows == 0 || speculation.max_drafts <= block_drafts, "its block holds ",
+          block_drafts, " drafts, but num_speculative_tokens is ", speculation.max_drafts);
 }
 
-void audit_models(Resolution& resolution) {
-  const EngineConfig& config = resolution.config;
-  about("model", config.model_folder, [&] {
-    const DecoderSpec spec = target_spec(config);
-    audit("target", spec, spec.max_logit_rows, resolution);
-    const ModelShard shard = shard_model(spec.config, spec.vocab_size, 0, config.ranks);
-    resolution.memory.workspace_bytes +=
-        sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
-        SequenceTables::bytes(config.max_num_seqs, config.max_model_len);
-  });
-  const SpeculationOptions& speculation = config.speculation;
-  if (speculation.method == DraftMethod::kNone) return;
+void choose_drafter(const ModelConfig& target, Resolution& resolution) {
+  EngineConfig& config = resolution.config;
+  SpeculationOptions& speculation = config.speculation;
+  config.max_draft_len = config.max_model_len;
+  if (speculation.model_folder.empty()) speculation.model_folder = config.model_folder;
   about("speculative_config.model", speculation.model_folder, [&] {
-    const int passes = speculation.rule == VerificationRule::kRatio ? speculation.max_drafts : 1;
-    audit("draft model", draft_model_spec(config), passes * config.max_num_seqs, resolution);
+    if (speculation.detects_method) {
+      speculation.method = detect_draft_method(speculation.model_folder, config.load_format);
+    }
+    if (speculation.method == DraftMethod::kDraftModel) fit_draft_model(resolution);
+    if (is_head(speculation.method)) fit_head(target, resolution);
   });
+  speculation.lookup |= speculation.method == DraftMethod::kNgram;
+  if (speculation.max_drafts == 0) speculation.max_drafts = kDefaultDrafts;
+  require(speculation.max_drafts >= 1 && speculation.max_drafts <= kMaxDraftTokens,
+          "speculative_config.num_speculative_tokens must be from 1 to ", kMaxDraftTokens);
 }
 
 // A GPU's pool is sized by the ranks, from what is left after loading.
@@ -181,7 +159,7 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
   choose_limits(options, model, resolution.config);
   if (options.speculation.method != DraftMethod::kNone) {
     resolution.config.speculation = options.speculation;
-    choose_draft_window(resolution);
+    choose_drafter(model, resolution);
   }
   audit_models(resolution);
   if (resolution.config.device == DeviceKind::kCpu) fit_into_host_memory(resolution);

@@ -1,5 +1,6 @@
 // step_bench SHAPE_FOLDER [--only NAME]
-// Times steps with random weights beside their floors, and prints the figures as JSON.
+// Times steps with random weights beside their baselines, and prints the figures as JSON. The
+// drafters' shapes lie beside SHAPE_FOLDER.
 
 #include <iostream>
 #include <map>
@@ -12,61 +13,100 @@
 namespace outrider {
 namespace {
 
+constexpr int kShortContext = 512;
 constexpr int kLongContext = 32768;
 constexpr int kVerifiedDrafts = 7;
 
-EngineConfig bench_config(const std::string& folder) {
-  EngineConfig config = resolve({.model_folder = folder,
-                                 .load_format = LoadFormat::kRandom,
-                                 .device = DeviceKind::kCuda,
-                                 .max_model_len = kLongContext + 256,
-                                 .max_num_seqs = 64,
-                                 .kv_cache_tokens = 80000},
-                                GpuPolicy::kMustExist)
-                            .config;
-  config.speculation.max_drafts = kVerifiedDrafts;
-  config.max_draft_len = config.max_model_len;
-  return config;
+EngineConfig bench_config(const std::string& folder, int sequences,
+                          const SpeculationOptions& speculation = {}) {
+  return resolve({.model_folder = folder,
+                  .load_format = LoadFormat::kRandom,
+                  .device = DeviceKind::kCuda,
+                  .max_model_len = kLongContext + 256,
+                  .max_num_seqs = sequences,
+                  .kv_cache_tokens = 80000,
+                  .speculation = speculation},
+                 GpuPolicy::kMustExist)
+      .config;
 }
 
-void run(const std::string& folder, const std::string& only) {
-  const EngineConfig config = bench_config(folder);
-  const auto device = make_device({.kind = DeviceKind::kCuda});
-  StepTimer timer(*device, config);
-  Floor floor(*device, read_model_config(folder));
+class StepBench {
+ public:
+  StepBench(std::filesystem::path folder, std::string only)
+      : folder_(std::move(folder)), only_(std::move(only)) {}
 
-  std::map<std::string, double> figures;
-  const auto wanted = [&](const std::string& name) { return only.empty() || only == name; };
-  const auto report = [&](const std::string& name, double ms, double floor_ms) {
-    figures[name + "_ms"] = ms;
-    figures[name + "_floor_ms"] = floor_ms;
-    figures[name + "_over_floor"] = ms / floor_ms;
-  };
-  // At a short context the floor is the products alone.
-  const auto plain = [&](const std::string& name, int sequences, int context, bool counts_kv) {
-    if (!wanted(name + "_over_floor")) return;
-    report(name, timer.decode_ms(sequences, context),
-           floor.products_ms(sequences, sequences) +
-               (counts_kv ? floor.kv_read_ms(int64_t{sequences} * context) : 0));
-  };
-  plain("plain_b1", 1, 512, false);
-  plain("plain_b64", 64, 1024, true);
-  plain("long_b1", 1, kLongContext, true);
-  if (wanted("prefill_over_floor"))
-    report("prefill", timer.prefill_ms(2048), floor.products_ms(2048, 1));
-  if (wanted("verify8_over_plain")) {
-    for (const int context : {512, kLongContext}) {
-      const double ratio =
-          timer.decode_ms(1, context, kVerifiedDrafts) / timer.decode_ms(1, context);
-      figures[concat("verify8_at_", context, "_over_plain")] = ratio;
-      figures["verify8_over_plain"] = std::max(figures["verify8_over_plain"], ratio);
+  void run() {
+    if (!only_.ends_with("_step_over_plain")) time_target();
+    time_drafter("eagle3", folder_, folder_.string() + "-eagle3", 4);
+    const std::filesystem::path shapes = folder_.parent_path();
+    time_drafter("dflash", shapes / "qwen3-8b", shapes / "qwen3-8b-dflash", 15);
+    require(!figures_.empty(), "there is no figure called ", only_);
+    std::cout << R"({"gpu": ")" << device_->name() << '"';
+    for (const auto& [name, value] : figures_) std::cout << ", \"" << name << "\": " << value;
+    std::cout << "}\n";
+  }
+
+ private:
+  bool wanted(const std::string& name) const { return only_.empty() || only_ == name; }
+
+  void report(const std::string& name, double ms, const std::string& baseline, double baseline_ms) {
+    figures_[name + "_ms"] = ms;
+    figures_[concat(name, "_", baseline, "_ms")] = baseline_ms;
+    figures_[concat(name, "_over_", baseline)] = ms / baseline_ms;
+  }
+
+  void time_target() {
+    EngineConfig config = bench_config(folder_, 256);
+    config.speculation.max_drafts = kVerifiedDrafts;
+    config.max_draft_len = config.max_model_len;
+    StepTimer timer(*device_, config);
+    Floor floor(*device_, read_model_config(folder_));
+    const auto plain = [&](const std::string& name, int sequences, int context) {
+      if (!wanted(name + "_over_floor")) return;
+      // At a short context the floor is the products alone.
+      const double kv_ms =
+          context > kShortContext ? floor.kv_read_ms(int64_t{sequences} * context) : 0;
+      report(name, timer.decode_ms(sequences, context), "floor",
+             floor.products_ms(sequences, sequences) + kv_ms);
+    };
+    plain("plain_b1", 1, kShortContext);
+    plain("plain_b64", 64, 1024);
+    plain("long_b1", 1, kLongContext);
+    if (wanted("prefill_over_floor"))
+      report("prefill", timer.prefill_ms(2048), "floor", floor.products_ms(2048, 1));
+    if (wanted("verify8_over_plain")) {
+      for (const int context : {kShortContext, kLongContext}) {
+        const double ratio =
+            timer.decode_ms(1, context, kVerifiedDrafts) / timer.decode_ms(1, context);
+        figures_[concat("verify8_at_", context, "_over_plain")] = ratio;
+        figures_["verify8_over_plain"] = std::max(figures_["verify8_over_plain"], ratio);
+      }
+    }
+    if (wanted("engine_b256_tokens_per_second")) {
+      figures_["engine_b256_tokens_per_second"] = 256e3 / timer.decode_ms(256, 128);
     }
   }
-  require(!figures.empty(), "there is no figure called ", only);
-  std::cout << R"({"gpu": ")" << device->name() << '"';
-  for (const auto& [name, value] : figures) std::cout << ", \"" << name << "\": " << value;
-  std::cout << "}\n";
-}
+
+  // The plain step has no drafter at all, and the whole step has lookup too, as by default.
+  void time_drafter(const std::string& name, const std::string& target, const std::string& drafter,
+                    int drafts) {
+    if (!wanted(name + "_step_over_plain")) return;
+    const SpeculationOptions speculation{.method = DraftMethod::kDraftModel,
+                                         .model_folder = drafter,
+                                         .max_drafts = drafts,
+                                         .detects_method = true,
+                                         .lookup = true};
+    const double ms = StepTimer(*device_, bench_config(target, 1, speculation))
+                          .decode_ms(1, kShortContext, drafts);
+    report(name + "_step", ms, "plain",
+           StepTimer(*device_, bench_config(target, 1)).decode_ms(1, kShortContext));
+  }
+
+  std::filesystem::path folder_;
+  std::string only_;
+  std::unique_ptr<Device> device_ = make_device({.kind = DeviceKind::kCuda});
+  std::map<std::string, double> figures_;
+};
 
 }  // namespace
 }  // namespace outrider
@@ -76,7 +116,7 @@ int main(int argc, char** argv) {
     const std::vector<std::string> arguments(argv + 1, argv + argc);
     outrider::require(arguments.size() == 1 || (arguments.size() == 3 && arguments[1] == "--only"),
                       "usage: step_bench SHAPE_FOLDER [--only NAME]");
-    outrider::run(arguments[0], arguments.size() == 3 ? arguments[2] : "");
+    outrider::StepBench(arguments[0], arguments.size() == 3 ? arguments[2] : "").run();
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

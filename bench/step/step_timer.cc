@@ -13,15 +13,6 @@ namespace {
 constexpr int kTimedSteps = 32;
 constexpr int kPrefillRuns = 7;
 
-// Leaves whatever tokens lie behind the committed ones to be taken for drafts.
-class IdleDrafter final : public Drafter {
- public:
-  size_t kv_bytes_per_token() const override { return 0; }
-  void allocate_kv(int /*pages*/, PageTable /*table*/) override {}
-  void prefill(std::span<const Chunk> /*chunks*/, const TokenTable& /*table*/) override {}
-  DraftLogits propose(const DraftStep& /*step*/) override { return {}; }
-};
-
 class Stopwatch {
  public:
   double lap_ms() {
@@ -46,8 +37,10 @@ Request random_request(int tokens, uint64_t seed, int vocab_size) {
 StepTimer::StepTimer(Device& device, const EngineConfig& config)
     : config_(config),
       communicator_(make_communicator(device)),
-      worker_(device, *communicator_, config,
-              [](const auto&...) { return std::make_unique<IdleDrafter>(); }) {
+      worker_(device, *communicator_, config, [](const DrafterParts& parts) {
+        const bool idle = parts.config.speculation.method == DraftMethod::kNone;
+        return idle ? std::make_unique<Drafter>() : make_drafter(parts);
+      }) {
   worker_.start(worker_.kv_pages_possible());
 }
 

@@ -7,7 +7,8 @@ namespace outrider {
 // Times whole steps of one rank under the real scheduler: plan, upload, graph, sampling, read-back.
 class StepTimer {
  public:
-  // Drafts cost nothing here, so a step with drafts times the target and the verification.
+  // If the config names no drafter, drafts cost nothing, and a step with drafts times the target
+  // and the verification alone.
   StepTimer(Device& device, const EngineConfig& config);
 
   // The median step while the sequences' contexts pass `context`.

@@ -1,15 +1,37 @@
 #pragma once
 
-#include "engine/draft/drafter.h"
+#include "engine/draft/draft_picker.h"
 #include "engine/model/batch_buffers.h"
 
 namespace outrider {
 
+// A sequence's rows in the pass for draft `index`.
+struct PlaceDraftModelRows {
+  DraftStep step;
+  int index;
+  BatchWriter batch;
+  int32_t* last_row;  // whose logits are wanted; -1 for none
+
+  // After a step that accepted every draft, the last of them has not yet been through the draft
+  // model. Always beginning with the last two committed tokens covers that without a branch.
+  OUTRIDER_PORTABLE int room() const { return index == 0 ? 2 : 1; }
+
+  OUTRIDER_PORTABLE void operator()(int sequence) const {
+    Chunk chunk;
+    if (index < step.drafts[sequence]) {
+      const int end = step.length(sequence) + index;
+      chunk = {step.slot(sequence), {end < room() ? 0 : end - room(), end}};
+    }
+    const int first = sequence * room();
+    batch.place(sequence, {first, first + room()}, chunk, step.table);
+    last_row[sequence] = chunk.slot == kNoSlot ? -1 : first + chunk.positions.size() - 1;
+  }
+};
+
 // Drafts with a smaller model that has the target's tokenizer, one token for each pass.
 class DraftModel final : public Drafter {
  public:
-  // spec.max_logit_rows is the most sequences in a step.
-  DraftModel(const Backend& backend, Sampler& sampler, const DecoderSpec& spec, int max_drafts);
+  DraftModel(const DrafterParts& parts, const ModelSpec& spec);
 
   size_t kv_bytes_per_token() const override { return decoder_.kv_bytes_per_token(); }
   void allocate_kv(int pages, PageTable table) override { decoder_.allocate_kv(pages, table); }
@@ -18,15 +40,10 @@ class DraftModel final : public Drafter {
 
  private:
   Device& device_;
-  Sampler& sampler_;
   Decoder decoder_;
   BatchBuffers batch_;
   Buffer<int32_t> last_row_;
-  Buffer<int32_t> last_slot_;
-  Buffer<int32_t> last_position_;
-  Buffer<Pick> picks_;
-  int rows_per_pass_;
-  MatrixBuffer logits_;  // of every pass if the sampler will need them again, else of the latest
+  DraftPicker picker_;
 };
 
 }  // namespace outrider

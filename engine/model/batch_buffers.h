@@ -21,11 +21,20 @@ struct BatchWriter {
                                const TokenTable& table) const {
     spans[index] = {room.begin, chunk.positions.size()};
     for (int i = 0; i < room.size(); ++i) {
-      const bool real = i < chunk.positions.size();
-      token[room.begin + i] = real ? table.of(chunk.slot)[chunk.positions.begin + i] : 0;
-      slot[room.begin + i] = real ? chunk.slot : kNoSlot;
-      position[room.begin + i] = real ? chunk.positions.begin + i : 0;
+      if (i >= chunk.positions.size()) {
+        pad(room.begin + i);
+        continue;
+      }
+      token[room.begin + i] = table.of(chunk.slot)[chunk.positions.begin + i];
+      slot[room.begin + i] = chunk.slot;
+      position[room.begin + i] = chunk.positions.begin + i;
     }
+  }
+
+  OUTRIDER_PORTABLE void pad(int row) const {
+    token[row] = 0;
+    slot[row] = kNoSlot;
+    position[row] = 0;
   }
 };
 

@@ -1,70 +1,47 @@
 #pragma once
 
-#include "distributed/communicator.h"
-#include "engine/model/kv_cache.h"
-#include "engine/model/weights.h"
-#include "engine/ops/ops.h"
+#include "engine/model/layer_stack.h"
 
 namespace outrider {
 
-// What one rank computes with.
-struct Backend {
-  Device& device;
-  Communicator& communicator;
-  Ops& ops;
+// Asks for a copy of every row's residual stream after some number of layers.
+struct Tap {
+  int layers = 0;
+  Matrix norm;  // optional, applied on the way
+  float epsilon = 0;
+  Matrix out;
+  int out_column = 0;
 };
 
-struct DecoderSpec {
-  WeightOrigin origin;
-  ModelConfig config;
-  int vocab_size = 0;  // the ids in use
-  int max_positions = 0;
-  int max_rows = 0;
-  int max_logit_rows = 0;
-};
-
-// One rank's part of a decoder-only transformer, and its forward pass.
+// One rank's part of a decoder-only language model.
 class Decoder {
  public:
-  Decoder(const Backend& backend, const DecoderSpec& spec);
+  Decoder(const Backend& backend, const ModelSpec& spec);
 
-  static KvShape kv_shape(const DecoderSpec& spec, const ModelShard& shard);
-  // Activations and tables, before padding.
-  static size_t workspace_bytes(const DecoderSpec& spec, const ModelShard& shard);
-
-  const DecoderSpec& spec() const { return spec_; }
+  const ModelSpec& spec() const { return spec_; }
   const ModelShard& shard() const { return shard_; }
-  size_t kv_bytes_per_token() const { return kv_shape(spec_, shard_).bytes_per_token(); }
-  void allocate_kv(int pages, PageTable table);
+  const ModelWeights& weights() const { return weights_; }
+  size_t kv_bytes_per_token() const { return stack_.kv_bytes_per_token(); }
+  void allocate_kv(int pages, PageTable table) { stack_.allocate_kv(pages, table); }
 
-  // Runs the layers, which stores the rows' keys and values.
-  void forward(const Batch& batch);
+  // Stores the keys and values of `batch`. `leading` is the part at its front, maybe empty, whose
+  // logits will be wanted: the other rows need not go through the last layer's second half.
+  void forward(const Batch& batch, const Batch& leading, std::span<const Tap> taps = {});
 
-  // Then, once: the logits of the first out.rows rows, or of those that `select` lists.
+  // The logits of the leading rows, or of those of them that `select` lists.
   // `out` is float32 [rows, shard().vocab_width], with room for Ops::padded_rows.
   void logits(const Matrix& out, const int32_t* select = nullptr);
 
  private:
-  void attend(int layer, const Batch& batch);
-  void feed_forward(const LayerWeights& weights, int rows);
-  void add_norm(const Matrix& weight, int rows, bool starts_stream = false);
+  void serve(std::span<const Tap> taps, int layers, int rows) const;
 
-  Backend backend_;
-  DecoderSpec spec_;
+  Ops& ops_;
+  ModelSpec spec_;
   ModelShard shard_;
   ModelWeights weights_;
-  MatrixBuffer rotation_;
-  KvCache kv_;
-  int rows_ = 0;  // of the last forward pass
-
-  MatrixBuffer residual_;  // float32 [rows, hidden]
-  MatrixBuffer branch_;    // [rows, hidden] what is to be added to it next
-  MatrixBuffer normed_;    // [rows, hidden]
-  MatrixBuffer qkv_;
-  MatrixBuffer queries_;
-  MatrixBuffer attended_;
-  MatrixBuffer gate_up_;
-  MatrixBuffer activated_;
+  LayerStack stack_;
+  MatrixBuffer final_;  // [logit rows, hidden]
+  int leading_rows_ = 0;
 };
 
 }  // namespace outrider

@@ -34,8 +34,8 @@ void transfer(Wire& wire, SamplingParams& value) {
 
 template <class Wire>
 void transfer(Wire& wire, Admission& value) {
-  auto& [slot, tokens, prompt_length, max_length, sampling] = value;
-  wire(slot, tokens, prompt_length, max_length, sampling);
+  auto& [slot, tokens, prompt_length, max_length, sampling, prediction] = value;
+  wire(slot, tokens, prompt_length, max_length, sampling, prediction);
 }
 
 template <class Wire>
@@ -46,14 +46,16 @@ void transfer(Wire& wire, PageGrant& value) {
 
 template <class Wire>
 void transfer(Wire& wire, StepPlan& value) {
-  auto& [number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs] = value;
-  wire(number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs);
+  auto& [number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
+         verify_rows, chances] = value;
+  wire(number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
+       verify_rows, chances);
 }
 
 template <class Wire>
 void transfer(Wire& wire, DecodeResult& value) {
-  auto& [drafts, accepted, tokens, logprobs] = value;
-  wire(drafts, accepted, tokens, logprobs);
+  auto& [drafts, accepted, tokens, logprobs, grades] = value;
+  wire(drafts, accepted, tokens, logprobs, grades);
 }
 
 template <class Wire>
@@ -66,6 +68,12 @@ template <class Wire>
 void transfer(Wire& wire, Loaded& value) {
   auto& [device_name, kv_pages_possible] = value;
   wire(device_name, kv_pages_possible);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Ready& value) {
+  auto& [verify, draft_one, draft_all, target_context, draft_context] = value.costs;
+  wire(verify, draft_one, draft_all, target_context, draft_context);
 }
 
 template <class Wire>

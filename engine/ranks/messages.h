@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "engine/options.h"
 #include "engine/schedule/plan.h"
+#include "engine/schedule/step_costs.h"
 
 namespace outrider {
 
@@ -25,7 +26,9 @@ struct Loaded {
   int32_t kv_pages_possible = 0;
 };
 
-struct Ready {};
+struct Ready {
+  StepCosts costs;
+};
 
 struct Failure {
   ErrorCode code = ErrorCode::kInternal;

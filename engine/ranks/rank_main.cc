@@ -51,7 +51,7 @@ class Rank {
     worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
     send(Loaded{device_->name(), worker_->kv_pages_possible()});
     worker_->start(expect<Start>(receive()).kv_pages);
-    send(Ready{});
+    send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
   }
 
   void launch_next() {

@@ -1,1 +1,3 @@
-outrider_library(schedule SOURCES scheduler.cc sequence.cc PUBLIC outrider::sampling)
+outrider_library(schedule
+  SOURCES acceptance.cc draft_policy.cc scheduler.cc sequence.cc step_costs.cc
+  PUBLIC outrider::sampling)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/ops/batch.h"
+#include "engine/schedule/grades.h"
 #include "sampling/params.h"
 
 namespace outrider {
@@ -17,6 +18,7 @@ struct Admission {
   int32_t prompt_length = 0;
   int32_t max_length = 0;  // the device never lets the sequence pass it
   SamplingParams sampling;
+  std::vector<TokenId> prediction;
 };
 
 // Appends pages to a slot's row of the page table.
@@ -29,6 +31,7 @@ struct PageGrant {
 struct Decode {
   int32_t slot = kNoSlot;
   int32_t max_drafts = 0;
+  bool sampled = false;
 };
 
 // Prefill stops one token short of a sequence's end, and only writes keys and values. That last
@@ -38,19 +41,24 @@ struct StepPlan {
   std::vector<Admission> admissions;
   std::vector<PageGrant> grants;
   std::vector<Chunk> prefills;
-  std::vector<Chunk> drafter_prefills;  // those of `prefills` whose sequences will want drafts
+  std::vector<Chunk> drafter_prefills;  // what a draft model has yet to read
   std::vector<Decode> decodes;
   SamplerStages stages = 0;
   bool wants_logprobs = false;
+  // If not 0, the target takes only this many decoding rows, and the device gives them to the
+  // drafts that are likeliest to survive by these chances.
+  int32_t verify_rows = 0;
+  DraftChances chances;
 };
 
 struct DecodeResult {
-  int32_t drafts = 0;
+  int32_t drafts = 0;  // verified
   int32_t accepted = 0;
   // The accepted drafts, then the target's token. Empty if the sequence was at its max_length.
   // The last is kNoToken if the target's logits held no number.
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;  // for each token, if the plan wanted any
+  std::vector<Grade> grades;       // for each draft, verified or not
 };
 
 struct StepResult {

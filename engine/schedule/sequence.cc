@@ -5,11 +5,22 @@
 #include "engine/ops/kv_layout.h"
 
 namespace outrider {
+namespace {
+
+void require_known_ids(const char* field, const std::vector<TokenId>& ids, int vocab_size) {
+  for (const TokenId id : ids) {
+    require(id >= 0 && id < vocab_size, field, ": token id ", id, " is outside the vocabulary of ",
+            vocab_size);
+  }
+}
+
+}  // namespace
 
 Sequence::Sequence(RequestHandle request_handle, Request request, const EngineConfig& config)
     : handle(request_handle),
       sampling(std::move(request.sampling)),
       tokens(std::move(request.prompt)),
+      prediction(std::move(request.prediction)),
       prompt_length(length()),
       max_length(config.max_model_len),
       max_drafts(config.speculation.max_drafts) {
@@ -17,10 +28,12 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
   require(length() < config.max_model_len, "prompt: its ", length(),
           " tokens leave no room for a reply within max_model_len, which is ",
           config.max_model_len);
-  for (const TokenId token : tokens) {
-    require(token >= 0 && token < config.vocab_size, "prompt: token id ", token,
-            " is outside the vocabulary of ", config.vocab_size);
-  }
+  require_known_ids("prompt", tokens, config.vocab_size);
+  require_known_ids("prediction", prediction, config.vocab_size);
+  require(prediction.empty() || config.speculation.lookup,
+          "prediction needs a server that speculates with lookup; see speculative_config");
+  require(std::ssize(prediction) <= config.max_model_len, "prediction: its ", prediction.size(),
+          " tokens are more than max_model_len, which is ", config.max_model_len);
   validate(sampling, config.vocab_size);
   if (request.max_tokens) {
     require(*request.max_tokens > 0, "max_tokens must be at least 1, not ", *request.max_tokens);
@@ -33,8 +46,11 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
   }
 }
 
-int Sequence::pages_needed() const {
-  return ceil_div(std::min(length() + tokens_in_flight + max_drafts, max_length), kPageTokens);
+int Sequence::pages_needed(const EngineConfig& config) const {
+  const int longest = std::min(length() + tokens_in_flight, max_length);
+  const int verified = std::min(longest + max_drafts, max_length);
+  const int block = std::min(longest + config.draft_block_rows, config.max_model_len);
+  return ceil_div(std::max(verified, block), kPageTokens);
 }
 
 Output Sequence::commit(const DecodeResult& result) {

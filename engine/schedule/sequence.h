@@ -18,7 +18,7 @@ struct Sequence {
   // Every step commits at least one token.
   bool needs_another_step() const { return !ended && length() + decodes_in_flight < max_length; }
   // For one more step, if every draft in flight is accepted.
-  int pages_needed() const;
+  int pages_needed(const EngineConfig& config) const;
 
   // Takes in a step's tokens, up to the one that ends the reply.
   Output commit(const DecodeResult& result);
@@ -26,6 +26,7 @@ struct Sequence {
   RequestHandle handle;
   SamplingParams sampling;
   std::vector<TokenId> tokens;
+  std::vector<TokenId> prediction;
   int prompt_length;
   int max_length;
   int max_drafts;
@@ -36,6 +37,10 @@ struct Sequence {
   std::vector<int32_t> pages;
   int prefilled = 0;  // positions planned so far
   int prefill_end = 0;
+  bool has_features = false;  // an earlier step ran the row before its anchor, for a head to read
+  // Unless a draft model has just drafted for it, that model's KV is good only up to here.
+  bool drafter_is_current = false;
+  int drafter_prefilled = 0;
   int decodes_in_flight = 0;
   int tokens_in_flight = 0;  // the most that those may commit
   uint64_t last_step = 0;    // the latest plan that names it

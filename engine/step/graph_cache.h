@@ -13,13 +13,12 @@ namespace outrider {
 struct StepShape {
   int sequences = 0;
   int depth = 0;
+  int rows = 0;  // the target's; with fewer than all_rows(), some drafts go unverified
   SamplerStages stages = 0;
 
+  int all_rows() const { return sequences * (depth + 1); }
   auto operator<=>(const StepShape&) const = default;
 };
-
-// The number of sequences that a step with `sequences` real ones is padded to.
-int sequence_bucket(int sequences, int max_sequences);
 
 // Captures each shape of step when it is first asked for. All ranks see the same plans, so they
 // capture at the same steps.

@@ -5,32 +5,44 @@
 namespace outrider {
 namespace {
 
-DecoderSpec common_spec(const EngineConfig& config, const std::string& folder) {
+ModelSpec common_spec(const EngineConfig& config, const std::string& folder, ModelConfig model) {
   return {.origin = {folder, config.load_format == LoadFormat::kRandom, config.dtype},
-          .config = read_model_config(folder),
+          .config = std::move(model),
           .vocab_size = config.vocab_size};
 }
 
-size_t branch_bytes(const DecoderSpec& spec) {
+size_t branch_bytes(const ModelSpec& spec) {
   return size_of(spec.origin.dtype) * spec.max_rows * spec.config.hidden_size;
 }
 
 }  // namespace
 
-DecoderSpec target_spec(const EngineConfig& config) {
-  DecoderSpec spec = common_spec(config, config.model_folder);
+ModelSpec target_spec(const EngineConfig& config) {
+  ModelSpec spec = common_spec(config, config.model_folder, read_model_config(config.model_folder));
   spec.max_positions = config.max_model_len;
   spec.max_logit_rows = config.max_num_seqs * (config.speculation.max_drafts + 1);
   spec.max_rows = spec.max_logit_rows + config.max_num_batched_tokens;
   return spec;
 }
 
-DecoderSpec draft_model_spec(const EngineConfig& config) {
-  DecoderSpec spec = common_spec(config, config.speculation.model_folder);
+ModelSpec draft_model_spec(const EngineConfig& config) {
+  const std::string& folder = config.speculation.model_folder;
+  ModelSpec spec = common_spec(config, folder, read_model_config(folder));
   spec.max_positions = config.max_draft_len;
   spec.max_logit_rows = config.max_num_seqs;
   spec.max_rows = std::max(2 * config.max_num_seqs, config.max_num_batched_tokens);
   return spec;
+}
+
+HeadSpec head_spec(const EngineConfig& config) {
+  const ModelSpec target = target_spec(config);
+  const HeadConfig head = read_head_config(config.speculation, target.config, config.load_format);
+  ModelSpec spec = common_spec(config, config.speculation.model_folder, head.decoder);
+  spec.max_positions = config.max_model_len;
+  spec.max_logit_rows =
+      config.max_num_seqs * (head.block_rows > 0 ? config.speculation.max_drafts : 1);
+  spec.max_rows = std::max(target.max_rows, config.max_num_seqs * head.block_rows);
+  return {head, spec};
 }
 
 SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& shard) {
@@ -45,6 +57,8 @@ SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& sha
 
 size_t max_reduce_bytes(const EngineConfig& config) {
   const size_t target = branch_bytes(target_spec(config));
+  if (is_head(config.speculation.method))
+    return std::max(target, branch_bytes(head_spec(config).model));
   if (config.speculation.method != DraftMethod::kDraftModel) return target;
   return std::max(target, branch_bytes(draft_model_spec(config)));
 }

@@ -1,16 +1,14 @@
 #pragma once
 
-// The sizes of a rank's parts, as they follow from the config.
+// The sizes of a rank's parts, as they follow from the config and the models' config.json.
 
-#include "engine/model/decoder.h"
-#include "engine/options.h"
-#include "sampling/sampler.h"
+#include "engine/draft/head_drafter.h"
 
 namespace outrider {
 
-// These two read the model's config.json.
-DecoderSpec target_spec(const EngineConfig& config);
-DecoderSpec draft_model_spec(const EngineConfig& config);
+ModelSpec target_spec(const EngineConfig& config);
+ModelSpec draft_model_spec(const EngineConfig& config);
+HeadSpec head_spec(const EngineConfig& config);
 
 SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& shard);
 

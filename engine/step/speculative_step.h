@@ -19,26 +19,41 @@ class SpeculativeStep {
  public:
   SpeculativeStep(const StepParts& parts, const EngineConfig& config);
 
-  // Names the sequences of the next step, and pads them to `sequences`. Not capturable.
-  void set_decodes(std::vector<Decode> decodes, int sequences);
+  // Names the sequences of the next step, and pads them to the shape. Not capturable.
+  void set_inputs(const StepPlan& plan, const StepShape& shape);
 
   // Prompt chunks ride along in the target's pass. Without any, this can be captured.
   void enqueue(const StepShape& shape, std::span<const Chunk> prefills = {});
 
+  // The three parts of enqueue(), apart so that they can be timed.
+  void open(const StepShape& shape);
+  DraftLogits draft(const StepShape& shape);
+  void verify(const StepShape& shape, const DraftLogits& draft_logits = {},
+              std::span<const Chunk> prefills = {});
+
   // In device memory, until the next step.
   const Buffer<StepRecord>& records() const { return records_; }
   const Buffer<Logprobs>& logprobs() const { return logprobs_; }
-  const Matrix& logits() const { return logits_.view(); }
 
  private:
-  void verify(const DraftStep& step, const Batch& batch, const DraftLogits& draft_logits);
+  DraftStep view(const StepShape& shape) const;
+  // Returns how many drafts of each sequence get a row.
+  const int32_t* share_out_rows(const StepShape& shape);
+  void judge(const DraftStep& step, const int32_t* verified, const Batch& batch,
+             const DraftLogits& draft_logits);
 
   StepParts parts_;
+  Device& device_;
   int max_draft_len_;
   BatchBuffers batch_;
   Buffer<Decode> decodes_;
-  Buffer<int32_t> slot_;
   Buffer<int32_t> drafts_;
+  Buffer<DraftGrades> grades_;
+  Buffer<uint8_t> looked_up_;
+  Buffer<DraftChances> chances_;
+  Buffer<float> claim_strength_;
+  Buffer<uint8_t> claim_granted_;
+  Buffer<int32_t> verified_;
   Buffer<int32_t> first_row_;
   Buffer<Verdict> verdicts_;
   Buffer<StepRecord> records_;

@@ -15,8 +15,7 @@ void StepReceipt::request(const StepPlan& plan, const StepShape& shape) {
   has_logprobs_ = plan.wants_logprobs;
   device_.copy(records_.get(), step_.records().data(), decodes_ * sizeof(StepRecord));
   if (has_logprobs_) {
-    device_.copy(logprobs_.get(), step_.logprobs().data(),
-                 decodes_ * (shape.depth + 1) * sizeof(Logprobs));
+    device_.copy(logprobs_.get(), step_.logprobs().data(), shape.rows * sizeof(Logprobs));
   }
   arrived_->record();
 }
@@ -30,6 +29,7 @@ StepResult StepReceipt::collect() const {
     decode.drafts = record.drafts;
     decode.accepted = record.accepted;
     decode.tokens.assign(record.tokens, record.tokens + record.accepted + 1);
+    decode.grades.assign(record.grades.of, record.grades.of + record.proposed);
     if (!has_logprobs_) continue;
     const Logprobs* rows = static_cast<Logprobs*>(logprobs_.get()) + record.first_row;
     decode.logprobs.assign(rows, rows + decode.tokens.size());

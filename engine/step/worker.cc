@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/draft/draft_model.h"
+#include "engine/step/cost_meter.h"
 #include "engine/step/specs.h"
 
 namespace outrider {
@@ -13,13 +13,6 @@ constexpr double kReserveBytes = 1 << 30;
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_drafter(const Backend& backend, Sampler& sampler,
-                                      const EngineConfig& config) {
-  if (config.speculation.method == DraftMethod::kNone) return nullptr;
-  return std::make_unique<DraftModel>(backend, sampler, draft_model_spec(config),
-                                      config.speculation.max_drafts);
-}
-
 Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& config,
                const DrafterFactory& drafter_factory)
     : device_(device),
@@ -27,11 +20,11 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
       config_(config),
       free_bytes_at_first_(device.memory().free_bytes),
       ops_(make_ops(device)),
-      target_({device, communicator, *ops_}, target_spec(config)),
+      target_(backend(), target_spec(config)),
       sampler_(make_sampler(device, communicator, sampler_options(config, target_.shard()))),
-      drafter_(drafter_factory({device, communicator, *ops_}, *sampler_, config)),
+      drafter_(drafter_factory({backend(), *sampler_, target_, config_})),
       tables_(device, config.max_num_seqs, config.max_model_len),
-      step_({{device, communicator, *ops_}, target_, drafter_.get(), *sampler_, tables_}, config),
+      step_(parts(), config),
       graphs_(device, [this](const StepShape& shape) { step_.enqueue(shape); }) {
   for (int i = 0; i < kMaxStepsInFlight; ++i) receipts_.emplace_back(device, step_);
 }
@@ -64,28 +57,36 @@ void Worker::start(int kv_pages) {
   if (drafter_) drafter_->allocate_kv(kv_pages, tables_.pages());
   for (int sequences = 0; !config_.enforce_eager && sequences < config_.max_num_seqs;) {
     sequences = sequence_bucket(sequences + 1, config_.max_num_seqs);
-    graphs_.get({sequences, config_.speculation.max_drafts});
+    const int depth = config_.speculation.max_drafts;
+    const SamplerStages stages = stages_for({}, config_.speculation.rule);
+    graphs_.get({sequences, depth, sequences * (depth + 1), stages});
+    if (config_.speculation.adaptive) graphs_.get({sequences, 0, sequences, stages});
   }
   device_.synchronize();
 }
+
+StepCosts Worker::measure_costs() { return measure_step_costs(parts(), step_, config_); }
 
 const StepReceipt& Worker::launch(const StepPlan& plan) {
   for (const Admission& admission : plan.admissions) {
     tables_.admit(admission);
     sampler_->admit(admission.slot, admission.sampling, admission.tokens, admission.prompt_length);
+    if (drafter_) drafter_->admit(admission);
   }
   for (const PageGrant& grant : plan.grants) tables_.grant(grant);
   if (!plan.drafter_prefills.empty()) drafter_->prefill(plan.drafter_prefills, tables_.tokens());
 
   StepShape shape{.sequences = static_cast<int>(plan.decodes.size()), .stages = plan.stages};
   for (const Decode& decode : plan.decodes) shape.depth = std::max(shape.depth, decode.max_drafts);
-  if (config_.enforce_eager || !plan.prefills.empty()) {
-    step_.set_decodes(plan.decodes, shape.sequences);
-    step_.enqueue(shape, plan.prefills);
-  } else {
-    shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
-    step_.set_decodes(plan.decodes, shape.sequences);
+  const bool replays = !config_.enforce_eager && plan.prefills.empty();
+  if (replays) shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
+  shape.rows =
+      plan.verify_rows > 0 ? std::min(plan.verify_rows, shape.all_rows()) : shape.all_rows();
+  step_.set_inputs(plan, shape);
+  if (replays) {
     graphs_.get(shape).replay();
+  } else {
+    step_.enqueue(shape, plan.prefills);
   }
 
   StepReceipt& receipt = receipts_[plan.number % kMaxStepsInFlight];

@@ -3,16 +3,13 @@
 #include <functional>
 #include <vector>
 
+#include "engine/schedule/step_costs.h"
+#include "engine/step/make_drafter.h"
 #include "engine/step/step_receipt.h"
 
 namespace outrider {
 
-using DrafterFactory =
-    std::function<std::unique_ptr<Drafter>(const Backend&, Sampler&, const EngineConfig&)>;
-
-// The drafter that the config names, or null.
-std::unique_ptr<Drafter> make_drafter(const Backend& backend, Sampler& sampler,
-                                      const EngineConfig& config);
+using DrafterFactory = std::function<std::unique_ptr<Drafter>(const DrafterParts&)>;
 
 // Everything that one rank holds. It carries out plans.
 class Worker {
@@ -27,13 +24,16 @@ class Worker {
   int kv_pages_possible();
   // Allocates the pages, and captures the graphs that most steps will need.
   void start(int kv_pages);
+  // For adaptive length. Only after start(), and while no sequence has a slot.
+  StepCosts measure_costs();
 
   // Enqueues a step. Its receipt is reused kMaxStepsInFlight steps later.
   const StepReceipt& launch(const StepPlan& plan);
 
-  const SpeculativeStep& step() const { return step_; }
-
  private:
+  Backend backend() const { return {device_, communicator_, *ops_}; }
+  StepParts parts() { return {backend(), target_, drafter_.get(), *sampler_, tables_}; }
+
   Device& device_;
   Communicator& communicator_;
   EngineConfig config_;

@@ -7,10 +7,16 @@ outrider_library(engine_test_support
   PUBLIC outrider::engine outrider::test_support)
 
 outrider_test(engine
-  SOURCES ranks/messages_test.cc resolve_test.cc schedule/scheduler_test.cc step/faults_test.cc
-          step/promise_test.cc step/ratio_rule_test.cc
+  SOURCES ranks/messages_test.cc resolve_test.cc schedule/draft_policy_test.cc
+          schedule/scheduler_test.cc draft/lookup_test.cc draft/methods_test.cc
+          step/faults_test.cc step/promise_test.cc step/ratio_rule_test.cc
   LIBRARIES outrider::engine_test_support)
 
-add_executable(dump_logits model/dump_logits.cc)
-target_link_libraries(dump_logits PRIVATE outrider::model)
-set_target_properties(dump_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# Programs for the Python tests.
+outrider_library(engine_tool SOURCES support/tool.cc PUBLIC outrider::engine)
+foreach(source model/dump_logits.cc draft/dump_drafts.cc)
+  cmake_path(GET source STEM tool)
+  add_executable(${tool} ${source})
+  target_link_libraries(${tool} PRIVATE outrider::engine_tool)
+  set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()

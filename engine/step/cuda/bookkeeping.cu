@@ -1,9 +1,13 @@
 #include "core/cuda/for_each.cuh"
+#include "engine/step/row_budget.h"
 #include "engine/step/step_rows.h"
 
 namespace outrider {
 
 template void cuda_for_each(Device&, int, const OpenStep&);
+template void cuda_for_each(Device&, int, const StateClaims&);
+template void cuda_for_each(Device&, int, const GrantClaim&);
+template void cuda_for_each(Device&, int, const CountGrants&);
 template void cuda_for_each(Device&, int, const PlaceTargetRows&);
 template void cuda_for_each(Device&, int, const CommitStep&);
 

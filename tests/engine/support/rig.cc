@@ -80,7 +80,9 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   config.max_model_len = std::min(config.max_model_len, pages * kPageTokens);
   config.max_num_batched_tokens = traffic.chunk_tokens.value_or(config.max_num_batched_tokens);
   config.max_num_queued_reqs = static_cast<int>(requests.size());
-  Scheduler scheduler(config, pages);
+  const bool measures = config.speculation.adaptive && !traffic.costs;
+  Scheduler scheduler(config, pages,
+                      measures ? worker_.measure_costs() : traffic.costs.value_or(StepCosts{}));
 
   Outcome outcome{.replies = std::vector<Reply>(requests.size())};
   std::map<RequestHandle, Reply*> replies;

@@ -33,7 +33,8 @@ struct Traffic {
   bool one_at_a_time = false;
   int steps_between_arrivals = 0;
   std::optional<int> chunk_tokens;
-  std::optional<int> kv_pages;  // also lowers max_model_len to fit
+  std::optional<int> kv_pages;     // also lowers max_model_len to fit
+  std::optional<StepCosts> costs;  // for adaptive length, in place of measured ones
 };
 
 struct Outcome {

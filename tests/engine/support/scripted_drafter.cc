@@ -14,10 +14,6 @@ class ScriptedDrafter final : public Drafter {
     follow_.scripts = scripts_.data();
   }
 
-  size_t kv_bytes_per_token() const override { return 0; }
-  void allocate_kv(int /*pages*/, PageTable /*table*/) override {}
-  void prefill(std::span<const Chunk> /*chunks*/, const TokenTable& /*table*/) override {}
-
   DraftLogits propose(const DraftStep& step) override {
     follow_.step = step;
     for_each(device_, step.sequences, follow_);
@@ -34,11 +30,10 @@ class ScriptedDrafter final : public Drafter {
 
 DrafterFactory scripted_drafter(std::vector<std::vector<TokenId>> scripts, int right,
                                 TokenId wrong) {
-  return [=, scripts = std::move(scripts)](const Backend& backend, Sampler& /*sampler*/,
-                                           const EngineConfig& config) {
+  return [=, scripts = std::move(scripts)](const DrafterParts& parts) {
     return std::make_unique<ScriptedDrafter>(
-        backend.device, scripts,
-        FollowScript{.stride = config.max_model_len, .right = right, .wrong = wrong});
+        parts.backend.device, scripts,
+        FollowScript{.stride = parts.config.max_model_len, .right = right, .wrong = wrong});
   };
 }
 

@@ -17,8 +17,8 @@ struct FollowScript {
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
     for (int i = 0; i < step.drafts[sequence]; ++i) {
-      TokenId* tokens = step.table.of(step.slot[sequence]);
-      const int position = step.table.length[step.slot[sequence]] + i;
+      TokenId* tokens = step.tokens(sequence);
+      const int position = step.length(sequence) + i;
       const TokenId scripted = scripts[tokens[0] * stride + position];
       tokens[position] = i < right ? scripted : wrong + (scripted == wrong ? 1 : 0);
     }

@@ -1,0 +1,74 @@
+#include "engine/audit.h"
+
+#include "engine/draft/lookup.h"
+#include "engine/ops/cuda/ops.h"
+#include "engine/step/sequence_tables.h"
+#include "engine/step/specs.h"
+
+namespace outrider {
+namespace {
+
+// Adds what a model's layers and logits need on rank 0, which is as full as any other.
+ModelShard audit_layers(const ModelSpec& spec, int logit_rows, Resolution& resolution) {
+  if (resolution.config.device == DeviceKind::kCuda) {
+    require(cuda_supports_head_dim(spec.config.head_dim), "head_dim is ", spec.config.head_dim,
+            ", but the CUDA back end supports 32, 64 and 128");
+    require(spec.config.hidden_size <= kMaxCudaHiddenSize, "hidden_size is ",
+            spec.config.hidden_size, ", but the CUDA back end stops at ", kMaxCudaHiddenSize);
+  }
+  const ModelShard shard = spec.shard(0, resolution.config.ranks);
+  resolution.memory.workspace_bytes +=
+      LayerStack::workspace_bytes(spec, shard) + sizeof(float) * logit_rows * shard.vocab_width;
+  resolution.memory.kv_bytes_per_token += spec.kv_shape(shard).bytes_per_token();
+  return shard;
+}
+
+ModelShard audit_decoder(std::string_view role, const ModelSpec& spec, int logit_rows,
+                         Resolution& resolution) {
+  const ModelShard shard = audit_layers(spec, logit_rows, resolution);
+  const ModelWeights weights = load_weights(spec.origin, spec.config, shard, nullptr);
+  resolution.memory.weight_bytes += weights.bytes;
+  if (weights.head_is_embedding) {
+    resolution.notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
+  }
+  return shard;
+}
+
+void audit_head(int logit_rows, Resolution& resolution) {
+  const auto [head, spec] = head_spec(resolution.config);
+  const ModelShard shard =
+      audit_layers(spec, std::max(logit_rows, spec.max_logit_rows), resolution);
+  const HeadWeights weights = load_head_weights(spec.origin, head, shard, nullptr);
+  resolution.memory.weight_bytes += weights.bytes;
+  resolution.memory.workspace_bytes +=
+      size_of(spec.origin.dtype) * spec.max_rows * (weights.fc.cols + 3 * spec.config.hidden_size);
+  if (weights.embedding.rows == 0)
+    resolution.notes.emplace_back("the drafter borrows the target's embedding");
+  if (weights.head.rows == 0)
+    resolution.notes.emplace_back("the drafter borrows the target's LM head");
+}
+
+}  // namespace
+
+void audit_models(Resolution& resolution) {
+  const EngineConfig& config = resolution.config;
+  about("model", config.model_folder, [&] {
+    const ModelSpec spec = target_spec(config);
+    const ModelShard shard = audit_decoder("target", spec, spec.max_logit_rows, resolution);
+    resolution.memory.workspace_bytes +=
+        sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
+        SequenceTables::bytes(config.max_num_seqs, config.max_model_len);
+  });
+  const SpeculationOptions& speculation = config.speculation;
+  if (speculation.lookup) resolution.memory.workspace_bytes += lookup_memory_bytes(config);
+  const int passes = speculation.rule == VerificationRule::kRatio ? speculation.max_drafts : 1;
+  about("speculative_config.model", speculation.model_folder, [&] {
+    if (is_head(speculation.method)) audit_head(passes * config.max_num_seqs, resolution);
+    if (speculation.method == DraftMethod::kDraftModel) {
+      audit_decoder("draft model", draft_model_spec(config), passes * config.max_num_seqs,
+                    resolution);
+    }
+  });
+}
+
+}  // namespace outrider

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include "engine/draft/drafter.h"
+
+namespace outrider {
+
+// A confidence head's score before its sigmoid: the sum of a bias and two optional columns.
+struct Confidence {
+  const float* parts[2] = {};  // [sequences, kColumnUnit]
+  float bias = 0;
+};
+
+// Stores draft index - 1 of a sequence, and describes the row that predicts draft `index`.
+struct AdvanceDraft {
+  DraftStep step;
+  int index;
+  const Pick* picks;
+  Confidence confidence;
+  // The ratio rule is biased if whether a draft gets verified depends on which token was drawn.
+  bool hides_sampled_picks;
+  TokenId* token;
+  int32_t* slot;
+  int32_t* position;
+
+  OUTRIDER_PORTABLE void operator()(int sequence) const {
+    if (index > 0 && index <= step.drafts[sequence] && step.looked_up[sequence] == 0) {
+      store(sequence, picks[sequence]);
+    }
+    const bool wanted = index < step.drafts[sequence];
+    slot[sequence] = wanted ? step.slot(sequence) : kNoSlot;
+    position[sequence] = wanted ? step.length(sequence) - 1 + index : 0;
+    token[sequence] = wanted ? step.tokens(sequence)[position[sequence]] : 0;
+  }
+
+  OUTRIDER_PORTABLE void store(int sequence, const Pick& pick) const {
+    if (pick.id == kNoToken) {
+      step.drafts[sequence] = index - 1;
+      return;
+    }
+    step.tokens(sequence)[step.length(sequence) + index - 1] = pick.id;
+    step.grades[sequence].of[index - 1] = grade(sequence, pick);
+  }
+
+  OUTRIDER_PORTABLE Grade grade(int sequence, const Pick& pick) const {
+    const bool sampled = step.decodes[sequence].sampled;
+    if (confidence.parts[0] == nullptr) {
+      if (sampled && hides_sampled_picks) return kBlindGrade;
+      return grade_of_probability(expf(pick.logit - pick.logsumexp), sampled);
+    }
+    float score = confidence.bias;
+    for (const float* part : confidence.parts) {
+      if (part != nullptr) score += part[sequence * kColumnUnit];
+    }
+    return grade_of_probability(1 / (1 + expf(-score)), sampled);
+  }
+};
+
+// Moves one logit of a head to its token's column, and adds an optional correction.
+struct SpreadLogit {
+  const float* narrow;      // [rows, narrow_stride]
+  const float* correction;  // the same
+  int narrow_stride;
+  int count;               // of a row's logits
+  const int32_t* columns;  // [count]; null if each stays where it is
+  float* wide;             // [rows, wide_stride]
+  int wide_stride;
+
+  OUTRIDER_PORTABLE void operator()(int index) const {
+    const int64_t row = index / count;
+    const int64_t from = row * narrow_stride + index % count;
+    wide[row * wide_stride + (columns != nullptr ? columns[index % count] : index % count)] =
+        correction != nullptr ? narrow[from] + correction[from] : narrow[from];
+  }
+};
+
+// Turns a drafter's logits into graded drafts in the table, one index after the other. A head
+// with a reduced vocabulary is spread over the target's, with -inf between, so that the sampler
+// and its noise know target ids alone.
+class DraftPicker {
+ public:
+  struct Shape {
+    bool all_at_once = false;  // the logits of every index are made before the first pick
+    const std::vector<TokenId>* head_ids = nullptr;  // of a reduced vocabulary
+    int head_width = 0;
+  };
+
+  DraftPicker(const DrafterParts& parts, const Shape& shape);
+
+  // The row that predicts the next draft of each sequence, from begin() on.
+  Batch rows(const DraftStep& step) const;
+  // Where the head is to write the logits of `count` indices from `index` on.
+  Matrix head_output(const DraftStep& step, int index, int count = 1) const;
+
+  void begin(const DraftStep& step) { advance(step, 0, {}); }
+  // `correction` is optional, and shaped like head_output().
+  void pick(const DraftStep& step, int index, const Matrix& correction = {},
+            const Confidence& confidence = {});
+  DraftLogits picked_from(const DraftStep& step) const;
+
+ private:
+  void advance(const DraftStep& step, int index, const Confidence& confidence);
+
+  Device& device_;
+  Sampler& sampler_;
+  bool all_at_once_;
+  Buffer<TokenId> token_;
+  Buffer<int32_t> slot_;
+  Buffer<int32_t> position_;
+  Buffer<Pick> picks_;
+  MatrixBuffer output_;
+  // With a reduced vocabulary.
+  MatrixBuffer spread_;
+  Buffer<int32_t> columns_;
+};
+
+}  // namespace outrider

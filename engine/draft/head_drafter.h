@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/draft/draft_picker.h"
+#include "engine/draft/heads/head_weights.h"
+#include "engine/model/batch_buffers.h"
+
+namespace outrider {
+
+struct HeadSpec {
+  HeadConfig head;
+  ModelSpec model;  // its config is head.decoder
+};
+
+// What the drafters that read the target's hidden states have in common. They write their context
+// KV in every step, whether it drafts or not, so they never have to catch up.
+class HeadDrafter : public Drafter {
+ public:
+  size_t kv_bytes_per_token() const override { return stack_.kv_bytes_per_token(); }
+  void allocate_kv(int pages, PageTable table) override { stack_.allocate_kv(pages, table); }
+  std::span<const Tap> taps() const override { return taps_; }
+
+ protected:
+  HeadDrafter(const DrafterParts& parts, const HeadSpec& spec);
+
+  float epsilon() const { return config_.decoder.norm_epsilon; }
+  // Projects the taps of the target's last pass through fc.
+  void fuse_taps(const Matrix& out);
+
+  Device& device_;
+  Ops& ops_;
+  HeadConfig config_;
+  HeadWeights weights_;
+  Matrix embedding_;  // its own or the target's
+  Matrix lm_head_;    // the same
+  LayerStack stack_;
+  MatrixBuffer tapped_;  // [target rows, taps * target hidden]
+  MatrixBuffer final_;   // [logit rows, hidden] the LM head's input
+  BatchBuffers batch_;
+  DraftPicker picker_;
+
+ private:
+  std::vector<Tap> taps_;
+};
+
+}  // namespace outrider

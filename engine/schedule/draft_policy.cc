@@ -1,0 +1,90 @@
+#include "engine/schedule/draft_policy.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace outrider {
+namespace {
+
+constexpr double kProbeTimeShare = 0.01;
+constexpr double kMinProbeInterval = 4;
+constexpr double kMaxProbeInterval = 128;
+constexpr int kMaxProbeBackoff = 4;
+// A draft model has to catch up on every sequence that it drafts for.
+constexpr int kProbedSequences = 8;
+
+}  // namespace
+
+DraftPolicy::DraftPolicy(const EngineConfig& config, StepCosts costs)
+    : adaptive_(config.speculation.adaptive),
+      max_sequences_(config.max_num_seqs),
+      max_drafts_(config.speculation.max_drafts),
+      drafts_in_one_pass_(config.draft_block_rows > 0),
+      costs_(std::move(costs)) {}
+
+double DraftPolicy::seconds(const DecodeLoad& load, const DraftChoice& choice) const {
+  const int padded = sequence_bucket(load.sequences, max_sequences_);
+  const auto context = static_cast<double>(load.context_tokens);
+  const double target =
+      costs_.target_context_seconds * context +
+      seconds_at(costs_.verify, choice.rows > 0 ? choice.rows : padded * (choice.depth + 1));
+  if (choice.depth == 0) return target;
+  return target +
+         costs_.draft_context_seconds * context * (drafts_in_one_pass_ ? 1 : choice.depth) +
+         std::lerp(seconds_at(costs_.draft_one, padded), seconds_at(costs_.draft_all, padded),
+                   (choice.depth - 1.0) / std::max(1, max_drafts_ - 1));
+}
+
+DraftChoice DraftPolicy::best(const DecodeLoad& load) const {
+  DraftChoice winner;
+  double winning_rate = load.sequences / seconds(load, winner);
+  const auto consider = [&](const DraftChoice& choice, double draft_rows) {
+    const double gain =
+        load.willing * acceptance_.expected_gain(choice.depth, draft_rows / load.willing);
+    const double rate = (load.sequences + gain) / seconds(load, choice);
+    if (rate <= winning_rate) return;
+    winner = choice;
+    winning_rate = rate;
+  };
+  const int padded = sequence_bucket(load.sequences, max_sequences_);
+  for (int depth = 1; depth <= load.max_depth; ++depth) {
+    consider({depth}, 1.0 * load.willing * depth);
+    // Cutting pays where there is a choice of whom to cut. For one sequence it is a lower depth.
+    for (int rows = next_row_count(load.sequences); padded > 1 && rows < padded * (depth + 1);
+         rows = next_row_count(rows)) {
+      consider({depth, rows}, rows - load.sequences);
+    }
+  }
+  return winner;
+}
+
+DraftChoice DraftPolicy::probe_when_due(const DecodeLoad& load) {
+  const DraftChoice probe{1, next_row_count(load.sequences), kProbedSequences};
+  const double extra_steps = seconds(load, probe) / seconds(load, {}) - 1;
+  const double interval =
+      std::clamp(extra_steps / kProbeTimeShare, kMinProbeInterval, kMaxProbeInterval);
+  if (++idle_steps_ < interval * std::min(1 + probes_, kMaxProbeBackoff)) return {};
+  idle_steps_ = 0;
+  ++probes_;
+  return probe;
+}
+
+DraftChoice DraftPolicy::choose(const DecodeLoad& load) {
+  if (!adaptive_ || load.willing == 0) return {load.max_depth};
+  const DraftChoice choice = best(load);
+  if (choice.depth == 0) return probe_when_due(load);
+  idle_steps_ = 0;
+  probes_ = 0;
+  return choice;
+}
+
+void DraftPolicy::observe(uint64_t step, const DecodeResult& result, int wanted) {
+  if (!adaptive_) return;
+  if (step != last_observed_step_) {
+    acceptance_.fade(static_cast<int>(std::min<uint64_t>(step - last_observed_step_, 1000)));
+    last_observed_step_ = step;
+  }
+  acceptance_.observe(result, wanted);
+}
+
+}  // namespace outrider

@@ -1,0 +1,118 @@
+#include "engine/step/cost_meter.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+namespace outrider {
+namespace {
+
+constexpr int kRuns = 2;
+// By then arithmetic outweighs reading the weights, and the time grows in proportion.
+constexpr double kEnoughGrowth = 4;
+
+class CostMeter {
+ public:
+  CostMeter(const StepParts& parts, SpeculativeStep& step, const EngineConfig& config)
+      : parts_(parts),
+        device_(parts.backend.device),
+        step_(step),
+        config_(config),
+        stages_(stages_for({}, config.speculation.rule)),
+        shared_(device_, parts.backend.communicator.size() + 1) {}
+
+  CostCurve verify_curve() {
+    const int span = config_.speculation.max_drafts + 1;
+    return curve(config_.max_num_seqs * span, next_row_count, [&](int rows) {
+      const int sequences = ceil_div(rows, span);
+      const StepShape shape{sequences, ceil_div(rows, sequences) - 1, rows, stages_};
+      return seconds(shape, [&] { step_.verify(shape); });
+    });
+  }
+
+  CostCurve draft_curve(int depth) {
+    return curve(
+        config_.max_num_seqs, [](int sequences) { return 2 * sequences; },
+        [&](int sequences) {
+          const StepShape shape{sequences, depth, sequences * (depth + 1), stages_};
+          return seconds(shape, [&] { step_.draft(shape); });
+        });
+  }
+
+ private:
+  template <class Next, class Measure>
+  static CostCurve curve(int largest, const Next& next, const Measure& measure) {
+    CostCurve points = {{1, measure(1)}};
+    while (points.back().size < largest &&
+           points.back().seconds < kEnoughGrowth * points[0].seconds) {
+      const int size = std::min(largest, next(points.back().size));
+      points.push_back({size, measure(size)});
+    }
+    // More work never takes less time, so a slower small step was a disturbance.
+    for (size_t i = points.size() - 1; i > 0; --i) {
+      points[i - 1].seconds = std::min(points[i - 1].seconds, points[i].seconds);
+    }
+    return points;
+  }
+
+  // They use whatever pages the table names, page 0 at first, and nothing depends on that.
+  void make_up_sequences(const StepShape& shape) {
+    StepPlan plan;
+    for (int slot = 0; slot < shape.sequences; ++slot) {
+      const TokenId token = slot % config_.vocab_size;
+      const Admission admission{slot, {token, token}, 2, config_.max_model_len};
+      parts_.tables.admit(admission);
+      parts_.sampler.admit(slot, admission.sampling, admission.tokens, admission.prompt_length);
+      plan.decodes.push_back({slot, shape.depth});
+    }
+    step_.set_inputs(plan, shape);
+  }
+
+  double seconds(const StepShape& shape, const std::function<void()>& part) {
+    make_up_sequences(shape);
+    const auto enqueue = [&] {
+      step_.open(shape);
+      part();
+    };
+    const auto graph = config_.enforce_eager ? nullptr : device_.capture(enqueue);
+    double fastest = std::numeric_limits<double>::max();
+    for (int run = 0; run < kRuns; ++run) {
+      device_.synchronize();
+      const auto start = std::chrono::steady_clock::now();
+      graph ? graph->replay() : enqueue();
+      device_.synchronize();
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      fastest = std::min(fastest, elapsed.count());
+    }
+    shared_.upload({&fastest, 1});
+    parts_.backend.communicator.all_gather(shared_.data(), shared_.data() + 1, sizeof(double));
+    return shared_.download()[1];
+  }
+
+  const StepParts& parts_;
+  Device& device_;
+  SpeculativeStep& step_;
+  const EngineConfig& config_;
+  SamplerStages stages_;
+  Buffer<double> shared_;
+};
+
+}  // namespace
+
+StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
+                             const EngineConfig& config) {
+  CostMeter meter(parts, step, config);
+  StepCosts costs{.verify = meter.verify_curve(),
+                  .draft_one = meter.draft_curve(1),
+                  .draft_all = meter.draft_curve(config.speculation.max_drafts)};
+  // A step of one row takes as long as reading the weights, and KV is read at the same speed.
+  const double seconds_per_byte =
+      costs.verify[0].seconds / static_cast<double>(parts.target.weights().bytes);
+  costs.target_context_seconds =
+      seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token());
+  costs.draft_context_seconds =
+      seconds_per_byte * static_cast<double>(parts.drafter->kv_bytes_per_token());
+  return costs;
+}
+
+}  // namespace outrider
