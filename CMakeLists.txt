@@ -27,3 +27,5 @@ if(OUTRIDER_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+include(cmake/package.cmake)
