@@ -1,0 +1,236 @@
+"""Every draft's logits are those of a reference, over steps that accept some of their drafts.
+
+Verification hides a drafter's faults from the output, so only this shows them.
+"""
+
+import json
+import math
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from bench.train.llama import run_target
+from tests.engine.draft.checkpoints import (
+    DRAFTS,
+    FAVOURED_IDS,
+    PROMPT_IDS,
+    REPLY_IDS,
+    TARGET,
+    DraftModel,
+    Head,
+    Written,
+    write_target,
+)
+from tests.engine.model.parity import excess, load_reference, rounding_error
+from tests.support import reference_drafters as references
+
+EAGLE3 = Head("eagle3", layer_type="llama", reduced=True)
+EAGLE3_QWEN3 = Head("eagle3", taps=[1, 2, 4, 6, 7], own_embedding=True)
+DFLASH = Head("dflash", settings={"block_size": DRAFTS + 1}, layers=2, taps=[2, 6])
+DFLASH_FROM_ANCHOR = DFLASH.but(settings={"block_size": DRAFTS, "sample_from_anchor": True})
+DSPARK = DFLASH.but(method="dspark", settings={"block_size": DRAFTS, "markov_rank": 16})
+
+# Each with its target's architecture.
+DRAFTERS = {
+    "draft-model": (DraftModel(), "llama"),
+    "eagle3": (EAGLE3, "llama"),
+    **{
+        f"eagle3-{flag}": (EAGLE3.but(settings={flag: True}), "llama")
+        for flag in ("norm_before_residual", "norm_before_fc", "fc_norm", "norm_output")
+    },
+    "eagle3-two-layers": (EAGLE3.but(layers=2, taps=[0, 3]), "llama"),
+    "eagle3-qwen3": (EAGLE3_QWEN3, "qwen3"),
+    "eagle3-original": (EAGLE3.but(layout="original"), "llama"),
+    "eagle3-original-pickle": (EAGLE3.but(layout="original-pickle"), "llama"),
+    "eagle3-specforge": (EAGLE3.but(layout="specforge"), "llama"),
+    "eagle3-deepspec": (EAGLE3_QWEN3.but(layout="deepspec"), "qwen3"),
+    "mtp": (Head("mtp"), "qwen3"),
+    "mtp-mimo": (Head("mtp", layout="mimo"), "qwen2"),
+    "dflash": (DFLASH, "qwen3"),
+    "dflash-from-anchor": (DFLASH_FROM_ANCHOR, "qwen3"),
+    "dflash-long-block-reduced": (DFLASH.but(settings={"block_size": 8}, reduced=True), "llama"),
+    "dflash-z-lab": (DFLASH.but(layout="z-lab"), "qwen3"),
+    "dflash-z-lab-default-taps": (DFLASH.but(layout="z-lab-default-taps"), "qwen3"),
+    "dflash-deepspec": (DFLASH_FROM_ANCHOR.but(layout="deepspec"), "qwen3"),
+    "dspark": (DSPARK, "qwen3"),
+    "dspark-after-anchor-reduced": (
+        DSPARK.but(
+            settings={"block_size": DRAFTS + 2, "markov_rank": 16, "sample_from_anchor": False},
+            reduced=True,
+        ),
+        "qwen3",
+    ),
+    "dspark-deepspec": (DSPARK.but(layout="deepspec"), "qwen3"),
+}
+ONE_OF_EACH_METHOD = ["draft-model", "eagle3", "mtp-mimo", "dflash", "dspark"]
+
+# The same weights in another layout.
+RESPELLINGS = {
+    "eagle3-original": "eagle3",
+    "eagle3-original-pickle": "eagle3",
+    "eagle3-specforge": "eagle3",
+    "eagle3-deepspec": "eagle3-qwen3",
+    "dflash-z-lab": "dflash",
+    "dflash-z-lab-default-taps": "dflash",
+    "dflash-deepspec": "dflash-from-anchor",
+    "dspark-deepspec": "dspark",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    drafter: str
+    dtype: str | None = None  # the device's widest: float32 is the sharp test of the logic
+    ranks: int = 1
+    chunk_tokens: int = 64
+
+    def __str__(self):
+        return "-".join(str(part) for part in vars(self).values() if part)
+
+
+@dataclass(frozen=True)
+class Dump:
+    tokens: list[int]
+    steps: list[dict]
+    logits: np.ndarray  # [the drafts of all steps, vocab_size]
+
+
+class Runs:
+    """Writes each checkpoint once, and runs the engine once on each case."""
+
+    def __init__(self, program: Path, device: str, folder: Path, pool: ThreadPoolExecutor):
+        self._program, self._device, self._folder, self._pool = program, device, folder, pool
+        self.target_folder = cache(lambda name: write_target(folder / name, name))
+        self.target = cache(lambda architecture: load_reference(self.target_folder(architecture)))
+        self.written = cache(self._write_drafter)
+        self._futures = {}
+
+    def settle(self, case: Case) -> Case:
+        widest = "float32" if self._device == "cpu" else "bfloat16"
+        return replace(case, dtype=case.dtype or widest)
+
+    def start(self, case: Case):
+        case = self.settle(case)
+        if case not in self._futures:
+            self._futures[case] = self._pool.submit(self._run, case, self.written(case.drafter))
+        return self._futures[case]
+
+    def dump(self, case: Case) -> Dump:
+        return self.start(case).result()
+
+    def excess(self, case: Case, reference=None) -> float:
+        """How many times the tolerance the engine's logits are from the reference's."""
+        drafter, architecture = DRAFTERS[case.drafter]
+        dump, target = self.dump(case), self.target(architecture)
+        text = run_target(target, torch.tensor([dump.tokens]))
+        reference = reference or self.written(case.drafter).reference
+        expected = np.concatenate(
+            [
+                references.evaluate(reference, text, step["length"], step["drafts"])
+                for step in dump.steps
+                if step["drafts"]
+            ]
+        )
+        known = np.isfinite(expected[0])
+        if not np.isneginf(dump.logits[:, ~known]).all():
+            return math.inf
+        # A head inherits the error of the target's layers, and a chain that of its earlier passes.
+        passes = DRAFTS if drafter.method in ("eagle3", "mtp") else 1
+        before = 0 if drafter.method == "draft_model" else TARGET.layers
+        path = SimpleNamespace(
+            num_hidden_layers=before + passes * drafter.layers,
+            intermediate_size=TARGET.intermediate_size,
+        )
+        error = rounding_error(path, self.settle(case).dtype, len(dump.tokens))
+        return excess(dump.logits[:, known], expected[:, known], error)
+
+    def _write_drafter(self, name: str) -> Written:
+        drafter, architecture = DRAFTERS[name]
+        return drafter.write(self._folder / name, self.target_folder(architecture))
+
+    def _run(self, case: Case, written: Written) -> Dump:
+        out = self._folder / str(case)
+        arguments = [
+            *(self._program, written.target, written.drafter, self._device, case.dtype, case.ranks),
+            *(DRAFTS, case.chunk_tokens, len(REPLY_IDS), out),
+            *(",".join(map(str, ids)) for ids in (PROMPT_IDS, FAVOURED_IDS)),
+        ]
+        command = [str(word) for word in arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 0, f"{' '.join(command)}\n{result.stderr}"
+        record = json.loads(out.with_suffix(".json").read_text())
+        logits = np.fromfile(out.with_suffix(".bin"), np.float32).reshape(-1, record["vocab_size"])
+        return Dump(record["tokens"], record["steps"], logits)
+
+
+@pytest.fixture(scope="module")
+def runs(request, build_dir, device, tmp_path_factory):
+    """Starting CUDA and NCCL takes seconds, so on a GPU the selected cases run side by side."""
+    specs = (getattr(item, "callspec", None) for item in request.session.items)
+    cases = [v for spec in specs if spec for v in spec.params.values() if isinstance(v, Case)]
+    with ThreadPoolExecutor(8 if device == "cuda" else 1) as pool:
+        folder = tmp_path_factory.mktemp("drafts")
+        runs = Runs(build_dir / "tests" / "dump_drafts", device, folder, pool)
+        for case in sorted(cases, key=lambda case: case.ranks):
+            runs.start(case)
+        yield runs
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(Case(name) for name in DRAFTERS),
+        *(Case(name, ranks=2) for name in ONE_OF_EACH_METHOD),
+        *(Case(name, "bfloat16") for name in ONE_OF_EACH_METHOD),
+    ],
+    ids=str,
+)
+def test_logits_match_the_reference(case, runs):
+    assert runs.excess(case) <= 1
+
+    dump = runs.dump(case)
+    drafts = [draft for step in dump.steps for draft in step["drafts"]]
+    assert drafts == [FAVOURED_IDS[i] for i in dump.logits[:, FAVOURED_IDS].argmax(1)]
+    assert dump.tokens == PROMPT_IDS + REPLY_IDS
+    assert any(0 < step["accepted"] < len(step["drafts"]) for step in dump.steps[:-2])
+
+
+@pytest.mark.parametrize(
+    ("case", "twin"),
+    [
+        *((Case(name), Case(original)) for name, original in RESPELLINGS.items()),
+        *((Case(name, chunk_tokens=3), Case(name)) for name in ONE_OF_EACH_METHOD),
+    ],
+    ids=str,
+)
+def test_neither_layout_nor_chunked_prefill_changes_a_bit(case, twin, runs):
+    dump, expected = runs.dump(case), runs.dump(twin)
+    assert dump.steps == expected.steps
+    assert dump.logits.tobytes() == expected.logits.tobytes()
+
+
+FAULTS = {
+    "eagle3-tap": ("eagle3", lambda model: references.eagle3_logits(model, [2, 4, 6])),
+    "mtp-tap": (
+        "mtp-mimo",
+        lambda m: references.mtp_logits(m, tap=-2, blanks_first_embedding=True),
+    ),
+    "dflash-tap": ("dflash", lambda model: references.block_logits(model, [1, 5])),
+    "dflash-row": ("dflash", lambda m: references.block_logits(m, DFLASH.taps, row_shift=-1)),
+    "dspark-row": ("dspark", lambda m: references.block_logits(m, DSPARK.taps, row_shift=1)),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "faulty"),
+    [pytest.param(Case(name, "bfloat16"), f, id=fault) for fault, (name, f) in FAULTS.items()],
+)
+def test_the_loosest_tolerance_catches_a_fault(case, faulty, runs):
+    assert runs.excess(case, faulty(runs.written(case.drafter).model)) > 1
