@@ -23,8 +23,10 @@ outrider_library(grpc
 
 outrider_library(command_line
   SOURCES commands/client.cc commands/command_line.cc commands/terminal.cc
+          commands/bench/bench.cc commands/bench/load_client.cc commands/bench/prompts.cc
+          commands/bench/report.cc commands/bench/summary.cc
   PUBLIC outrider::config outrider::proto
-  PRIVATE outrider::text CLI11::CLI11 spdlog::spdlog)
+  PRIVATE outrider::json_file outrider::text CLI11::CLI11 spdlog::spdlog)
 
 set_source_files_properties(grpc/messages.cc commands/command_line.cc PROPERTIES
   COMPILE_DEFINITIONS "OUTRIDER_VERSION=\"${PROJECT_VERSION}\"")

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "engine/engine.h"
+#include "server/commands/bench/bench.h"
 #include "server/commands/check.h"
 #include "server/commands/client.h"
 #include "server/commands/command_line.h"
@@ -18,6 +19,7 @@ void run(const CommandLine& line, const std::string& program) {
     case Command::kServe: serve(make_config(line.settings), program); break;
     case Command::kCheck: check(make_config(line.settings)); break;
     case Command::kGenerate: generate(line.address, line.request, std::cout, std::cerr); break;
+    case Command::kBench: bench(line.address, line.bench, line.request, std::cout); break;
     case Command::kHealth:
       require_ready(line.address);
       std::cout << line.address << " is ready\n";

@@ -17,21 +17,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kHealthTimeout(5);
 
-std::shared_ptr<grpc::Channel> connect(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  for (const char* loopback : {"127.", "localhost:", "[::1]:"}) {
-    // gRPC would send even these to a proxy that the environment names.
-    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
-
-void require_ok(const grpc::Status& status, const std::string& address) {
-  if (status.ok()) return;
-  require(status.error_code() != grpc::StatusCode::INVALID_ARGUMENT, status.error_message());
-  fail(ErrorCode::kUnavailable, address, ": ", status.error_message());
-}
-
 // Times a stream as its client sees it.
 class Stopwatch {
  public:
@@ -75,9 +60,24 @@ void report_acceptance(const v1::Usage& usage, std::ostream& out) {
 
 }  // namespace
 
+std::shared_ptr<grpc::Channel> connect_to(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  for (const char* loopback : {"127.", "localhost:", "[::1]:"}) {
+    // gRPC would send even these to a proxy that the environment names.
+    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+void require_ok(const grpc::Status& status, const std::string& address) {
+  if (status.ok()) return;
+  require(status.error_code() != grpc::StatusCode::INVALID_ARGUMENT, status.error_message());
+  fail(ErrorCode::kUnavailable, address, ": ", status.error_message());
+}
+
 void generate(const std::string& address, const v1::GenerateRequest& request, std::ostream& reply,
               std::ostream& report) {
-  const auto stub = v1::Generation::NewStub(connect(address));
+  const auto stub = v1::Generation::NewStub(connect_to(address));
   grpc::ClientContext context;
   Stopwatch stopwatch;
   const auto stream = stub->Generate(&context, request);
@@ -104,7 +104,7 @@ void require_ready(const std::string& address) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
   health::HealthCheckResponse response;
-  require_ok(health::Health::NewStub(connect(address))->Check(&context, {}, &response), address);
+  require_ok(health::Health::NewStub(connect_to(address))->Check(&context, {}, &response), address);
   if (response.status() != health::HealthCheckResponse::SERVING) {
     fail(ErrorCode::kUnavailable, address, " is not ready: it is starting or stopping");
   }

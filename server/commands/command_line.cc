@@ -11,6 +11,7 @@ namespace outrider {
 namespace {
 
 constexpr int kDefaultMaxTokens = 256;
+constexpr int kMaxBenchCount = 1000000;
 
 void add_key_flag(CLI::App& command, const Key& key, std::vector<Setting>& settings) {
   const std::string flag = flag_of(key.name);
@@ -130,6 +131,31 @@ void add_request_flags(CLI::App& command, v1::GenerateRequest& request) {
                  &v1::Speculation::set_max_draft_tokens, "0 turns speculation off");
 }
 
+void add_bench_flags(CLI::App& command, BenchOptions& options, v1::GenerateRequest& request) {
+  const auto add_count = [&](const char* flag, auto& value, int least, const std::string& help) {
+    return command.add_option(flag, value, help)
+        ->check(CLI::Range(least, kMaxBenchCount).description(""));
+  };
+  const auto add_counts = [&](const char* flag, auto& values, int least, const char* help) {
+    add_count(flag, values, least, help)->delimiter(',')->take_all()->type_name("INT,");
+  };
+  CLI::Option* file =
+      command.add_option("--prompts", options.prompts_file, "One prompt on each line, or JSON");
+  add_count("--prompt-tokens", options.prompt_tokens, 1,
+            concat("Or else this many random token ids [", options.prompt_tokens, ']'))
+      ->excludes(file->type_name("FILE"));
+  add_counts("--concurrency", options.concurrencies, 1, "Requests open at once [1,8]");
+  add_counts("--max-draft-tokens", options.draft_lengths, 0, "Draft lengths [0 and the server's]");
+  add_count("--requests", options.requests, 1,
+            concat("In each run, if more than its concurrency [the file's prompts, or ",
+                   kDefaultRandomRequests, ']'));
+  add_count("--warmup-tokens", options.warmup_tokens, 0,
+            concat("Of the untimed replies before each run [", options.warmup_tokens, ']'));
+  command.add_option("--json", options.json_file, "Also write the figures here")->type_name("FILE");
+  add_sampling_flags(command, request.mutable_sampling());
+  add_stopping_flags(command, request.mutable_stopping());
+}
+
 void add_commands(CLI::App& app, CommandLine& line) {
   const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
     return *app.add_subcommand(name, help)->callback([&line, command] { line.command = command; });
@@ -139,12 +165,14 @@ void add_commands(CLI::App& app, CommandLine& line) {
                    line.settings);
   CLI::App& generate = add("generate", Command::kGenerate, "Stream a reply from a server");
   CLI::App& health = add("health", Command::kHealth, "Exit with 0 if a server is ready");
+  CLI::App& bench = add("bench", Command::kBench, "Load-test a server, speculation off and on");
   line.address = address_of(kDefaultHost, kDefaultGrpcPort);
-  for (CLI::App* client : {&generate, &health}) {
+  for (CLI::App* client : {&generate, &health, &bench}) {
     client->add_option("--address", line.address, concat("The server [", line.address, ']'))
         ->type_name("HOST:PORT");
   }
   add_request_flags(generate, line.request);
+  add_bench_flags(bench, line.bench, line.request);
 }
 
 // An unknown flag's value stays out of the message, since it may be a secret.

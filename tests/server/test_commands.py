@@ -19,7 +19,7 @@ def test_version_is_the_servers(build_dir, client):
 
 def test_help_lists_the_public_commands(build_dir):
     commands = re.findall(r"^  ([a-z]+) ", run_outrider(build_dir, "--help").stdout, re.MULTILINE)
-    assert commands == ["serve", "check", "generate", "health"]
+    assert commands == ["serve", "check", "generate", "health", "bench"]
     for arguments in ([], ["rank", "-1"]):
         assert run_outrider(build_dir, *arguments).returncode == 1
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "outrider/v1/generation.pb.h"
+#include "server/commands/bench/summary.h"
+#include "server/commands/client.h"
+
+namespace outrider {
+
+// One connection to the server under test. gRPC's own few threads serve all its streams.
+class LoadClient {
+ public:
+  explicit LoadClient(std::string address);
+
+  v1::GetServerInfoResponse server_info() const;
+
+  // Sends the requests in order, keeping `concurrency` of them open. If one fails, cancels the
+  // others and throws.
+  std::vector<Trace> run(std::span<const v1::GenerateRequest> requests, int concurrency) const;
+
+ private:
+  std::string address_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace outrider

@@ -1,0 +1,129 @@
+#include "server/commands/bench/prompts.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/json_file.h"
+#include "server/text/utf8.h"
+
+namespace outrider {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Line {
+  int number = 0;
+  std::string_view text;
+};
+
+// Those that are not blank, whichever system's line ends the text has.
+std::vector<Line> lines_of(std::string_view text) {
+  std::vector<Line> lines;
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    if (line.find_first_not_of(" \t") != std::string_view::npos) lines.push_back({number, line});
+    text.remove_prefix(line.size());
+    if (text.starts_with('\r')) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  }
+  return lines;
+}
+
+Json parse_or_discard(std::string_view text) {
+  return Json::parse(text, nullptr, /*allow_exceptions=*/false);
+}
+
+void set_chat(const Json& messages, const std::string& place, v1::Chat& chat) {
+  require(messages.is_array(), place, ": messages must be a list");
+  for (const Json& entry : messages) {
+    const auto text = [&](const char* key) {
+      require(entry.contains(key) && entry[key].is_string(), place, ": a message's ", key,
+              " must be a string");
+      return entry[key].get<std::string>();
+    };
+    v1::ChatMessage& message = *chat.add_messages();
+    message.set_role(text("role"));
+    message.set_content(text("content"));
+  }
+}
+
+// The keys are those of common data sets. "turns" is MT-Bench's, whose first turn stands alone.
+const Json& prompt_in(const Json& entry, const std::string& place) {
+  if (!entry.is_object()) return entry;
+  for (const char* key : {"prompt", "text", "question"}) {
+    if (entry.contains(key)) return entry[key];
+  }
+  require(entry.contains("turns") && entry["turns"].is_array() && !entry["turns"].empty(), place,
+          ": expected one of the keys prompt, text, question, turns and messages");
+  return entry["turns"].front();
+}
+
+v1::GenerateRequest request_of(const Json& entry, const std::string& place) {
+  v1::GenerateRequest request;
+  if (entry.contains("messages")) {
+    set_chat(entry["messages"], place, *request.mutable_chat());
+    return request;
+  }
+  const Json& prompt = prompt_in(entry, place);
+  if (prompt.is_string()) {
+    request.set_prompt(prompt.get<std::string>());
+    return request;
+  }
+  const auto is_id = [](const Json& id) {
+    return id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX;
+  };
+  require(prompt.is_array() && std::all_of(prompt.begin(), prompt.end(), is_id), place,
+          ": a prompt must be a string or a list of token ids");
+  for (const Json& id : prompt) request.mutable_tokens()->add_ids(id.get<int32_t>());
+  return request;
+}
+
+bool holds_json_lines(const std::filesystem::path& path, const Line& first) {
+  const std::string extension = path.extension();
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json" ||
+         parse_or_discard(first.text).is_object();
+}
+
+}  // namespace
+
+Prompts read_prompts(const std::filesystem::path& path) {
+  const std::string name = path.string();
+  const std::string text = read_text_file(path);
+  require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
+          " is UTF-16; save it as UTF-8");
+  require_utf8(text, name);
+
+  Prompts prompts;
+  const Json whole = parse_or_discard(text);
+  if (whole.is_array() && (whole.empty() || !whole.front().is_number())) {
+    for (const Json& entry : whole) {
+      prompts.push_back(request_of(entry, concat(name, ", entry ", prompts.size() + 1)));
+    }
+  } else if (whole.is_object()) {
+    prompts.push_back(request_of(whole, name));
+  } else if (const std::vector<Line> lines = lines_of(text); !lines.empty()) {
+    const bool is_json = holds_json_lines(path, lines.front());
+    for (const Line& line : lines) {
+      const std::string place = concat(name, ':', line.number);
+      const Json entry = is_json ? parse_or_discard(line.text) : Json(line.text);
+      require(!entry.is_discarded(), place, ": neither this line nor the whole file is valid JSON");
+      prompts.push_back(request_of(entry, place));
+    }
+  }
+  require(!prompts.empty(), name, " holds no prompt");
+  return prompts;
+}
+
+Prompts random_prompts(int count, int tokens, int vocab_size) {
+  Prompts prompts(count);
+  uint64_t counter = 0;
+  for (v1::GenerateRequest& prompt : prompts) {
+    for (int i = 0; i < tokens; ++i) {
+      prompt.mutable_tokens()->add_ids(static_cast<int32_t>(mix_bits(counter++) % vocab_size));
+    }
+  }
+  return prompts;
+}
+
+}  // namespace outrider

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "outrider/v1/generation.pb.h"
+#include "server/commands/bench/summary.h"
+
+namespace outrider {
+
+// Against the run without speculation at the same concurrency.
+struct Comparison {
+  double speedup = 0;
+  int same_replies = 0;
+};
+
+struct RunResult {
+  int concurrency = 0;
+  int max_draft_tokens = 0;
+  RunSummary summary;
+  std::optional<Comparison> comparison;
+};
+
+// A table and a JSON file, both up to date after every run, so that a failure loses no result.
+class Report {
+ public:
+  // With an empty `json_file` there is only the table.
+  Report(v1::GetServerInfoResponse server, std::ostream& table, std::string json_file);
+
+  void add(const RunResult& run);
+
+ private:
+  void save() const;
+
+  v1::GetServerInfoResponse server_;
+  std::ostream& table_;
+  std::string json_file_;
+  std::vector<RunResult> runs_;
+};
+
+}  // namespace outrider
