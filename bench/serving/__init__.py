@@ -1,0 +1,1 @@
+"""Benchmarks of whole servers, through gRPC, on constructed checkpoints."""

@@ -1,0 +1,109 @@
+"""Writes constructed checkpoints: OUT/target, and the EAGLE-3 heads OUT/good and OUT/useless."""
+
+import argparse
+import itertools
+import json
+import string
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from bench.serving.shape import Shape
+from bench.serving.weights import Construction, Tensors
+from bench.train.tokenizer import EOS_TOKEN, save_tokenizer
+
+SHARDS = 14
+STAGING_BYTES = 16 << 20
+STORED_TYPES = {torch.bfloat16: "BF16", torch.int64: "I64", torch.bool: "BOOL"}
+
+
+def write_checkpoints(out: Path, shape: Shape, device: torch.device) -> None:
+    construction = Construction(shape, device)
+    shape.write_target_config(out / "target")
+    files = _plan_shards(out / "target", construction.target())
+    for name, head in (("good", construction.good_head), ("useless", construction.useless_head)):
+        shape.write_head_config(out / name)
+        files[out / name / "model.safetensors"] = head()
+    with ThreadPoolExecutor(len(files)) as pool:
+        writes = [pool.submit(_write_safetensors, *entry) for entry in files.items()]
+        save_tokenizer(_make_tokenizer(shape.vocab_size), out / "target")
+        for write in writes:
+            write.result()
+
+
+def _plan_shards(folder: Path, tensors: Tensors) -> dict[Path, Tensors]:
+    """Deals the tensors into files of about equal size, and writes their index."""
+    shards: list[Tensors] = [{} for _ in range(min(SHARDS, len(tensors)))]
+    for name in sorted(tensors, key=lambda name: -tensors[name].nbytes):
+        min(shards, key=_total_bytes)[name] = tensors[name]
+    files = {
+        folder / f"model-{number:05}-of-{len(shards):05}.safetensors": shard
+        for number, shard in enumerate(shards, start=1)
+    }
+    index = {
+        "metadata": {"total_size": _total_bytes(tensors)},
+        "weight_map": {name: file.name for file, shard in files.items() for name in shard},
+    }
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+    return files
+
+
+def _total_bytes(tensors: Tensors) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def _write_safetensors(path: Path, tensors: Tensors) -> None:
+    """Streams from the device. The safetensors package would first copy all to the host."""
+    names = sorted(tensors, key=lambda name: -tensors[name].itemsize)  # keeps each one aligned
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    offset = 0
+    for name in names:
+        tensor = tensors[name]
+        header[name] = {
+            "dtype": STORED_TYPES[tensor.dtype],
+            "shape": list(tensor.shape),
+            "data_offsets": [offset, offset + tensor.nbytes],
+        }
+        offset += tensor.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    staging = torch.empty(STAGING_BYTES, dtype=torch.uint8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            for chunk in tensors[name].flatten().view(torch.uint8).split(STAGING_BYTES):
+                file.write(staging[: len(chunk)].copy_(chunk).numpy().data)
+
+
+def _make_tokenizer(size: int) -> Tokenizer:
+    """Bytes, then ever longer strings of letters: as many merges to load as a real one has."""
+    tokens = [EOS_TOKEN, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    words = (
+        "".join(letters)
+        for length in itertools.count(2)
+        for letters in itertools.product(string.ascii_lowercase, repeat=length)
+    )
+    merged = list(itertools.islice(words, size - len(tokens)))
+    vocabulary = {token: number for number, token in enumerate(tokens + merged)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [(word[:-1], word[-1]) for word in merged]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([EOS_TOKEN])
+    return tokenizer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.serving.checkpoints", description=__doc__
+    )
+    parser.add_argument("--shape", type=Path, required=True, help="holds a Llama config.json")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    options = parser.parse_args()
+    write_checkpoints(options.out, Shape.read(options.shape), torch.device(options.device))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""What the serving benchmarks share: the checkpoints, servers on them, and `outrider bench`."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bench.client import Server, serve
+from bench.serving.shape import Shape
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+MAX_DRAFTS = 4
+MAX_SEQUENCES = 256
+
+_SHARED_MEMORY = Path("/dev/shm")
+_CHECKPOINT_BYTES = 18 << 30
+_WRITE_TIMEOUT_S = 180
+_READY_TIMEOUT_S = 90
+_LOAD_TIMEOUT_S = 60
+
+Flags = Sequence[str | int | Path]
+Run = dict[str, Any]  # an entry of "runs" in the JSON of `outrider bench`
+
+
+@dataclass(frozen=True)
+class Rig:
+    build_dir: Path
+    shape_folder: Path
+    device: str
+    scratch: Path
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape.read(self.shape_folder)
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.scratch / "checkpoints"
+
+    def write_checkpoints(self) -> None:
+        if not self.checkpoints.exists():
+            partial = self.scratch / "partial"
+            flags: Flags = ["--shape", self.shape_folder, "--out", partial]
+            self.run_module("checkpoints", flags, _WRITE_TIMEOUT_S)
+            partial.rename(self.checkpoints)
+
+    def run_module(self, name: str, flags: Flags, timeout_s: float | None = None) -> None:
+        """In a process of its own, PyTorch gives all GPU memory back."""
+        command = [sys.executable, "-m", f"bench.serving.{name}", "--device", self.device]
+        command += map(str, flags)
+        subprocess.run(command, cwd=REPOSITORY, timeout=timeout_s, check=True)
+
+    def serve(self, model: Path, flags: Flags) -> AbstractContextManager[Server]:
+        flags = ["--model", model, "--device", self.device, *flags]
+        return serve(self.build_dir, flags, ready_timeout=_READY_TIMEOUT_S)
+
+    def load(self, server: Server, flags: Flags) -> list[Run]:
+        """Runs `outrider bench` with greedy requests whose replies have their full length."""
+        report = self.scratch / "load.json"
+        command = [self.build_dir / "outrider", "bench", "--address", server.address]
+        command += ["--temperature", "0", "--ignore-eos", "--json", report, *map(str, flags)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=_LOAD_TIMEOUT_S, check=False
+        )
+        if done.returncode != 0:
+            raise RuntimeError(f"{done.stderr}The server's log:\n{server.log()}")
+        runs: list[Run] = json.loads(report.read_text())["runs"]
+        return runs
+
+
+@contextmanager
+def open_rig(build_dir: Path, shape: Path, device: str, scratch: Path | None) -> Iterator[Rig]:
+    """A rig whose files lie in a temporary folder: in `scratch`, or in memory if there is room."""
+    if not scratch and _SHARED_MEMORY.is_dir():
+        has_room = shutil.disk_usage(_SHARED_MEMORY).free > _CHECKPOINT_BYTES
+        scratch = _SHARED_MEMORY if has_room else None
+    with tempfile.TemporaryDirectory(prefix="outrider-bench-", dir=scratch) as folder:
+        yield Rig(build_dir, shape.resolve(), device, Path(folder).resolve())
+
+
+def head_flags(head: Path, *, adaptive: bool) -> Flags:
+    """Lookup is off, so that every draft is the head's."""
+    config = {
+        "method": "eagle3",
+        "model": str(head),
+        "num_speculative_tokens": MAX_DRAFTS,
+        "adaptive": adaptive,
+        "lookup": False,
+    }
+    return ["--speculative-config", json.dumps(config)]

@@ -1,0 +1,66 @@
+"""The sizes of a Llama target and of an EAGLE-3 head for it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+BYTES_PER_VALUE = 2  # bfloat16
+MAX_DRAFT_VOCAB_SIZE = 32000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    config: dict[str, Any]
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    layers: int
+    query_heads: int
+    kv_heads: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        config = json.loads((folder / "config.json").read_text())
+        return cls(
+            config=config,
+            vocab_size=config["vocab_size"],
+            hidden_size=config["hidden_size"],
+            intermediate_size=config["intermediate_size"],
+            layers=config["num_hidden_layers"],
+            query_heads=config["num_attention_heads"],
+            kv_heads=config["num_key_value_heads"],
+        )
+
+    @property
+    def head_dim(self) -> int:
+        return self.hidden_size // self.query_heads
+
+    @property
+    def kv_width(self) -> int:
+        return self.kv_heads * self.head_dim
+
+    @property
+    def draft_vocab_size(self) -> int:
+        return min(MAX_DRAFT_VOCAB_SIZE, self.vocab_size // 2)
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        """Of the target and the head's one layer."""
+        return (self.layers + 1) * 2 * self.kv_width * BYTES_PER_VALUE
+
+    def write_target_config(self, folder: Path) -> None:
+        _write_config(folder, self.config | {"architectures": ["LlamaForCausalLM"]})
+
+    def write_head_config(self, folder: Path) -> None:
+        head = {
+            "architectures": ["LlamaForCausalLMEagle3"],
+            "num_hidden_layers": 1,
+            "draft_vocab_size": self.draft_vocab_size,
+        }
+        _write_config(folder, self.config | head)
+
+
+def _write_config(folder: Path, config: dict[str, Any]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,0 +1,132 @@
+"""Runs the GPU benchmarks and prints their figures as one flat JSON object.
+
+A measurement that fails is named under "failed" and makes the exit status 1; the others go on.
+"""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from bench.results import Results
+from bench.serving import figures as serving
+from bench.serving import peers
+from bench.serving.rig import REPOSITORY, Rig, open_rig
+from bench.serving.throughput import ENGINE_FIGURE, LOADS, SERVED_FIGURE, over_engine
+
+PARTS = ("step", "sampling", "serving")
+TARGETS = {"step": "step_bench", "sampling": "sampling_bench", "serving": "outrider"}
+SAMPLING_FIGURE = re.compile(r"(verify|ratio|controls|correction)_(topp_)?b\d+_")
+PROGRAM_TIMEOUT_S = 300
+
+
+def part_of(figure: str) -> str:
+    if figure in serving.plans_by_figure(LOADS):
+        return "serving"
+    return "sampling" if SAMPLING_FIGURE.match(figure) else "step"
+
+
+def find_commit() -> str:
+    if commit := os.environ.get("OUTRIDER_COMMIT"):
+        return commit
+    if not (REPOSITORY / ".git").exists():
+        raise RuntimeError("this is no git checkout; set OUTRIDER_COMMIT")
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return subprocess.check_output(command, cwd=REPOSITORY, text=True).strip()
+
+
+def build(build_dir: Path, part: str) -> None:
+    if (build_dir / "CMakeCache.txt").exists():
+        command = ["cmake", "--build", str(build_dir), "--target", TARGETS[part]]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+
+
+def run_program(rig: Rig, results: Results, part: str, only: str | None) -> None:
+    """Runs step_bench or sampling_bench."""
+    build(rig.build_dir, part)
+    command = [str(rig.build_dir / "bench" / TARGETS[part])]
+    command += [str(rig.shape_folder)] if part == "step" else []
+    command += ["--only", only] if only else []
+    results.add(json.loads(subprocess.check_output(command, timeout=PROGRAM_TIMEOUT_S)))
+
+
+def run_serving(rig: Rig, results: Results, only: str | None) -> None:
+    build(rig.build_dir, "serving")
+    plan = serving.plans_by_figure(LOADS)[only] if only else serving.full_plan(LOADS)
+    serving.measure(rig, plan, results)
+    if only in (None, SERVED_FIGURE):
+        if ENGINE_FIGURE not in results.figures:
+            run_program(rig, results, "step", ENGINE_FIGURE)
+        results.add(over_engine(results))
+
+
+def run(options: argparse.Namespace, rig: Rig, results: Results) -> None:
+    if options.peers:
+        with results.attempt("peers"):
+            build(rig.build_dir, "serving")
+            peers.measure(rig, options.models, options.wait_for, results)
+    for part in options.parts:
+        with results.attempt(part):
+            if part == "serving":
+                run_serving(rig, results, options.only)
+            else:
+                run_program(rig, results, part, options.only)
+    if options.peers:
+        with results.attempt("Outrider beside the peer"):
+            peers.compare(rig, results)
+
+
+def parse_parts(text: str) -> list[str]:
+    if unknown := set(text.split(",")) - set(PARTS):
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is none of {', '.join(PARTS)}")
+    return [part for part in PARTS if part in text.split(",")]
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    add = parser.add_argument
+    add("--json", type=Path, metavar="FILE", help="receives the figures as they come")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", metavar="NAME", help="one figure, and those behind it")
+    choice.add_argument("--parts", type=parse_parts, help=f"some of {','.join(PARTS)} (all)")
+    add("--peers", action="store_true", help="time Transformers, and only the --parts named")
+    add("--models", type=Path, metavar="DIR", help="for --peers: the output of bench.train")
+    add("--wait-for", type=Path, metavar="FILE", help="for --peers: compile, then wait for FILE")
+    add("--scratch", type=Path, metavar="DIR", help="for 17 GB of checkpoints (/dev/shm)")
+    shape = REPOSITORY / "bench/shapes/llama-3.1-8b"
+    add("--shape", type=Path, metavar="DIR", default=shape, help="holds a Llama config.json")
+    add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu is for smoke tests")
+    options = parser.parse_args(arguments)
+    if options.peers != bool(options.models) or (options.wait_for and not options.peers):
+        parser.error("--peers needs --models, and --models and --wait-for need --peers")
+    if options.only:
+        options.parts = [part_of(options.only)]
+    options.parts = options.parts or ([] if options.peers else PARTS)
+    return options
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = parse(arguments)
+    build_dir = Path(os.environ.get("OUTRIDER_BUILD_DIR") or REPOSITORY / "build").resolve()
+    results = Results(options.json)
+    try:
+        results.add({})
+        with results.attempt("commit"):
+            results.add({"commit": find_commit()})
+        with open_rig(build_dir, options.shape, options.device, options.scratch) as rig:
+            run(options, rig, results)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    print(results.as_json())
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    # As an exception, the signal stops the servers and removes the checkpoints.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(main())
