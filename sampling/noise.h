@@ -33,6 +33,8 @@ enum class Purpose : uint8_t {
   kBonus,
 };
 
+inline constexpr float kLowestGumbel = -3;  // no variate here exceeds e^3
+
 // Turns an Exp(1) variate into a Gumbel variate.
 OUTRIDER_PORTABLE float gumbel_of(float exponential) { return -logf(exponential); }
 
@@ -68,16 +70,13 @@ struct Noise {
   OUTRIDER_PORTABLE Quad of_quad(TokenId first, GroupNoise group) const {
     const PhiloxWords bits = draw(kQuadLevel, first / kQuadSize);
     Quad variates;
-    for (int i = 0; i < kQuadSize; ++i) {
-      const float excess = exponential((static_cast<float>(bits.words[i]) + 0.5F) * 0x1p-32F);
-      variates[i] = first + i == group.owner ? group.least : group.least + excess;
-    }
+    for (int i = 0; i < kQuadSize; ++i) variates[i] = variate(first + i, group, bits.words[i]);
     return variates;
   }
 
   OUTRIDER_PORTABLE float of_token(TokenId token) const {
-    const int place = token % kQuadSize;
-    return element(of_quad(token - place, of_group(token / kGroupSize)), place);
+    const PhiloxWords bits = draw(kQuadLevel, token / kQuadSize);
+    return variate(token, of_group(token / kGroupSize), element(bits.words, token % kQuadSize));
   }
 
   // One variate in [0, 1).
@@ -92,6 +91,11 @@ struct Noise {
     const uint32_t kind = past_anchor << 16 | static_cast<uint32_t>(purpose) << 8 | level;
     return philox({static_cast<uint32_t>(index), static_cast<uint32_t>(position), choice, kind},
                   seed);
+  }
+
+  OUTRIDER_PORTABLE static float variate(TokenId token, GroupNoise group, uint32_t bits) {
+    const float excess = exponential((static_cast<float>(bits) + 0.5F) * 0x1p-32F);
+    return token == group.owner ? group.least : group.least + excess;
   }
 
   OUTRIDER_PORTABLE static uint64_t wide(const PhiloxWords& bits) {

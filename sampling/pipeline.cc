@@ -71,12 +71,14 @@ void Pipeline::exchange(int teams, Pass pass, const Mailbox<T>& mail) {
 
 // Small batches get small tiles, so that even one row fills a GPU.
 Tiling Pipeline::tiling(int rows) const {
-  constexpr int kWantedTiles = 4096;
+  constexpr int kMostGroups = 128;
+  constexpr int kFewestGroups = 16;
+  const int wanted_tiles = device_.kind() == DeviceKind::kCuda ? 1024 : 0;
   const Range groups = groups_of(shard_);
-  const int fewest_groups = device_.kind() == DeviceKind::kCuda ? 16 : 128;
-  const int size =
-      std::clamp(groups.size() / ceil_div(kWantedTiles, std::max(rows, 1)), fewest_groups, 128);
-  return {groups, std::max(1, ceil_div(groups.size(), size))};
+  const int tiles =
+      std::clamp(wanted_tiles / std::max(rows, 1), ceil_div(groups.size(), kMostGroups),
+                 ceil_div(groups.size(), kFewestGroups));
+  return {groups, std::max(tiles, 1)};
 }
 
 Batch Pipeline::scan(const PlannedRows& planned) {

@@ -10,7 +10,13 @@ namespace outrider {
 // exp((logit - peak) * scale): a probability relative to that of the largest logit.
 OUTRIDER_PORTABLE float weight_of(float logit, float peak, float scale) {
   constexpr float kLog2E = 1.44269504F;
-  return exp2f((logit - peak) * (scale * kLog2E));
+  float weight = (logit - peak) * (scale * kLog2E);
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(weight));  // exp2f, less three instructions for denormals
+#else
+  weight = exp2f(weight);
+#endif
+  return weight;
 }
 
 // The largest of some logits, and the sum of their weights. The mass is NaN if any logit is NaN

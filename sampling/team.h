@@ -25,7 +25,7 @@ struct Scratch {
   uint16_t queue[kQueueCapacity];  // groups to visit
 
   uint32_t pooled;
-  Standing pool[kPoolCapacity];  // candidates for a top list
+  Standing pool[kPoolCapacity];  // tokens set aside for a closer look
   Standing top[kMaxListedTopK];
 
   uint32_t bins_low[kBins];  // a histogram, in halves since only 32-bit shared atomics are fast

@@ -28,7 +28,8 @@ struct alignas(16) Quad {
 };
 
 // quad[place] for a place known only at run time, which as an index would spill a GPU's registers.
-OUTRIDER_PORTABLE float element(const Quad& quad, int place) {
+template <class T>
+OUTRIDER_PORTABLE T element(const T (&quad)[kQuadSize], int place) {
   if (place < 2) return place == 0 ? quad[0] : quad[1];
   return place == 2 ? quad[2] : quad[3];
 }

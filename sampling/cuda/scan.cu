@@ -71,9 +71,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
   // While the logits are on their way, the first warp draws the noise of all the block's groups.
   const int drawn = first_group + threadIdx.x;
-  if (threadIdx.x < kGroupsPerBlock && drawn < batch.groups.end && row.controls.sampled) {
-    summaries[drawn].note_owner(row, drawn);
-  }
+  const bool draws = threadIdx.x < kGroupsPerBlock && drawn < batch.groups.end;
+  GroupSummary noisy;
+  if (draws && row.controls.sampled) noisy.note_owner(row, drawn);
 
   if (changes_logits) logits.finish(row.source);
   Summary summary;
@@ -85,6 +85,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int peak_place = logits.reduce(
       [&](float logit, int place) { return logit == summary.peak ? place : kGroupSize - 1; },
       Smallest{});
+  if (draws) {
+    summaries[drawn].owner_logit = noisy.owner_logit;
+    summaries[drawn].lift_steps = noisy.lift_steps;
+  }
   if (LaneLogits::lane() != 0 || group >= batch.groups.end) return;
   static_cast<Summary&>(summaries[group]) = summary;
   summaries[group].peak_place = peak_place;

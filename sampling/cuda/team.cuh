@@ -69,7 +69,7 @@ class BlockTeam {
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
 
-  // A fixed tree over each run of kLanes lanes, whose result they all receive.
+  // A fixed tree over the first kLanes lanes, which the others repeat. All receive the result.
   template <int kLanes, class T, class Combine>
   __device__ static T across_lanes(T value, Combine combine) {
     for (int distance = kLanes / 2; distance > 0; distance /= 2) {
@@ -81,6 +81,19 @@ class BlockTeam {
       value = combine(value, other);
     }
     return value;
+  }
+
+  // A maximum needs no tree: the hardware has it for 32-bit integers.
+  template <int kLanes>
+  __device__ static float across_lanes(float value, Largest /*combine*/) {
+    return float_at(__reduce_max_sync(kAllLanes, ordinal_of(value)));
+  }
+
+  template <int kLanes>
+  __device__ static uint64_t across_lanes(uint64_t value, Largest /*combine*/) {
+    const uint32_t high = __reduce_max_sync(kAllLanes, static_cast<uint32_t>(value >> 32));
+    const uint32_t low = value >> 32 == high ? static_cast<uint32_t>(value) : 0;
+    return uint64_t{high} << 32 | __reduce_max_sync(kAllLanes, low);
   }
 
   // Shows the whole team each warp's last value.

@@ -9,12 +9,8 @@
 
 namespace outrider {
 
-// logit / T + Gumbel noise. In double precision, or a small T would round the noise away.
-OUTRIDER_PORTABLE double score_of(float logit, float scale, float gumbel) {
-  return static_cast<double>(logit) * scale + gumbel;
-}
-
 struct Candidate {
+  // logit / T + Gumbel noise. In double precision, or a small T would round the noise away.
   double score = -kInfinity;
   TokenId id = kNoToken;
   float logit = 0;
@@ -25,51 +21,79 @@ struct Candidate {
   }
 };
 
+// Kept out of line, since a copy at each use would crowd the GPU's registers.
+[[gnu::noinline]] OUTRIDER_PORTABLE float gumbel_of(const Row& row, TokenId token) {
+  return gumbel_of(row.noise.of_token(token));
+}
+
 OUTRIDER_PORTABLE Candidate candidate_of(const Row& row, TokenId token, float logit) {
-  const float gumbel = row.controls.sampled ? gumbel_of(row.noise.of_token(token)) : 0;
-  return {score_of(logit, row.controls.scale, gumbel), token, logit};
+  const float gumbel = row.controls.sampled ? gumbel_of(row, token) : 0;
+  return {static_cast<double>(logit) * row.controls.scale + gumbel, token, logit};
 }
 
-// A score that some allowed token is known to reach. In a flat row the winner is nearly always
-// the owner of a group's noise, and in a peaked row the top of a group, so this comes close.
-template <class Team>
-OUTRIDER_PORTABLE double score_to_beat(Team& team, const Row& row, const GroupSummaries& summaries,
-                                       Standing own_top) {
-  const float floor = row.distribution.floor;
-  double score = -kInfinity;
-  if (value_of(own_top) >= floor) {
-    score = candidate_of(row, token_of(own_top), value_of(own_top)).score;
+// Gives the result of scoring every allowed token of a shard, but draws noise only for the few
+// whose bounds leave them a chance. Bounds are floats, measured from the shard's peak; their
+// rounding is far inside the margin of a group's lifts.
+struct NoisyArgmax {
+  const Row& row;
+  GroupSummaries summaries;
+  Survey shard;
+
+  template <class Team>
+  OUTRIDER_PORTABLE Candidate find(Team& team) const {
+    Scratch& scratch = team.scratch();
+    if (team.leads()) scratch.pooled = 0;
+    Candidate best = pool_contenders(team, team.reduce(own_bar(team), Largest{}));
+    const int pooled = smaller(static_cast<int>(scratch.pooled), int{kPoolCapacity});
+    for (int i = team.member(); i < pooled; i += team.size()) {
+      best = larger(best, candidate_of(row, token_of(scratch.pool[i]), value_of(scratch.pool[i])));
+    }
+    return team.reduce(best, Largest{});
   }
-  for_own_groups(team, summaries, [&](int /*group*/, const GroupSummary& summary) {
-    if (summary.owner_logit < floor) return;
-    score = larger(score, score_of(summary.owner_logit, row.controls.scale, summary.least_lift()));
-  });
-  return team.reduce(score, Largest{});
-}
 
-// Draws noise only for the tokens that could reach `bar`. The result is that of scoring them all.
-template <class Team>
-OUTRIDER_PORTABLE Candidate noisy_argmax(Team& team, const Row& row,
-                                         const GroupSummaries& summaries, double bar) {
-  const auto contends = [&](float logit, float lift) {
-    return logit >= row.distribution.floor && score_of(logit, row.controls.scale, lift) >= bar;
-  };
-  Candidate best;
-  visit_groups(
-      team, row.source, summaries.groups,
-      [&](int group) { return contends(summaries[group].peak, summaries[group].most_lift()); },
-      [&](TokenId first, const Quad& logits) {
-        const float lift = summaries[first / kGroupSize].most_lift();
-        unsigned places = 0;
-        for (int i = 0; i < kQuadSize; ++i) places |= contends(logits[i], lift) ? 1U << i : 0;
-        // Taking them one by one lets a warp's lanes score different places at the same time.
-        for (; places != 0; places &= places - 1) {
-          const int i = (places & 1) != 0 ? 0 : (places & 2) != 0 ? 1 : (places & 4) != 0 ? 2 : 3;
-          best = larger(best, candidate_of(row, first + i, element(logits, i)));
-        }
-      });
-  return team.reduce(best, Largest{});
-}
+  OUTRIDER_PORTABLE float bound(float logit, float lift) const {
+    const float score = fmaf(logit - shard.summary.peak, row.controls.scale, lift);
+    return logit >= row.distribution.floor ? score : -kInfinity;
+  }
+
+  // A score that the winner is sure to reach. In a flat row the winner nearly always owns its
+  // group's noise, and in a peaked or filtered row it tops its group, so this comes close.
+  template <class Team>
+  OUTRIDER_PORTABLE float own_bar(Team& team) const {
+    float bar = kLowestGumbel;
+    for_own_groups(team, summaries, [&](int /*group*/, const GroupSummary& summary) {
+      bar = larger(bar, bound(summary.owner_logit, summary.least_lift()));
+    });
+    const float top = value_of(shard.own_top);
+    const float weight = weight_of(top, shard.summary.peak, row.controls.scale);
+    const bool matters =
+        row.distribution.floor > kLowestLogit || weight * kGroupSize > shard.summary.mass;
+    if (!matters || top < row.distribution.floor) return bar;
+    const float lift = gumbel_of(row, token_of(shard.own_top)) - GroupSummary::kLiftStep;
+    return larger(bar, bound(top, lift));
+  }
+
+  // Pools the tokens that could reach the bar, so that one warp can score those of many groups.
+  // Returns the member's best of any that do not fit.
+  template <class Team>
+  OUTRIDER_PORTABLE Candidate pool_contenders(Team& team, float bar) const {
+    Candidate best;
+    const auto wanted = [&](int group) {
+      const GroupSummary summary = summaries[group];
+      return bound(summary.peak, summary.most_lift()) >= bar;
+    };
+    const auto pool = [&](TokenId first, const Quad& logits) {
+      const float lift = summaries[first / kGroupSize].most_lift();
+      for (int i = 0; i < kQuadSize; ++i) {
+        if (bound(logits[i], lift) < bar) continue;
+        if (add_to_pool(team, standing_of(logits[i], first + i))) continue;
+        best = larger(best, candidate_of(row, first + i, logits[i]));
+      }
+    };
+    visit_groups(team, row.source, summaries.groups, wanted, pool);
+    return best;
+  }
+};
 
 struct SendPick {
   static constexpr int kTeamSize = kRowTeamSize;
@@ -82,12 +106,12 @@ struct SendPick {
     const Row& row = team.cache(batch.rows[index]);
     if (!row.open) return;
     const GroupSummaries summaries = batch.summaries_of(index);
-    const auto [summary, top, own_top] = survey(team, summaries, row.controls.scale);
+    const Survey shard = survey(team, summaries, row.controls.scale);
+    const Summary summary = shard.summary;
     Candidate best;
-    if (summary.usable() && row.controls.sampled) {
-      best = noisy_argmax(team, row, summaries, score_to_beat(team, row, summaries, own_top));
-    } else if (summary.usable()) {
-      best = {.id = token_of(top), .logit = summary.peak};
+    if (summary.usable()) {
+      best = row.controls.sampled ? NoisyArgmax{row, summaries, shard}.find(team)
+                                  : candidate_of(row, token_of(shard.top), summary.peak);
     }
     if (!team.leads()) return;
     *mail.own(index) = {best.id, best.logit,

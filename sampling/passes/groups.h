@@ -48,6 +48,14 @@ OUTRIDER_PORTABLE Survey survey(Team& team, const GroupSummaries& summaries, flo
   return found;
 }
 
+// False if the pool is full. scratch.pooled counts every attempt.
+template <class Team>
+OUTRIDER_PORTABLE bool add_to_pool(Team& team, Standing standing) {
+  const uint32_t place = team.fetch_add(team.scratch().pooled, 1);
+  if (place < kPoolCapacity) team.scratch().pool[place] = standing;
+  return place < kPoolCapacity;
+}
+
 // Shares out the quads of the queued groups. A quad is fetched while the one before is visited.
 template <class Team, class Visit>
 OUTRIDER_PORTABLE void visit_queue(Team& team, const Source& source, const Visit& visit) {

@@ -54,9 +54,7 @@ OUTRIDER_PORTABLE void list_top(Team& team, const Batch& batch, int index, int k
   const auto pool = [&](TokenId first, const Quad& logits) {
     for (int i = 0; i < kQuadSize; ++i) {
       const Standing standing = standing_of(logits[i], first + i);
-      if (logits[i] == -kInfinity || standing < bar) continue;
-      const uint32_t place = team.fetch_add(scratch.pooled, 1);
-      if (place < kPoolCapacity) scratch.pool[place] = standing;
+      if (logits[i] > -kInfinity && standing >= bar) add_to_pool(team, standing);
     }
   };
   // If the pool overflows, the tokens that did fit raise the bar for another try.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "sampling/controls.h"
+#include "sampling/noise.h"
 #include "tests/sampling/cases.h"
 #include "tests/support/backends.h"
 #include "tests/support/ranks.h"
@@ -77,6 +78,18 @@ TEST_P(ControlsTest, WinnersAtTheEdgeOfTheNucleusAreExact) {
   std::vector<RowCase> cases;
   for (uint64_t seed = 0; seed < 100; ++seed) {
     cases.push_back({normal_logits(300, 0.02F, random), {.top_p = 0.4F, .seed = seed}});
+  }
+  CaseChecker(cases).check_at_all_shard_counts(GetParam());
+}
+
+// No group's noise falls on an allowed token, and no token stands out, so bounds rule out little:
+// more tokens stay in the running than the draw can set aside.
+TEST_P(ControlsTest, ACrowdOfContendersIsScoredInFull) {
+  std::vector<RowCase> cases;
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    Logits row(size_t{40} * kGroupSize, 0);
+    for (int group = 0; group < 40; ++group) row[Noise{seed}.of_group(group).owner] = -kInfinity;
+    cases.push_back({row, {.seed = seed}});
   }
   CaseChecker(cases).check_at_all_shard_counts(GetParam());
 }
