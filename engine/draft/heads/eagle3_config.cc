@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "engine/draft/heads/head_reader.h"
 
 namespace outrider {
@@ -32,16 +30,13 @@ void read_flags(const ConfigField& root, HeadConfig& config) {
                         "it excludes norm_before_fc");
 }
 
-// The authors' code builds the same layer whatever model_type says, and their configs keep the
-// context length of training, far below where the heads are used.
+// The authors' code builds the same layer whatever model_type says, so the tensors decide.
 void follow_original_layout(const HeadFolder& folder, HeadConfig& config) {
-  ModelConfig& decoder = config.decoder;
-  decoder.max_positions = std::max(decoder.max_positions, config.target.max_positions);
   if (!folder.checkpoint) return;
   std::string& layer = config.tensors.first_layer;
   if (!folder.has_tensor(layer + "hidden_norm.weight")) layer = "midlayer.";
-  decoder.qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
-  decoder.qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
+  config.decoder.qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
+  config.decoder.qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
 }
 
 }  // namespace

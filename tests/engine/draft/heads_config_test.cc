@@ -95,11 +95,10 @@ TEST_F(HeadConfigTest, WiringOfChainHeads) {
   EXPECT_TRUE(read_native_mtp(LoadFormat::kRandom, true).taps_after_final_norm);
 }
 
-TEST_F(HeadConfigTest, AHeadKeepsItsOwnRopeAndOnlyTheOriginalTakesTheTargetsContext) {
+TEST_F(HeadConfigTest, AHeadKeepsItsOwnRope) {
   set_target(R"("rope_theta":500000)");
   EXPECT_EQ(read(original()).decoder.rope.theta, 10000);
-  EXPECT_EQ(read(original()).decoder.max_positions, 512);
-  EXPECT_EQ(read(speculators("eagle3")).decoder.max_positions, 64);
+  EXPECT_EQ(read(speculators("eagle3", "", R"("rope_theta":99)")).decoder.rope.theta, 99);
 }
 
 TEST_F(HeadConfigTest, RefusesByKey) {
