@@ -33,7 +33,7 @@ enum class Purpose : uint8_t {
   kBonus,
 };
 
-inline constexpr float kLowestGumbel = -3;  // no variate here exceeds e^3
+inline constexpr float kLowestGumbel = -3;  // no Exp(1) variate here reaches e^3
 
 // Turns an Exp(1) variate into a Gumbel variate.
 OUTRIDER_PORTABLE float gumbel_of(float exponential) { return -logf(exponential); }

@@ -81,8 +81,8 @@ Tiling Pipeline::tiling(int rows) const {
   return {groups, std::max(tiles, 1)};
 }
 
-Batch Pipeline::scan(const PlannedRows& planned) {
-  const Batch batch{planned.rows, planned.count, groups_of(shard_), memory_->summaries};
+RowBatch Pipeline::scan(const PlannedRows& planned) {
+  const RowBatch batch{planned.rows, planned.count, groups_of(shard_), memory_->summaries};
   if (batch.count == 0 || batch.groups.size() == 0) return batch;
 #if OUTRIDER_WITH_CUDA
   if (device_.kind() == DeviceKind::kCuda) {
@@ -94,14 +94,14 @@ Batch Pipeline::scan(const PlannedRows& planned) {
   return batch;
 }
 
-void Pipeline::share_heads(const Batch& batch, SamplerStages stages) {
+void Pipeline::share_heads(const RowBatch& batch, SamplerStages stages) {
   const HeadMail mail{mailbox(memory_->heads, batch.count, HeadMail::width(stages))};
   const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
   exchange(batch.count, HeadPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
 }
 
 template <class Measure>
-void Pipeline::search(const Batch& batch, Range rounds) {
+void Pipeline::search(const RowBatch& batch, Range rounds) {
   const Tiling split = tiling(batch.count);
   const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
   for (int number = rounds.begin; number < rounds.end; ++number) {
@@ -112,14 +112,14 @@ void Pipeline::search(const Batch& batch, Range rounds) {
   }
 }
 
-void Pipeline::draw(const Batch& batch, bool provisional, Pick* picks) {
+void Pipeline::draw(const RowBatch& batch, bool provisional, Pick* picks) {
   const auto mail = mailbox(memory_->picks, batch.count);
   exchange(batch.count, DrawPass{{batch, mail}, {batch, mail, provisional, picks}}, mail);
 }
 
 void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
   const auto runs = [&](SamplerStages stages) { return (planned.stages & stages) != 0; };
-  const Batch batch = scan(planned);
+  const RowBatch batch = scan(planned);
   if (runs(kHeadStages)) share_heads(batch, planned.stages);
   if (runs(kSearchedTopKStage)) search<ByCount>(batch, {0, ByCount::kRounds});
   if (runs(kNucleusStage)) {
@@ -143,7 +143,7 @@ void Pipeline::test_ratios(const Chains& chains, int rows, const DraftRows& draf
 
 void Pipeline::report_logprobs(const PlannedRows& planned, Logprobs* logprobs) {
   for_each(device_, planned.count, ReopenForLogprobs{planned.rows});
-  const Batch batch = scan(planned);
+  const RowBatch batch = scan(planned);
   const auto mail = mailbox(memory_->logprobs, batch.count);
   exchange(batch.count, LogprobsPass{{batch, mail}, {batch, mail, logprobs}}, mail);
 }

@@ -74,11 +74,11 @@ class Pipeline {
     ShardLogprobs* logprobs;
   };
 
-  Batch scan(const PlannedRows& planned);
-  void share_heads(const Batch& batch, SamplerStages stages);
+  RowBatch scan(const PlannedRows& planned);
+  void share_heads(const RowBatch& batch, SamplerStages stages);
   template <class Measure>
-  void search(const Batch& batch, Range rounds);
-  void draw(const Batch& batch, bool provisional, Pick* picks);
+  void search(const RowBatch& batch, Range rounds);
+  void draw(const RowBatch& batch, bool provisional, Pick* picks);
 
   Tiling tiling(int rows) const;
 

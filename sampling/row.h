@@ -21,22 +21,22 @@ OUTRIDER_PORTABLE float weight_of(float logit, float peak, float scale) {
 
 // The largest of some logits, and the sum of their weights. The mass is NaN if any logit is NaN
 // or +inf, and 0 if all are -inf.
-struct Summary {
+struct LogitSummary {
   float peak = -kInfinity;
   float mass = 0;
 
   OUTRIDER_PORTABLE bool usable() const { return mass > 0; }
   // What to weigh against, so that -inf weighs 0 even if there is nothing else.
   OUTRIDER_PORTABLE float origin() const { return peak == -kInfinity ? 0 : peak; }
-  OUTRIDER_PORTABLE float mass_under(const Summary& whole, float scale) const {
+  OUTRIDER_PORTABLE float mass_under(const LogitSummary& whole, float scale) const {
     return mass * weight_of(peak, whole.origin(), scale);
   }
 };
 
 // Merges part(0) ... part(count - 1), in that order.
 template <class Part>
-OUTRIDER_PORTABLE Summary merge_summaries(int count, float scale, const Part& part) {
-  Summary whole;
+OUTRIDER_PORTABLE LogitSummary merge_summaries(int count, float scale, const Part& part) {
+  LogitSummary whole;
   for (int i = 0; i < count; ++i) whole.peak = larger(whole.peak, part(i).peak);
   for (int i = 0; i < count; ++i) whole.mass += part(i).mass_under(whole, scale);
   return whole;
@@ -94,7 +94,7 @@ struct Row {
 };
 
 // What the scan leaves of one group of a row.
-struct alignas(16) GroupSummary : Summary {
+struct alignas(16) GroupSummary : LogitSummary {
   static constexpr float kLiftStep = 0x1p-10F;
 
   float owner_logit = 0;    // of the token with the most noise; sampled rows only
@@ -127,7 +127,7 @@ struct GroupSummaries {
 };
 
 // The rows of one call, and what the scan found in each of this rank's groups.
-struct Batch {
+struct RowBatch {
   Row* rows = nullptr;
   int count = 0;
   Range groups;

@@ -12,12 +12,12 @@ bool adjusts_logits(const SamplingParams& params) {
          (params.min_tokens > 0 && !params.stop_token_ids.empty());
 }
 
-void write_marks(const Marks& marks, Range shard, const Admission& admission) {
+void write_marks(const Marks& marks, Range shard, const SlotRequest& request) {
   Mark elsewhere{};
   const auto mark = [&](TokenId token) -> Mark& {
     return shard.contains(token) ? marks[token] : elsewhere;
   };
-  const auto& [params, tokens, prompt_length] = admission;
+  const auto& [params, tokens, prompt_length] = request;
   for (const TokenId token : tokens.first(prompt_length)) mark(token).in_prompt = 1;
   for (const TokenId token : tokens.subspan(prompt_length)) mark(token).count_one_more();
   for (const TokenId token : params.stop_token_ids) mark(token).stops = 1;
@@ -27,9 +27,9 @@ void write_marks(const Marks& marks, Range shard, const Admission& admission) {
 
 }  // namespace
 
-void fill_slot(Device& device, const SlotTable& table, int slot, const Admission& admission) {
-  const SamplingParams& params = admission.params;
-  const size_t min_length = admission.prompt_length + params.min_tokens;
+void fill_slot(Device& device, const SlotTable& table, int slot, const SlotRequest& request) {
+  const SamplingParams& params = request.params;
+  const size_t min_length = request.prompt_length + params.min_tokens;
   const Slot state{.controls = controls_of(params),
                    .penalties = {params.repetition_penalty, 1 / params.repetition_penalty,
                                  params.presence_penalty, params.frequency_penalty},
@@ -41,7 +41,7 @@ void fill_slot(Device& device, const SlotTable& table, int slot, const Admission
 
   const Marks marks = table.marks_of(slot);
   std::vector<MarkQuad> quads(SlotTable::quads_per_slot(table.shard));
-  write_marks({quads.data(), marks.first}, table.shard, admission);
+  write_marks({quads.data(), marks.first}, table.shard, request);
   device.upload(marks.quads, quads.data(), quads.size() * sizeof(MarkQuad));
   std::vector<float> biases{0};
   for (const LogitBias& entry : params.logit_bias) biases.push_back(entry.bias);

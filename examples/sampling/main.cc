@@ -6,11 +6,9 @@
 #include "core/buffer.h"
 #include "sampling/primitives.h"
 
-#if OUTRIDER_WITH_CUDA
-#include "cuda/own_stream.h"
-#endif
-
 using namespace outrider;
+
+std::unique_ptr<Device> device_on_own_stream();  // in cuda/own_stream.cc
 
 namespace {
 

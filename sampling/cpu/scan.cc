@@ -34,7 +34,7 @@ GroupSummary summarize(const Row& row, int group) {
 
 }  // namespace
 
-void cpu_scan(Device& device, const Batch& batch) {
+void cpu_scan(Device& device, const RowBatch& batch) {
   CpuDevice& cpu = as_cpu(device);
   cpu.enqueue([&cpu, batch] {
     const int tasks_per_row = ceil_div(batch.groups.size(), kGroupsPerTask);

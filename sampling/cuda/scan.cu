@@ -56,7 +56,7 @@ class LaneLogits {
 };
 
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    scan_kernel(Batch batch, int blocks_per_row) {
+    scan_kernel(RowBatch batch, int blocks_per_row) {
   const int index = blockIdx.x / blocks_per_row;
   const int first_group = batch.groups.begin + blockIdx.x % blocks_per_row * kGroupsPerBlock;
   const int group = first_group + threadIdx.x / kLanesPerGroup;
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   if (draws && row.controls.sampled) noisy.note_owner(row, drawn);
 
   if (changes_logits) logits.finish(row.source);
-  Summary summary;
+  LogitSummary summary;
   summary.peak = logits.reduce([](float logit, int) { return logit; },
                                [](float a, float b) { return fmaxf(a, b); });
   summary.peak = fmaxf(summary.peak, -kInfinity);  // where all are NaN
@@ -90,13 +90,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     summaries[drawn].lift_steps = noisy.lift_steps;
   }
   if (LaneLogits::lane() != 0 || group >= batch.groups.end) return;
-  static_cast<Summary&>(summaries[group]) = summary;
+  static_cast<LogitSummary&>(summaries[group]) = summary;
   summaries[group].peak_place = peak_place;
 }
 
 }  // namespace
 
-void cuda_scan(Device& device, const Batch& batch) {
+void cuda_scan(Device& device, const RowBatch& batch) {
   const int blocks_per_row = ceil_div(batch.groups.size(), kGroupsPerBlock);
   launch(as_cuda(device), scan_kernel,
          {.grid = batch.count * blocks_per_row, .block = kThreads, .starts_early = true}, batch,

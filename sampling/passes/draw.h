@@ -98,7 +98,7 @@ struct NoisyArgmax {
 struct SendPick {
   static constexpr int kTeamSize = kRowTeamSize;
 
-  Batch batch;
+  RowBatch batch;
   Mailbox<Pick> mail;
 
   template <class Team>
@@ -107,7 +107,7 @@ struct SendPick {
     if (!row.open) return;
     const GroupSummaries summaries = batch.summaries_of(index);
     const Survey shard = survey(team, summaries, row.controls.scale);
-    const Summary summary = shard.summary;
+    const LogitSummary summary = shard.summary;
     Candidate best;
     if (summary.usable()) {
       best = row.controls.sampled ? NoisyArgmax{row, summaries, shard}.find(team)
@@ -120,7 +120,7 @@ struct SendPick {
 };
 
 struct ReceivePick {
-  Batch batch;
+  RowBatch batch;
   Mailbox<Pick> mail;
   // Whether nucleus searches are unfinished. A winner that the search is sure to keep also wins
   // under the final floor, which ends its row's search; other rows stay open for a second draw.
@@ -144,8 +144,8 @@ struct ReceivePick {
       if (std::isnan(part.logsumexp)) return {};
       if (part.id != kNoToken) best = larger(best, candidate_of(row, part.id, part.logit));
     }
-    const Summary whole = merge_summaries(mail.ranks, 1, [&](int rank) {
-      return Summary{mail.from(rank, index)->logsumexp, 1};
+    const LogitSummary whole = merge_summaries(mail.ranks, 1, [&](int rank) {
+      return LogitSummary{mail.from(rank, index)->logsumexp, 1};
     });
     return {best.id, best.logit, whole.peak + logf(whole.mass)};
   }

@@ -27,7 +27,7 @@ OUTRIDER_PORTABLE void for_own_groups(Team& team, const GroupSummaries& summarie
 
 // What a team learns of its shard of a row without reading a logit.
 struct Survey {
-  Summary summary;
+  LogitSummary summary;
   Standing top = 0;      // the best token
   Standing own_top = 0;  // the best in this member's groups
 };

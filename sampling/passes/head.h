@@ -15,16 +15,16 @@ struct TopLogits {
   int32_t unlisted_ties;         // further tokens that equal the last of those
 };
 
-// A Summary for each row, followed by its TopLogits if the batch has kListedTopKStage.
+// A LogitSummary for each row, followed by its TopLogits if the batch has kListedTopKStage.
 struct HeadMail {
   Mailbox<uint32_t> words;
 
   static constexpr int width(SamplerStages stages) {
     const size_t list_bytes = (stages & kListedTopKStage) != 0 ? sizeof(TopLogits) : 0;
-    return static_cast<int>((sizeof(Summary) + list_bytes) / sizeof(uint32_t));
+    return static_cast<int>((sizeof(LogitSummary) + list_bytes) / sizeof(uint32_t));
   }
-  OUTRIDER_PORTABLE Summary& summary(int rank, int row) const {
-    return *reinterpret_cast<Summary*>(words.from(rank, row));
+  OUTRIDER_PORTABLE LogitSummary& summary(int rank, int row) const {
+    return *reinterpret_cast<LogitSummary*>(words.from(rank, row));
   }
   OUTRIDER_PORTABLE TopLogits& list(int rank, int row) const {
     return *reinterpret_cast<TopLogits*>(&summary(rank, row) + 1);
@@ -34,14 +34,15 @@ struct HeadMail {
 struct SendHead {
   static constexpr int kTeamSize = kRowTeamSize;
 
-  Batch batch;
+  RowBatch batch;
   HeadMail mail;
 
   template <class Team>
   OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
     const Row& row = batch.rows[index];
     if (!row.awaits(kHeadStages)) return;
-    const Summary summary = survey(team, batch.summaries_of(index), row.controls.scale).summary;
+    const LogitSummary summary =
+        survey(team, batch.summaries_of(index), row.controls.scale).summary;
     if (team.leads()) mail.summary(mail.words.rank, index) = summary;
     if (!row.awaits(kListedTopKStage)) return;
 
@@ -99,7 +100,7 @@ struct MergedLists {
 };
 
 struct ReceiveHead {
-  Batch batch;
+  RowBatch batch;
   HeadMail mail;
   Mailbox<Mass> histograms;  // cleared here for the searches that follow
 
@@ -107,8 +108,8 @@ struct ReceiveHead {
   OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
     Row& row = batch.rows[index];
     if (!row.awaits(kHeadStages)) return;
-    const Summary whole = merge_summaries(mail.words.ranks, row.controls.scale,
-                                          [&](int rank) { return mail.summary(rank, index); });
+    const LogitSummary whole = merge_summaries(mail.words.ranks, row.controls.scale,
+                                               [&](int rank) { return mail.summary(rank, index); });
     Distribution distribution{.floor = larger(kLowestLogit, whole.peak - row.controls.min_p_gap),
                               .peak = whole.peak,
                               .mass = whole.mass};

@@ -21,14 +21,14 @@ struct ReopenForLogprobs {
 
 struct ShardLogprobs {
   Standing top[kMaxTopLogprobs];
-  Summary summary;
+  LogitSummary summary;
   float chosen_logit;  // -inf on the ranks that lack the token
 };
 
 struct SendLogprobs {
   static constexpr int kTeamSize = kRowTeamSize;
 
-  Batch batch;
+  RowBatch batch;
   Mailbox<ShardLogprobs> mail;
 
   template <class Team>
@@ -36,7 +36,7 @@ struct SendLogprobs {
     const Row& row = batch.rows[index];
     if (!row.open) return;
     ShardLogprobs& part = *mail.own(index);
-    const Summary summary = survey(team, batch.summaries_of(index), 1).summary;
+    const LogitSummary summary = survey(team, batch.summaries_of(index), 1).summary;
     if (summary.usable() && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
     for (int place = team.member(); place < row.alternatives; place += team.size()) {
       part.top[place] = summary.usable() ? team.scratch().top[place] : 0;
@@ -48,7 +48,7 @@ struct SendLogprobs {
 };
 
 struct ReceiveLogprobs {
-  Batch batch;
+  RowBatch batch;
   Mailbox<ShardLogprobs> mail;
   Logprobs* logprobs = nullptr;  // out [rows]
 
@@ -59,7 +59,7 @@ struct ReceiveLogprobs {
     if (team.leads()) report = {};
     if (!row.open) return;
     team.sync();
-    const Summary whole =
+    const LogitSummary whole =
         merge_summaries(mail.ranks, 1, [&](int rank) { return mail.from(rank, index)->summary; });
     const auto logprob = [&](float logit) { return (logit - whole.peak) - logf(whole.mass); };
     const int wanted = row.alternatives;

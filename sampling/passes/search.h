@@ -50,7 +50,7 @@ OUTRIDER_PORTABLE bool surely_in_nucleus(const Row& row, float logit) {
 
 template <class Measure>
 struct SearchRound {
-  Batch batch;
+  RowBatch batch;
   Mailbox<Mass> histograms;  // kBins wide; this rank's are zero between rounds
   int number = 0;
 

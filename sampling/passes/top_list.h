@@ -27,7 +27,7 @@ OUTRIDER_PORTABLE Standing keep_best(Team& team, int count, int k) {
 
 // A standing that at least k tokens reach, or zero: each stripe of groups vouches for one token.
 template <class Team>
-OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const Batch& batch, int index, int k) {
+OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const RowBatch& batch, int index, int k) {
   const int stripes = smaller(batch.groups.size(), 4 * k);
   const auto summaries = batch.summaries_of(index);
   for (int stripe = team.member(); stripe < stripes; stripe += team.size()) {
@@ -42,7 +42,7 @@ OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const Batch& batch, int in
 
 // Leaves the k best tokens above -inf in scratch.top, as keep_best does. The row holds no NaN.
 template <class Team>
-OUTRIDER_PORTABLE void list_top(Team& team, const Batch& batch, int index, int k) {
+OUTRIDER_PORTABLE void list_top(Team& team, const RowBatch& batch, int index, int k) {
   static_assert(4 * kMaxListedTopK <= kPoolCapacity);
   Scratch& scratch = team.scratch();
   const Source source = batch.rows[index].source;
@@ -69,7 +69,8 @@ OUTRIDER_PORTABLE void list_top(Team& team, const Batch& batch, int index, int k
 
 // How many tokens come after `last` only because their id is larger.
 template <class Team>
-OUTRIDER_PORTABLE int count_ties_after(Team& team, const Batch& batch, int index, Standing last) {
+OUTRIDER_PORTABLE int count_ties_after(Team& team, const RowBatch& batch, int index,
+                                       Standing last) {
   if (last == 0) return 0;
   const auto summaries = batch.summaries_of(index);
   const float value = value_of(last);
