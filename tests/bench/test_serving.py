@@ -23,7 +23,7 @@ SHAPE = {
     "vocab_size": 1024,
     "hidden_size": 256,
     "intermediate_size": 64,
-    "num_hidden_layers": 6,
+    "num_hidden_layers": 7,
     "num_attention_heads": 4,
     "num_key_value_heads": 1,
     "max_position_embeddings": 512,
