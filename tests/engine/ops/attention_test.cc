@@ -86,6 +86,7 @@ TEST_P(OpsTest, AttentionMatchesTheReference) {
   const std::pair<const char*, std::vector<Piece>> batches[] = {
       {"decode", tails(edges, 1)},
       {"verify", tails(edges, 5)},
+      {"equal positions", {{0, 15, 16, 0}, {1, 128, 16, 0}, padding(16), {2, 191, 7, 0}}},
       // Slots 1 and 4 have two spans each, the later one first.
       {"mixed",
        {padding(0),

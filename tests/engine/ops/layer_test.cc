@@ -26,7 +26,12 @@ class TestLayer {
     Ops& ops = rig_.ops();
     const auto live = [&](const Matrix& matrix) { return matrix.top(batch.rows); };
     const auto add_norm = [&](bool starts_stream, const Matrix& out) {
-      ops.add_norm({live(branch_), live(residual_), starts_stream, norm_, kEpsilon, live(out)});
+      ops.add_norm({.branch = live(branch_),
+                    .residual = live(residual_),
+                    .starts_stream = starts_stream,
+                    .weight = norm_,
+                    .epsilon = kEpsilon,
+                    .out = live(out)});
     };
     ops.embed({batch, embedding_, {0, TestBatch::kTokens}, live(branch_)});
     add_norm(true, normed_);

@@ -98,5 +98,72 @@ TEST_P(OpsTest, AddNormSelectsRowsAndLeavesTheResidual) {
   }
 }
 
+struct NormOperands {
+  bool branch = true;
+  bool residual = true;
+  bool weight = true;
+  bool peeks = false;
+};
+
+// The output goes between other columns, which hold ones.
+void check_norm_operands(Rig& rig, int hidden, const NormOperands& given) {
+  constexpr int kOutColumn = 3 * kColumnUnit;
+  const Table branch = rig.random(kNormRows, hidden, given.branch ? 1 : 0);
+  const Table residual = rig.random(kNormRows, hidden, given.residual ? 3 : 0);
+  const Table weight = rig.random(1, hidden, 2);
+  const AddNormArgs args{
+      .branch = given.branch ? rig.upload(branch) : Matrix{},
+      .residual = given.residual ? rig.upload(residual, DType::kFloat32) : Matrix{},
+      .peeks = given.peeks,
+      .weight = given.weight ? rig.upload(weight) : Matrix{},
+      .epsilon = kNormEpsilon,
+      .out = rig.upload(Table(kNormRows, kOutColumn + hidden + kColumnUnit, 1)),
+      .out_column = kOutColumn};
+  rig.ops().add_norm(args);
+
+  Table sum = branch;
+  for (size_t i = 0; i < sum.values.size(); ++i) sum.values[i] += residual.values[i];
+  const Table out = rig.read(args.out);
+  Table written(kNormRows, hidden);
+  for (int row = 0; row < kNormRows; ++row) {
+    rig.now_checking("other columns");
+    for (int col = 0; col < out.cols; ++col) {
+      if (col < kOutColumn || col >= kOutColumn + hidden) rig.expect_near(out, row, col, {1});
+    }
+    rig.now_checking("out");
+    written.set_row(row, out[row].subspan(kOutColumn, hidden));
+    if (given.weight) expect_normed(rig, written, row, sum[row], weight);
+    for (int i = 0; !given.weight && i < hidden; ++i)
+      rig.expect_near(written, row, i, {sum[row][i]});
+  }
+
+  if (!given.residual) return;
+  rig.now_checking("residual");
+  const Table after = rig.read(args.residual);
+  const Table& expected = given.peeks ? residual : sum;
+  for (int row = 0; row < kNormRows; ++row) {
+    for (int i = 0; i < hidden; ++i) {
+      rig.expect_near(after, row, i, {expected[row][i]}, DType::kFloat32);
+    }
+  }
+}
+
+TEST_P(OpsTest, AddNormDoesWithoutItsOptionalOperands) {
+  const std::pair<const char*, NormOperands> cases[] = {
+      {"plain norm", {.residual = false}},
+      {"copy", {.residual = false, .weight = false}},
+      {"norm of the residual", {.branch = false}},
+      {"copy of the residual", {.branch = false, .weight = false}},
+      {"sum", {.weight = false}},
+      {"peek at the sum", {.weight = false, .peeks = true}},
+      {"peek at the norm", {.peeks = true}}};
+  for (const auto& test : cases) {
+    for (const int hidden : {72, 5128}) {
+      run_case(concat(test.first, ", hidden ", hidden),
+               [&](Rig& rig) { check_norm_operands(rig, hidden, test.second); });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace outrider

@@ -48,7 +48,7 @@ class RopeProblem {
                      .rotation = rig_.upload(rotation_, DType::kFloat32),
                      .queries = queries,
                      .kv = pages_.layer()});
-    check_queries(rig_.read(queries));
+    if (queries.cols > 0) check_queries(rig_.read(queries));
     check_pages(rig_.read(pages_.keys()), rig_.read(pages_.values()));
   }
 
@@ -147,7 +147,8 @@ TEST_P(OpsTest, RopeRotatesQueriesAndFillsPages) {
                                  {{5, 3, 64}},
                                  {{2, 7, 64}, true, false},
                                  {{2, 4, 128}, false, true},
-                                 {{3, 8, 32}, true, true}};
+                                 {{3, 8, 32}, true, true},
+                                 {{2, 0, 128}, true, true}};  // keys and values alone
   if (on_cpu()) cases.push_back({{2, 2, 24}, true, true});
   for (const RopeCase& test : cases) {
     run_case(test.name(), [&](Rig& rig) { RopeProblem(rig, test, pieces).check(); });

@@ -43,7 +43,8 @@ void TestBatch::load(const std::vector<Piece>& pieces) {
     spans.push_back(is_span ? RowSpan{batch_.rows, piece.rows} : RowSpan{});
     for (int i = 0; i < piece.rows; ++i) {
       slots_.push_back(piece.slot);
-      positions_.push_back(is_span ? piece.first_position + i : kWildPosition);
+      positions_.push_back(is_span ? piece.first_position + i * piece.position_step
+                                   : kWildPosition);
       tokens.push_back(is_span ? token_at(piece.slot, positions_.back()) : kTokens / 2);
     }
     batch_.rows += piece.rows;
@@ -93,7 +94,8 @@ std::vector<int> lengths_of(const std::vector<Piece>& pieces) {
   for (const Piece& piece : pieces) {
     if (piece.slot == kNoSlot) continue;
     lengths.resize(std::max<size_t>(lengths.size(), piece.slot + 1));
-    lengths[piece.slot] = std::max(lengths[piece.slot], piece.first_position + piece.rows);
+    const int last_position = piece.first_position + (piece.rows - 1) * piece.position_step;
+    lengths[piece.slot] = std::max(lengths[piece.slot], last_position + 1);
   }
   return lengths;
 }

@@ -11,6 +11,7 @@ struct Piece {
   int slot = kNoSlot;
   int first_position = 0;
   int rows = 0;
+  int position_step = 1;  // 0 puts all the rows at one position
 };
 
 // Padding rows, and a padding span with them.
