@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "server/text/utf8.h"
-
 namespace outrider {
 
 ReplyBuilder::ReplyBuilder(const Request& request, std::vector<std::string> stops,
                            const Tokenizer* tokenizer)
-    : matcher_(stops),
-      stops_(std::move(stops)),
+    : matcher_(std::move(stops)),
       min_tokens_(request.sampling.min_tokens),
       seed_(request.sampling.seed),
       usage_{.prompt_tokens = static_cast<int>(request.prompt.size())} {
@@ -47,22 +44,7 @@ Chunk ReplyBuilder::push(Output output) {
 
 // As in vLLM, a stop string counts if a token after the first min_tokens completes it.
 std::string ReplyBuilder::match(const std::string& text) {
-  return usage_.completion_tokens > min_tokens_ ? matcher_.push(text)
-                                                : match_without_stopping(text);
-}
-
-// At a match, lets its first character through and searches again from the second.
-std::string ReplyBuilder::match_without_stopping(const std::string& text) {
-  held_back_ += text;
-  std::string released = matcher_.push(text);
-  while (matcher_.stopped()) {
-    std::string_view rest = std::string_view(held_back_).substr(released.size());
-    append_character(released, pop_front_character(rest));
-    matcher_ = StopMatcher(stops_);
-    released += matcher_.push(rest);
-  }
-  held_back_.erase(0, released.size());
-  return released;
+  return matcher_.push(text, /*may_stop=*/usage_.completion_tokens > min_tokens_);
 }
 
 // Drafts beyond a cut count neither as proposed nor as accepted.

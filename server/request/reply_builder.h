@@ -22,13 +22,10 @@ class ReplyBuilder {
 
  private:
   std::string match(const std::string& text);
-  std::string match_without_stopping(const std::string& text);
   void count_step(const Output& output, int kept_tokens);
 
   std::optional<Detokenizer> detokenizer_;
   StopMatcher matcher_;
-  std::vector<std::string> stops_;
-  std::string held_back_;  // what matcher_ holds, while the reply is within min_tokens
   int min_tokens_;
   uint64_t seed_;
   Usage usage_;

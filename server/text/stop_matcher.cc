@@ -30,14 +30,16 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
 }
 
 // A stop string starts with a character's first byte, so every cut falls between characters.
-std::string StopMatcher::push(std::string_view text) {
+std::string StopMatcher::push(std::string_view text, bool may_stop) {
   if (stopped_) return "";
   for (const char byte : text) {
     buffer_ += byte;
     size_t completed = 0;
     for (Search& search : searches_) {
       search.advance(byte);
-      if (search.matched == search.stop.size()) completed = std::max(completed, search.matched);
+      if (search.matched < search.stop.size()) continue;
+      if (may_stop) completed = std::max(completed, search.matched);
+      search.matched = search.fallback[search.matched];
     }
     if (completed > 0) {
       stopped_ = true;

@@ -16,8 +16,8 @@ class StopMatcher {
   explicit StopMatcher(std::vector<std::string> stops);
 
   // The text that is now safe to emit. What may begin a stop string is held back; the stop string
-  // and all after it are dropped.
-  std::string push(std::string_view text);
+  // and all after it are dropped. Unless `may_stop`, a stop string that this text completes passes.
+  std::string push(std::string_view text, bool may_stop = true);
 
   bool stopped() const { return stopped_; }
 

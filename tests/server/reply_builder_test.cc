@@ -100,6 +100,11 @@ TEST_F(ReplyBuilderTest, MinTokensLetsAMultibyteStopStringThrough) {
   EXPECT_EQ(run({.tokens = byte_tokens("é1é2é3"), .stops = {"é"}, .min_tokens = 5}).text, "é1é2");
 }
 
+TEST_F(ReplyBuilderTest, AStopStringMaySpanMinTokensAndAShorterOne) {
+  EXPECT_EQ(run({.tokens = byte_tokens("xabcdy"), .stops = {"abcd", "b"}, .min_tokens = 3}).text,
+            "x");
+}
+
 // The reference is a plain search for the first occurrence that ends after min_tokens.
 TEST_F(ReplyBuilderTest, RepliesEqualAPlainSearchAtEveryStepSize) {
   std::mt19937 random(7);
