@@ -25,7 +25,8 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
  public:
   GenerateStream(RequestService& service, const v1::GenerateRequest& request)
       : StreamWriter(merge_responses),
-        ticket_(service.generate(from_message(request), [this](const Chunk& c) { send(c); })) {}
+        ticket_(service.generate(from_message(request), [this](const ReplyChunk& c) { send(c); })) {
+  }
 
   // Also called when the deadline passes.
   void OnCancel() override {
@@ -34,7 +35,7 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
   }
 
  private:
-  void send(const Chunk& chunk) {
+  void send(const ReplyChunk& chunk) {
     if (!chunk.tokens.empty() || chunk.summary) write(to_message(chunk));
     if (chunk.is_last()) finish(chunk.error ? status_of(*chunk.error) : grpc::Status::OK);
   }

@@ -104,7 +104,7 @@ GenerationRequest from_message(const v1::GenerateRequest& message) {
   return request;
 }
 
-v1::GenerateResponse to_message(const Chunk& chunk) {
+v1::GenerateResponse to_message(const ReplyChunk& chunk) {
   v1::GenerateResponse message;
   message.set_text(chunk.text);
   message.mutable_token_ids()->Add(chunk.tokens.begin(), chunk.tokens.end());

@@ -12,7 +12,7 @@ namespace outrider {
 GenerationRequest from_message(const v1::GenerateRequest& message);
 
 // Leaves out the chunk's error, which travels as the call's status.
-v1::GenerateResponse to_message(const Chunk& chunk);
+v1::GenerateResponse to_message(const ReplyChunk& chunk);
 
 // Appends `next`, unless `queued` has grown so long that a client might refuse it.
 bool merge_responses(v1::GenerateResponse& queued, v1::GenerateResponse& next);

@@ -60,7 +60,7 @@ struct Summary {
 };
 
 // The next part of a reply. The last one has either a summary or an error.
-struct Chunk {
+struct ReplyChunk {
   std::string text;
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;
@@ -72,6 +72,6 @@ struct Chunk {
 
 // Called in order, on a thread that other requests share. It must not block, and must not cancel
 // its own request.
-using ChunkSink = std::function<void(const Chunk&)>;
+using ChunkSink = std::function<void(const ReplyChunk&)>;
 
 }  // namespace outrider

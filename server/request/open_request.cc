@@ -40,7 +40,7 @@ void OpenRequest::deliver(Output output) {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
     if (output.finish || output.error) engine_ = nullptr;
-    const Chunk chunk = reply_->push(std::move(output));
+    const ReplyChunk chunk = reply_->push(std::move(output));
     // First, so that a client who has seen the last chunk may use its request_id again.
     if (chunk.is_last()) end();
     sink_(chunk);

@@ -13,8 +13,8 @@ ReplyBuilder::ReplyBuilder(const Request& request, std::vector<std::string> stop
   if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true);
 }
 
-Chunk ReplyBuilder::push(Output output) {
-  Chunk chunk;
+ReplyChunk ReplyBuilder::push(Output output) {
+  ReplyChunk chunk;
   size_t kept = 0;
   while (kept < output.tokens.size() && !matcher_.stopped()) {
     const TokenId token = output.tokens[kept++];

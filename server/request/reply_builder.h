@@ -18,7 +18,7 @@ class ReplyBuilder {
   ReplyBuilder(const Request& request, std::vector<std::string> stops, const Tokenizer* tokenizer);
 
   // A stop string can make the chunk the last while the engine still goes on.
-  Chunk push(Output output);
+  ReplyChunk push(Output output);
 
  private:
   std::string match(const std::string& text);

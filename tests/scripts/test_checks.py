@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.checks import includes, tidy
+from scripts.checks import includes, tidy, type_names
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,16 @@ def test_include_rules(source, line, reason, tmp_path, monkeypatch, capsys):
     assert includes.main([source]) == (1 if reason else 0)
     output = capsys.readouterr().out
     assert (f"{source}:2: " in output and reason in output) if reason else output == ""
+
+
+def test_a_type_name_may_be_defined_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("a.h").write_text("struct Row {\n  struct Part {};\n};\n")
+    Path("b.h").write_text("struct Row;\nstruct Part {};\n")
+    Path("c.h").write_text("class Row final : public Part {};\n")
+    assert type_names.main(["a.h", "b.h"]) == 0
+    assert type_names.main(["a.h", "c.h"]) == 1
+    assert capsys.readouterr().out == "c.h: Row is also defined in a.h\n"
 
 
 CLEAN = "inline int* {name}() {{ return nullptr; }}\n"

@@ -39,7 +39,7 @@ class ReplyBuilderTest : public testing::Test {
                     .accepted_tokens = count - 1};
       next += count;
       if (next == input.tokens.end()) output.finish = input.finish;
-      const Chunk chunk = builder.push(output);
+      const ReplyChunk chunk = builder.push(output);
       reply.pieces.push_back(chunk.text);
       reply.text += chunk.text;
       reply.tokens.insert(reply.tokens.end(), chunk.tokens.begin(), chunk.tokens.end());

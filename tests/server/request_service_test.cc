@@ -18,11 +18,11 @@ using testing::HasSubstr;
 class Caller {
  public:
   Caller(RequestService& service, GenerationRequest request)
-      : ticket_(service.generate(std::move(request), [this](const Chunk& chunk) {
+      : ticket_(service.generate(std::move(request), [this](const ReplyChunk& chunk) {
           if (chunk.is_last()) promise_.set_value(chunk);
         })) {}
 
-  const Chunk& last_chunk() {
+  const ReplyChunk& last_chunk() {
     ensure(last_.wait_for(kPatience) == std::future_status::ready, "the request never ended");
     return last_.get();
   }
@@ -31,8 +31,8 @@ class Caller {
   Summary summary() { return last_chunk().summary.value_or(Summary{}); }
 
  private:
-  std::promise<Chunk> promise_;
-  std::shared_future<Chunk> last_ = promise_.get_future();
+  std::promise<ReplyChunk> promise_;
+  std::shared_future<ReplyChunk> last_ = promise_.get_future();
   Ticket ticket_;
 };
 
