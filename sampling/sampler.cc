@@ -113,7 +113,8 @@ class ShardedSampler final : public Sampler {
             .row_pitch = options_.max_sequences,
             .logits = needs_draft_logits() ? args.draft_logits : nullptr,
             .logit_pitch = args.draft_rows,
-            .stride = args.rows.stride};
+            .stride = args.rows.stride,
+            .unsampled = args.unsampled};
   }
 
   Device& device_;

@@ -70,6 +70,8 @@ struct VerifyArgs {
   // What draft() was given. Read only if Sampler::needs_draft_logits(), and null without drafts.
   const float* draft_logits = nullptr;  // [max_drafts, draft_rows, rows.stride]
   int draft_rows = 0;
+  // Optional [sequences]: not 0 where the drafts were not the ones that draft() picked.
+  const uint8_t* unsampled = nullptr;
   SamplerStages stages = 0;
   Verdict* verdicts = nullptr;   // out [sequences]
   Logprobs* logprobs = nullptr;  // out [rows.count], for committed rows of requests that ask

@@ -96,6 +96,7 @@ void SpeculativeStep::judge(const DraftStep& step, const int32_t* verified, cons
                          .table = step.table,
                          .draft_logits = draft_logits.values,
                          .draft_rows = draft_logits.rows,
+                         .unsampled = step.looked_up,
                          .stages = step.stages,
                          .verdicts = verdicts_.data(),
                          .logprobs = logprobs_.data()});

@@ -14,8 +14,11 @@ struct DraftRows {
   const float* logits = nullptr;  // [drafts, logit_pitch, stride]; null for certain drafts
   int logit_pitch = 0;
   int stride = 0;
+  const uint8_t* unsampled = nullptr;  // optional [chains]
 
-  OUTRIDER_PORTABLE bool certain() const { return logits == nullptr; }
+  OUTRIDER_PORTABLE bool certain(int chain) const {
+    return logits == nullptr || (unsampled != nullptr && unsampled[chain] != 0);
+  }
   OUTRIDER_PORTABLE const Row& row_of(int chain, int place) const {
     return rows[place * row_pitch + chain];
   }
@@ -49,7 +52,8 @@ struct SendProposals : RatioRound {
       const Row& row = chains.row_of(chain, place);
       if (!row.controls.sampled) return;
       ProposalLogits logits{.target = row.source.logit_of(row.proposal)};
-      if (!drafts.certain()) logits.draft = drafts.source_of(chain, place).logit_of(row.proposal);
+      if (!drafts.certain(chain))
+        logits.draft = drafts.source_of(chain, place).logit_of(row.proposal);
       *proposals.own(chains.index_of(chain, place)) = logits;
     }
   }
@@ -76,7 +80,7 @@ struct TestRatios : RatioRound {
     }
     const float scale = row.controls.scale;
     const float p = row.distribution.probability(logits.target, scale);
-    const float q = drafts.certain()
+    const float q = drafts.certain(chain)
                         ? 1
                         : drafts.row_of(chain, place).distribution.probability(logits.draft, scale);
     return row.noise.with(Purpose::kAcceptance).uniform() * q < p;
@@ -114,7 +118,7 @@ struct Residuals : RatioRound {
     if (next == kNoToken || place == chains.drafts_of(chain)) return {};
     const Row& row = chains.row_of(chain, place);
     Residual residual{row.controls.sampled, row.noise.with(Purpose::kCorrection), &row};
-    if (drafts.certain()) return residual;
+    if (drafts.certain(chain)) return residual;
     residual.draft = &drafts.row_of(chain, place);
     residual.draft_source = drafts.source_of(chain, place);
     return residual;

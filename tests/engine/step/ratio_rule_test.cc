@@ -31,11 +31,15 @@ double distance(const std::vector<Reply>& first, const std::vector<Reply>& secon
 
 class RatioRule : public BackendTest {
  protected:
-  Outcome sample(EngineOptions options, uint64_t first_seed) {
+  Outcome sample(EngineOptions options, uint64_t first_seed, const Traffic& traffic = {},
+                 const std::vector<TokenId>& prediction = {}) {
     options.max_num_seqs = 64;
     std::vector<Request> requests(kReplies, {make_prompt(3, 2), {.top_k = 2}, kReplyTokens});
-    for (Request& request : requests) request.sampling.seed = first_seed++;
-    return Rig(device(), *make_communicator(device()), options).run(requests);
+    for (Request& request : requests) {
+      request.sampling.seed = first_seed++;
+      request.prediction = prediction;
+    }
+    return Rig(device(), *make_communicator(device()), options).run(requests, traffic);
   }
 };
 
@@ -54,6 +58,27 @@ TEST_P(RatioRule, RepliesFollowTheTargetsDistribution) {
   }
   // The control: what accepting every draft would give.
   EXPECT_GT(distance(plain, sample(tiny_options(draft.save()), kReplies).replies), 20);
+}
+
+TEST_P(RatioRule, StaysExactWithAdaptiveLengthAndLookup) {
+  const TinyModel target({.layers = 1});
+  const TinyModel draft({.layers = 1, .noise = 0.05F});
+  const std::vector<Reply> plain = sample(tiny_options(target.save()), 0).replies;
+  EngineOptions options = tiny_options(target.save(), draft.save(), 3);
+  options.speculation.rule = VerificationRule::kRatio;
+  options.speculation.lookup = true;
+  const Outcome all_rows = sample(options, kReplies, {}, plain[0].tokens);
+  EXPECT_LT(distance(plain, all_rows.replies), 4);
+
+  // There are rows for half a draft each, and the requests compete for them.
+  options.speculation.adaptive = true;
+  const Traffic scarce{.costs = StepCosts{{{96, 1}, {128, 9}}, {{64, 0}}, {{64, 0}}}};
+  for (const std::vector<TokenId>& prediction : {std::vector<TokenId>(), plain[0].tokens}) {
+    const Outcome outcome = sample(options, kReplies, scarce, prediction);
+    EXPECT_LT(distance(plain, outcome.replies), 4);
+    EXPECT_GT(outcome.accepted, kReplies / 4);
+    EXPECT_LT(outcome.drafted, all_rows.drafted / 2);
+  }
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(RatioRule);
