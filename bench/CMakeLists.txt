@@ -1,3 +1,5 @@
+add_subdirectory(sampling)
+
 if(NOT OUTRIDER_WITH_CUDA)
   return()
 endif()
