@@ -83,6 +83,10 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
             [&] { check_pairing(*tokenizer, options.speculation.model_folder); });
   }
   const Resolution resolution = resolve(options, gpu_policy);
+  const SpeculationOptions& speculation = resolution.config.speculation;
+  require(!speculation.mtp_after_final_norm || speculation.method == DraftMethod::kMtp,
+          "speculative_config.mtp_after_final_norm is set, but the method is ",
+          name_of(speculation.method));
   ModelDefaults defaults =
       read_model_defaults(options.model_folder, tokenizer.get(), resolution.config.vocab_size);
 

@@ -40,16 +40,44 @@ SettingsByKey merge(const std::vector<Setting>& settings, const std::vector<Key>
   return merged;
 }
 
-// Settings for a drafter that is not there would otherwise go unnoticed.
-DraftMethod settle_draft_method(const Config& config, const SettingsByKey& settings) {
-  if (config.draft_method == DraftMethod::kNone) return DraftMethod::kNone;
-  if (!config.draft_model.empty()) return DraftMethod::kDraftModel;
+// A setting that the drafter in force cannot honour would otherwise go unnoticed.
+void refuse_if_set(const SettingsByKey& settings, const std::string& key, std::string_view reason) {
+  const auto found = settings.find(key);
+  if (found == settings.end()) return;
+  fail(ErrorCode::kInvalidArgument, found->second.origin, ": ", key, ' ', reason);
+}
+
+void require_no_drafter_settings(const SettingsByKey& settings) {
   for (const auto& [key, setting] : settings) {
-    const bool asks_nothing = key.ends_with(".adaptive") || setting.value == "auto";
+    const bool asks_nothing = setting.value == "false" || setting.value == "auto";
     require(!is_speculative(key) || asks_nothing, setting.origin, ": ", key,
-            " needs a drafter: set speculative_config.model");
+            " needs a drafter: set speculative_config.model, or the method ngram or mtp");
   }
-  return DraftMethod::kNone;
+}
+
+void settle_speculation(Config& config, const SettingsByKey& settings) {
+  const std::optional<DraftMethod> method = config.draft_method;
+  SpeculationOptions& speculation = config.engine.speculation;
+  const bool has_drafter =
+      !config.draft_model.empty() || method == DraftMethod::kNgram || method == DraftMethod::kMtp;
+  if (method == DraftMethod::kNone || !has_drafter) {
+    if (method != DraftMethod::kNone) require_no_drafter_settings(settings);
+    config.draft_model.clear();
+    speculation = {};
+    return;
+  }
+  if (config.draft_model.empty()) {
+    refuse_if_set(settings, "speculative_config.revision", "needs speculative_config.model");
+  }
+  if (method == DraftMethod::kNgram) {
+    refuse_if_set(settings, "speculative_config.model", "has no use with the method ngram");
+    if (!speculation.lookup) {
+      refuse_if_set(settings, "speculative_config.lookup", "cannot be off with the method ngram");
+    }
+  }
+  speculation.method = method.value_or(DraftMethod::kDraftModel);
+  speculation.detects_method = !method;
+  speculation.max_drafts = config.draft_tokens.value_or(0);
 }
 
 void adopt(Config& config, const EngineConfig& resolved) {
@@ -64,6 +92,7 @@ void adopt(Config& config, const EngineConfig& resolved) {
   if (resolved.kv_cache_tokens > 0) engine.kv_cache_tokens = resolved.kv_cache_tokens;
   engine.speculation = resolved.speculation;
   config.draft_method = resolved.speculation.method;
+  config.draft_tokens = resolved.speculation.max_drafts;
 }
 
 }  // namespace
@@ -82,11 +111,7 @@ Config make_config(const std::vector<Setting>& settings) {
   if (config.served_model_name.empty()) {
     config.served_model_name = merged.at("model").value.value_or(config.model);
   }
-  config.engine.speculation.method = settle_draft_method(config, merged);
-  if (config.engine.speculation.method == DraftMethod::kNone) {
-    config.draft_model.clear();
-    config.engine.speculation = {};
-  }
+  settle_speculation(config, merged);
   return config;
 }
 

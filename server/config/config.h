@@ -12,7 +12,6 @@ namespace outrider {
 
 inline constexpr std::string_view kDefaultHost = "127.0.0.1";
 inline constexpr int kDefaultGrpcPort = 50051;
-inline constexpr int kDefaultDraftTokens = 4;
 
 // What `serve` and `check` were asked for.
 struct Config {
@@ -22,8 +21,9 @@ struct Config {
   std::string draft_model;
   std::string draft_revision = "main";
   std::optional<DraftMethod> draft_method;  // as written; engine.speculation.method is in force
+  std::optional<int> draft_tokens;          // as written too
   // Its folders and tokenizer_size stay open until the models have been found.
-  EngineOptions engine = {.speculation = {.max_drafts = kDefaultDraftTokens}};
+  EngineOptions engine = {.speculation = {.adaptive = true, .lookup = true}};
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;
   double shutdown_timeout_seconds = 30;

@@ -77,14 +77,6 @@ void refuse_value(const Setting& setting, std::string_view expected) {
        ", not ", quote, text_of(setting), quote);
 }
 
-void refuse_choice(const Setting& setting, const std::string& syntax,
-                   const std::vector<std::string>& unsupported) {
-  if (std::ranges::count(unsupported, text_of(setting)) > 0) {
-    refuse_feature(setting, " " + text_of(setting));
-  }
-  refuse_value(setting, "one of " + syntax);
-}
-
 int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest) {
   std::string text = text_of(setting);
   // JSON's 4096.0 is a whole number, but a quoted "4.000" may mean four thousand.

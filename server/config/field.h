@@ -56,18 +56,13 @@ std::string name_in(const Choices<T>& choices, const T& value) {
   return std::ranges::find(choices, value, &std::pair<std::string, T>::second)->first;
 }
 
-[[noreturn]] void refuse_choice(const Setting& setting, const std::string& syntax,
-                                const std::vector<std::string>& unsupported);
-
-// `unsupported` lists the names that a later version will take.
 template <class T>
-Field choice_field(T& target, const Choices<T>& choices,
-                   const std::vector<std::string>& unsupported = {}) {
+Field choice_field(T& target, const Choices<T>& choices) {
   std::string syntax;
   for (const auto& choice : choices) syntax += (syntax.empty() ? "" : "|") + choice.first;
   const auto read = [=, &target](const Setting& setting) {
     const auto found = std::ranges::find(choices, setting.value, &std::pair<std::string, T>::first);
-    if (found == choices.end()) refuse_choice(setting, syntax, unsupported);
+    if (found == choices.end()) refuse_value(setting, "one of " + syntax);
     target = found->second;
   };
   return {syntax, read, [choices, &target] { return name_in(choices, target); }};

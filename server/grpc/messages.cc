@@ -82,6 +82,8 @@ void write_speculation(const ServedModel& model, v1::SpeculativeConfig& to) {
   to.set_num_speculative_tokens(from.max_drafts);
   to.set_verification(name_of(from.rule));
   to.set_draft_sample_method(name_of(from.draft_method));
+  to.set_adaptive(from.adaptive);
+  to.set_lookup(from.lookup);
 }
 
 void write_load(const EngineLoad& from, v1::Load& to) {

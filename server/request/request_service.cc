@@ -35,7 +35,7 @@ Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
   try {
     ticket = admit(request.request_id, open);
     const auto* text = std::get_if<std::string>(&request.prompt);
-    const size_t bytes = text != nullptr ? text->size() : 0;
+    const size_t bytes = (text != nullptr ? text->size() : 0) + request.prediction.size();
     Engine& engine = *engine_;
     TaskQueue& delivery = deliveries_[admitted_++ % deliveries_.size()];
     text_workers_.run(bytes, [this, open, &engine, &delivery, asked = std::move(request)] {

@@ -34,6 +34,11 @@ std::vector<TokenId> prompt_tokens(const Prompt& prompt, const ServedModel& mode
   return std::get<std::vector<TokenId>>(prompt);
 }
 
+std::vector<TokenId> prediction_tokens(const std::string& text, const ServedModel& model) {
+  if (text.empty()) return {};
+  return encode("prediction", text, /*add_special_tokens=*/false, model);
+}
+
 void check_stop_strings(const std::vector<std::string>& stops, const ServedModel& model) {
   if (stops.empty()) return;
   tokenizer_for("stop", model);
@@ -80,15 +85,15 @@ SamplingParams sampling_params(const GenerationRequest& request, const ModelDefa
 
 }  // namespace
 
-// The engine checks the sampling fields, the prompt's ids and the lengths.
+// The engine checks the sampling fields, the ids, the lengths, and that it can use a prediction.
 Request make_engine_request(const GenerationRequest& request, const ServedModel& model) {
   require_at_most("request_id", request.request_id.size(), kMaxRequestIdBytes, "bytes");
-  require(request.prediction.empty(), "prediction is not supported by this version");
   check_stop_strings(request.stop, model);
   return {.prompt = prompt_tokens(request.prompt, model),
           .sampling = sampling_params(request, model.defaults),
           .max_tokens = request.max_tokens,
-          .max_draft_tokens = request.max_draft_tokens};
+          .max_draft_tokens = request.max_draft_tokens,
+          .prediction = prediction_tokens(request.prediction, model)};
 }
 
 std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,

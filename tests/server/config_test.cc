@@ -48,7 +48,7 @@ TEST_F(ConfigTest, EveryKeyReachesItsField) {
     "shutdown_timeout": 1.5, "rank_timeout": 2.5,
     "speculative_config": {"model": "a/c", "revision": "v2", "num_speculative_tokens": 6,
                            "verification": "ratio", "draft_sample_method": "greedy",
-                           "adaptive": false}})");
+                           "adaptive": false, "lookup": false, "mtp_after_final_norm": true}})");
   EXPECT_EQ(config.model, "a/b");
   EXPECT_EQ(config.revision, "v1");
   EXPECT_EQ(config.served_model_name, "name");
@@ -75,6 +75,29 @@ TEST_F(ConfigTest, EveryKeyReachesItsField) {
   EXPECT_EQ(engine.speculation.max_drafts, 6);
   EXPECT_EQ(engine.speculation.rule, VerificationRule::kRatio);
   EXPECT_EQ(engine.speculation.draft_method, DraftSampleMethod::kGreedy);
+  EXPECT_FALSE(engine.speculation.adaptive);
+  EXPECT_FALSE(engine.speculation.lookup);
+  EXPECT_TRUE(engine.speculation.mtp_after_final_norm);
+}
+
+TEST_F(ConfigTest, TheMethodIsDetectedUnlessItIsNamed) {
+  const auto speculation = [&](const char* object) {
+    return load(R"({"model": "a/b"})", {"--speculative-config", object}).engine.speculation;
+  };
+  const SpeculationOptions unnamed = speculation(R"({"model": "a/c"})");
+  EXPECT_TRUE(unnamed.detects_method && unnamed.adaptive && unnamed.lookup);
+  EXPECT_FALSE(unnamed.mtp_after_final_norm);
+  const std::pair<const char*, DraftMethod> cases[] = {
+      {R"({"method": "draft_model", "model": "a/c"})", DraftMethod::kDraftModel},
+      {R"({"method": "dspark", "model": "a/c"})", DraftMethod::kDspark},
+      {R"({"method": "mtp", "model": "a/c"})", DraftMethod::kMtp},
+      {R"({"method": "mtp"})", DraftMethod::kMtp},
+      {R"({"method": "ngram"})", DraftMethod::kNgram},
+      {R"({"adaptive": false})", DraftMethod::kNone}};
+  for (const auto& [object, method] : cases) {
+    EXPECT_EQ(speculation(object).method, method) << object;
+    EXPECT_FALSE(speculation(object).detects_method) << object;
+  }
 }
 
 TEST_F(ConfigTest, FlagsOverrideTheFile) {
@@ -98,7 +121,7 @@ TEST_F(ConfigTest, SpeculativeConfigFlagMergesOverTheFile) {
   const auto speculation = [&](const std::vector<std::string>& flags) {
     return load(file, flags).engine.speculation;
   };
-  EXPECT_EQ(speculation({}).max_drafts, 4);
+  EXPECT_EQ(speculation({}).max_drafts, 0);
   const auto merged = speculation({"--speculative-config", R"({"num_speculative_tokens": 8})"});
   EXPECT_EQ(merged.method, DraftMethod::kDraftModel);
   EXPECT_EQ(merged.max_drafts, 8);
@@ -158,6 +181,11 @@ TEST_F(ConfigTest, MistakesNameTheKeyAndLine) {
       {R"("speculative_config": {"model": "x", "num_speculative_tokens": 17})", "from 1 to 16"},
       {R"("speculative_config": {"num_speculative_tokens": 2})", "set speculative_config.model"},
       {R"("speculative_config": {"method": "draft_model"})", "set speculative_config.model"},
+      {R"("speculative_config": {"method": "eagle3"})", "set speculative_config.model"},
+      {R"("speculative_config": {"lookup": true})", "lookup needs a drafter"},
+      {R"("speculative_config": {"method": "ngram", "model": "x"})", "model has no use"},
+      {R"("speculative_config": {"method": "ngram", "lookup": false})", "lookup cannot be off"},
+      {R"("speculative_config": {"method": "mtp", "revision": "v2"})", "revision needs"},
       {R"("host": localhost)", "the last key was host"},
       {R"("devices": [[[[[[[[[[0]]]]]]]]]])", "nested too deeply"},
   };
@@ -181,9 +209,7 @@ TEST_F(ConfigTest, MistakesNameTheFlag) {
 TEST_F(ConfigTest, MissingFeaturesAreRefusedWithoutShowingSecrets) {
   for (const char* member :
        {R"("http_port": 8000)", R"("api_key": "hunter2")", R"("tls_cert": "c")",
-        R"("tls_key": "k")", R"("enable_prefix_caching": true)",
-        R"("speculative_config": {"adaptive": true})",
-        R"("speculative_config": {"method": "eagle3"})"}) {
+        R"("tls_key": "k")", R"("enable_prefix_caching": true)"}) {
     EXPECT_THAT(refusal_of_member(member),
                 AllOf(HasSubstr("not supported by this version"), Not(HasSubstr("hunter2"))));
   }
@@ -210,9 +236,17 @@ TEST_F(ConfigTest, HelpAndManualListEveryKey) {
 }
 
 TEST_F(ConfigTest, ExamplesLoad) {
-  for (const char* name : {"quickstart.json", "multi-gpu.json"}) {
-    const auto settings = read_settings_file(concat(OUTRIDER_SOURCE_DIR "/configs/", name));
-    EXPECT_EQ(make_config(settings).engine.speculation.method, DraftMethod::kDraftModel);
+  const std::pair<const char*, const char*> examples[] = {{"quickstart", "draft_model"},
+                                                          {"multi-gpu", "draft_model"},
+                                                          {"mtp", "mtp"},
+                                                          {"eagle3", "eagle3"},
+                                                          {"dflash", "dflash"},
+                                                          {"dspark", "dspark"},
+                                                          {"ngram", "ngram"}};
+  for (const auto& [name, method] : examples) {
+    const auto settings =
+        read_settings_file(concat(OUTRIDER_SOURCE_DIR "/configs/", name, ".json"));
+    EXPECT_EQ(name_of(make_config(settings).engine.speculation.method), method);
   }
 }
 

@@ -55,7 +55,13 @@ def config_file(
         "max_num_queued_reqs": 2,
         "max_num_batched_tokens": 16,
         "kv_cache_tokens": 2 * CONTEXT_TOKENS,
-        "speculative_config": {"model": str(draft), "num_speculative_tokens": 8},
+        # Every step takes eight drafts from the model, so that tests can count steps.
+        "speculative_config": {
+            "model": str(draft),
+            "num_speculative_tokens": 8,
+            "adaptive": False,
+            "lookup": False,
+        },
     }
     file = tmp_path_factory.mktemp("config") / "outrider.json"
     file.write_text(json.dumps(config, indent=2))

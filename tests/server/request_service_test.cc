@@ -80,12 +80,18 @@ TEST_F(RequestServiceTest, RequestIdIsTakenOnlyWhileItsRequestIsOpen) {
   EXPECT_EQ(engine_->request(1).prompt, byte_tokens("c"));
 }
 
+TEST_F(RequestServiceTest, APredictionReachesTheEngineAsTokens) {
+  open();
+  const Caller caller(service_, {.prompt = "a", .prediction = "bc"});
+  EXPECT_EQ(engine_->request(0).prediction, byte_tokens("bc"));
+}
+
 TEST_F(RequestServiceTest, RefusalsNameTheField) {
   open();
   const std::pair<GenerationRequest, const char*> cases[] = {
       {{}, "prompt or tokens"},
       {{.prompt = Chat{{"user", "hi"}}}, "chat is not supported"},
-      {{.prompt = "a", .prediction = "b"}, "prediction is not supported"},
+      {{.prompt = "a", .prediction = std::string(kMaxTextBytes + 1, 'b')}, "prediction has"},
       {{.prompt = std::string(kMaxTextBytes + 1, 'a')}, "prompt has 8388609 bytes"},
       {{.request_id = std::string(kMaxRequestIdBytes + 1, 'a'), .prompt = "a"}, "request_id has"},
       {{.prompt = "a", .stop = {""}}, "stop holds an empty string"},

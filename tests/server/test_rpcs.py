@@ -157,6 +157,7 @@ def test_server_info(client, device):
     assert (limits.max_num_batched_tokens, limits.max_num_queued_reqs) == (16, 2)
     assert (speculation.method, speculation.num_speculative_tokens) == ("draft_model", 8)
     assert (speculation.verification, speculation.draft_sample_method) == ("coupled", "sample")
+    assert (speculation.adaptive, speculation.lookup) == (False, False)
 
 
 def test_the_standard_health_client(client):

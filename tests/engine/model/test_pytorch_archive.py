@@ -106,7 +106,8 @@ def test_zip_and_zip64_from_another_writer(read, monkeypatch):
     plain = repacked(archive)
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 1)  # every size and offset moves to a zip64 record
     large = repacked(archive)
-    assert b"PK\x06\x06" in large and b"PK\x06\x06" not in plain
+    assert b"PK\x06\x06" in large
+    assert b"PK\x06\x06" not in plain
     assert read(plain, large) == [described(sample_state())] * 2
 
 
@@ -171,7 +172,8 @@ def test_refusals_name_the_file_and_the_cause(read):
         (with_pickle(b"X\xff\xff\xff\xff"), "a string of more than"),
     ]
     for (_, cause), message in zip(cases, read(*(archive for archive, _ in cases)), strict=True):
-        assert "pytorch_model.bin" in message and cause in message
+        assert "pytorch_model.bin" in message
+        assert cause in message
 
 
 def test_a_damaged_archive_is_refused_or_stays_in_bounds(read):

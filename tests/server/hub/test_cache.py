@@ -128,6 +128,12 @@ def test_offline_needs_a_complete_copy(hub, downloader):
     assert not hub.requests
 
 
+def test_pickled_weights_are_taken_where_there_are_no_safetensors(hub, downloader):
+    files = SMALL_FILES | {"pytorch_model.bin": b"weights"}
+    hub.publish(files | {"training_args.bin": b"other"})
+    assert contents(downloader.folder()) == files
+
+
 @pytest.mark.parametrize("fault", [Fault(status=503), Fault(cut_after=1), Fault(body=b"<html>")])
 def test_falls_back_to_the_cache(hub, downloader, fault):
     folder = downloader.folder()
@@ -150,7 +156,7 @@ def test_a_broken_update_leaves_the_old_copy(hub, downloader):
     ("files", "message"),
     [
         ({WEIGHTS: b""}, "no config.json"),
-        (SMALL_FILES | {"pytorch_model.bin": b""}, "neither model.safetensors nor"),
+        (SMALL_FILES | {"model.gguf": b""}, "neither model.safetensors nor"),
         (SMALL_FILES | {INDEX: b"{}"}, "no weight_map"),
         (SMALL_FILES | {INDEX: sharded("gone.safetensors")[INDEX]}, "lacks the shard gone"),
         (sharded("../../../../escaped.safetensors"), "outside the model's folder"),
