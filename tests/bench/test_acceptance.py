@@ -1,0 +1,72 @@
+"""The measurement of accepted length, on untrained models that agree about half of the time."""
+
+import json
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from bench import acceptance
+from bench.train.distil import DRAFTERS
+from tests.support.tiny_models import TinyModel, write_draft, write_model
+
+LIKELY_IDS = [40, 300]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """Laid out as by bench.train. The LM head makes every greedy pick one of two tokens."""
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("models")
+    shape = TinyModel(layers=7, query_heads=2, kv_heads=2, intermediate_size=64)
+    target = AutoModelForCausalLM.from_pretrained(write_model(folder / "target", shape))
+    head = target.lm_head.weight.data
+    head[LIKELY_IDS] = 1000 * torch.stack([head[0], -head[0]])
+    target.save_pretrained(folder / "target")
+    write_draft(folder / "draft", folder / "target", noise=0.2)
+    for name in ("eagle3", "mtp", "dflash", "dspark"):
+        drafter = DRAFTERS[name](target.config)
+        if name == "eagle3":
+            drafter.d2t += torch.arange(len(drafter.d2t))
+            drafter.t2d[::2] = True
+            drafter.lm_head.weight.data.copy_(head[::2])
+        if name == "dspark":
+            drafter.markov_head["markov_w2"].weight.data[LIKELY_IDS] *= 1000
+        drafter.save(folder / name, target)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / "mtp" / name).symlink_to(folder / "target" / name)
+    letters = random.Random(0)
+    prompts = ["".join(letters.choices("abcdefg hij", k=60)) for _ in range(4)]
+    (folder / "held_out.json").write_text(json.dumps(prompts))
+    return folder
+
+
+def test_the_server_takes_the_steps_that_pytorch_predicts(models, build_dir, capsys):
+    status = acceptance.main([str(models), "--device=cpu", f"--build-dir={build_dir}"])
+
+    output = capsys.readouterr()
+    assert status == 0, output.err
+    figures = json.loads(output.out)
+    for run in (f"{name}_tp{ranks}" for name in DRAFTERS for ranks in (1, 2)):
+        assert 1.2 < figures[f"{run}_accepted_length"] < 4.5, run
+        assert figures[f"{run}_over_pytorch"] == 1, run  # both sides work in float32
+        assert figures[f"{run}_cramped_preemptions"] > 0, run
+
+
+@pytest.mark.parametrize(
+    ("figure", "status"),
+    [
+        ({"over_pytorch": 1.029}, 0),
+        ({"over_pytorch": 1.031}, 1),
+        ({"over_pytorch": 0.969}, 1),
+        ({"replies_unlike_plain": 1}, 1),
+        ({"cramped_replies_changed": 1}, 1),
+        ({"cramped_preemptions": 0}, 1),
+    ],
+    ids=str,
+)
+def test_a_miss_fails_the_run(figure, status, monkeypatch, capsys):
+    monkeypatch.setattr(acceptance, "measure_all", lambda _: figure)
+    assert acceptance.main(["unused", "--device=cpu"]) == status
+    assert capsys.readouterr().err.count(f"miss: {next(iter(figure))}") == status
