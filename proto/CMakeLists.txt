@@ -23,3 +23,4 @@ add_custom_command(
 outrider_library(proto SOURCES ${sources} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(outrider_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_compile_options(outrider_proto PRIVATE -w)
+set_target_properties(outrider_proto PROPERTIES UNITY_BUILD OFF)

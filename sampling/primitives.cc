@@ -127,7 +127,7 @@ void Primitives::verify_stochastic(const ChainArgs& args, const SequenceControls
                          .logits = draft_logits,
                          .logit_pitch = chains.count,
                          .stride = args.logits.stride};
-  if (!drafts.certain()) {
+  if (draft_logits != nullptr) {
     state_->pick({.logits = {draft_logits, drafts.stride, args.drafts * chains.count},
                   .controls = controls,
                   .sequences = chains.count,

@@ -13,6 +13,14 @@
 #include "server/text/utf8.h"
 
 namespace outrider {
+
+struct TokenEntry {
+  std::string spelling;  // empty for an unused id
+  std::string bytes;
+  bool added = false;
+  bool special = false;
+};
+
 namespace {
 
 // Ids index a table, so a file may leave no more than this many unused.
@@ -21,21 +29,15 @@ constexpr int kMaxUnusedIds = 1 << 20;
 // Positions in a word are 32 bits wide, and normalising and spelling make text longer.
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
-struct Token {
-  std::string spelling;  // empty for an unused id
-  std::string bytes;
-  bool added = false;
-  bool special = false;
-};
-
 // The tokens by id.
-std::vector<Token> list_tokens(const Vocabulary& vocabulary, std::span<const AddedToken> added) {
-  std::vector<Token> tokens(vocabulary.size());
-  const auto place = [&](TokenId id, const std::string& spelling) -> Token& {
+std::vector<TokenEntry> list_tokens(const Vocabulary& vocabulary,
+                                    std::span<const AddedToken> added) {
+  std::vector<TokenEntry> tokens(vocabulary.size());
+  const auto place = [&](TokenId id, const std::string& spelling) -> TokenEntry& {
     require(id - kMaxUnusedIds < vocabulary.size() + std::ssize(added), "the id ", id, " of \"",
             spelling, "\" lies far beyond the other ids");
     if (id >= std::ssize(tokens)) tokens.resize(id + 1);
-    Token& token = tokens[id];
+    TokenEntry& token = tokens[id];
     require(token.spelling.empty() || token.spelling == spelling, "\"", token.spelling, "\" and \"",
             spelling, "\" share the id ", id);
     token.spelling = spelling;
@@ -44,7 +46,7 @@ std::vector<Token> list_tokens(const Vocabulary& vocabulary, std::span<const Add
   for (const auto& [spelling, id] : vocabulary)
     place(id, spelling).bytes = bytes_of_spelling(spelling);
   for (const AddedToken& source : added) {
-    Token& token = place(source.id, source.spelling);
+    TokenEntry& token = place(source.id, source.spelling);
     token.bytes = bytes_of_spelling(source.text);
     token.added = true;
     token.special = source.special;
@@ -89,7 +91,7 @@ struct Tokenizer::Pipeline {
     });
   }
 
-  const Token& token(TokenId id) const {
+  const TokenEntry& token(TokenId id) const {
     require(id >= 0 && id < std::ssize(tokens), "token id ", id, " is outside the vocabulary of ",
             tokens.size(), " tokens");
     return tokens[id];
@@ -102,7 +104,7 @@ struct Tokenizer::Pipeline {
   AddedTokenFinder added_in_normalized;
   Vocabulary added_vocabulary;
   PostProcessor post_processor;
-  std::vector<Token> tokens;
+  std::vector<TokenEntry> tokens;
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json) {
