@@ -1,8 +1,9 @@
 outrider_library(ops
   SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/embed.cc cpu/kernels.cc
           cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/rope.cc
-  CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/blas.cc cuda/embed.cu cuda/linear.cc
-               cuda/norm.cu cuda/ops.cc cuda/order_probe.cu cuda/rope.cu cuda/streamed_linear.cu
+  CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
+               cuda/embed.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc cuda/order_probe.cu
+               cuda/rope.cu cuda/streamed_linear.cu
   PUBLIC outrider::core
   CUDA_PRIVATE CUDA::cublasLt)
 

@@ -5,246 +5,121 @@
 #include <numbers>
 
 #include "core/cuda/launch.cuh"
-#include "engine/ops/cuda/attention_math.cuh"
+#include "engine/ops/cuda/attention_plan.cuh"
+#include "engine/ops/cuda/attention_products.cuh"
+#include "engine/ops/cuda/attention_queries.cuh"
 #include "engine/ops/cuda/ops.h"
+#include "engine/ops/cuda/shared_memory.h"
 
 namespace outrider {
 namespace {
 
-constexpr int kWarps = kTileKeys / kPageTokens;  // each copies one page of a tile
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kBlockQueries = kWarps * 16;
-constexpr int kStages = 3;
-constexpr int kBlocksPerMultiprocessor = 2;
+constexpr int kWarpQueries = 16;
+constexpr int kWarpgroupQueries = kWarpgroupWarps * kWarpQueries;
+// As many as a multiprocessor has registers for, in one block or in two.
+constexpr int kResidentWarpgroups = 2;
+constexpr int kMaxThreads = kResidentWarpgroups * kWarpgroupThreads;
 constexpr int kMaxSplitRows = 256;
 constexpr size_t kMaxPartialsBytes = size_t{256} << 20;
 
-// A segment's result for one query: head_dim values, the maximum, the sum, and padding.
-__host__ __device__ constexpr int partial_floats(int head_dim) { return head_dim + 4; }
+// A second warpgroup lags, and so holds on to one more tile.
+__host__ __device__ constexpr int ring_stages(int warpgroups) { return kTilesAhead + warpgroups; }
 
-// A query is one head of one row. A span's queries for one KV head are numbered row by row.
-struct Problem {
-  AttentionArgs args;
-  int query_heads;
-  int group;  // query heads to a KV head
-  int blocks_per_span;
-  float scale;
-  float* partials;  // [rows, query_heads, max_segments, partial_floats]
-  int max_segments;
+// This block's share of the positions before `end`: whole segments, as many keys as the others.
+__device__ Range split_positions(int end) {
+  const int share = round_up<int>(ceil_div<int>(end, gridDim.y), segment_length_at(end - 1));
+  const int begin = blockIdx.y * share;
+  return {begin, min(end, begin + share)};
+}
 
-  __device__ float* partial(int64_t query_index, int segment) const {
-    return partials + (query_index * max_segments + segment) * partial_floats(args.kv.head_dim);
-  }
-};
-
-// Walks the tiles of segments first, first + stride, and so on.
-struct TileWalk {
-  int segment;
-  int stride;
-  int position = segment_start(segment);
-
-  __device__ bool ends_segment() const {
-    return position + kTileKeys == segment_start(segment + 1);
-  }
-  __device__ void advance() {
-    if (ends_segment()) {
-      segment += stride;
-      position = segment_start(segment);
-    } else {
-      position += kTileKeys;
-    }
-  }
-};
-
-// Positions past `last_position` arrive as zeros, whatever their page holds.
 template <int kHeadDim>
-__device__ void copy_kv_tile(const KvTile& tile, const KvLayer& kv, int slot, int head,
-                             int last_position) {
-  constexpr int kChunks = kHeadDim / 8;
-  const int first_key = threadIdx.x / kWarpSize * kPageTokens;
-  const int real_keys = last_position + 1 - (tile.first_position + first_key);
-  const int64_t page = real_keys > 0 ? kv.offset(slot, tile.first_position + first_key, head) : 0;
-#pragma unroll
-  for (int turn = 0; turn < kPageTokens * kChunks / kWarpSize; ++turn) {
-    const int index = turn * kWarpSize + threadIdx.x % kWarpSize;
-    const bool real = index / kChunks < real_keys;
-    const uint32_t place = swizzled<kChunks>(first_key + index / kChunks, index % kChunks);
-    copy_chunk(tile.keys + place, static_cast<uint16_t*>(kv.keys) + page + index * 8, real);
-    copy_chunk(tile.values + place, static_cast<uint16_t*>(kv.values) + page + index * 8, real);
+__device__ void only_copy(KvRing<kHeadDim>& ring) {
+  for (int position = ring.positions().begin; position < ring.positions().end;
+       position += kTileKeys) {
+    ring.await_tile();
+    ring.copy_tile();
   }
 }
 
-// `indices` are the lane's two queries, as row * query_heads + head, or -1 past the span's end.
-template <int kHeadDim>
-__device__ void store_partials(const Problem& problem, const int (&indices)[2], int segment,
-                               const Softmax<kHeadDim>& softmax) {
-#pragma unroll
-  for (int query = 0; query < 2; ++query) {
-    if (indices[query] < 0) continue;
-    auto* pairs = reinterpret_cast<float2*>(problem.partial(indices[query], segment));
-#pragma unroll
-    for (int chunk = 0; chunk < kHeadDim / 8; ++chunk) {
-      pairs[chunk * 4 + threadIdx.x % 4] = {softmax.values[chunk][2 * query],
-                                            softmax.values[chunk][2 * query + 1]};
-    }
-    if (threadIdx.x % 4 == 0) pairs[kHeadDim / 2] = {softmax.maximum[query], softmax.sum[query]};
+// Gives `finish` each segment's number and softmax. A second warpgroup awaits each tile half a
+// turn early, so that one works on the softmax while the other has the tensor cores.
+template <class T, int kHeadDim, class Finish>
+__device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, float scale,
+                       bool lags, const Finish& finish) {
+  if (lags) {
+    ring.await_tile();
+    ring.copy_tile();
   }
-}
-
-template <class T, int kHeadDim>
-__device__ void store_outputs(const Problem& problem, const int (&indices)[2],
-                              const Softmax<kHeadDim>& softmax) {
-#pragma unroll
-  for (int query = 0; query < 2; ++query) {
-    if (indices[query] < 0) continue;
-    auto* pairs =
-        static_cast<uint32_t*>(problem.args.out.data) + int64_t{indices[query]} * kHeadDim / 2;
-    const float scale = __frcp_rn(softmax.sum[query]);
-#pragma unroll
-    for (int chunk = 0; chunk < kHeadDim / 8; ++chunk) {
-      pairs[chunk * 4 + threadIdx.x % 4] = pack_pair<T>(
-          softmax.values[chunk][2 * query] * scale, softmax.values[chunk][2 * query + 1] * scale);
-    }
-  }
-}
-
-template <class T, int kHeadDim>
-__device__ void load_queries(const Problem& problem, const int (&indices)[2],
-                             Queries<T, kHeadDim>& queries) {
-#pragma unroll
-  for (int query = 0; query < 2; ++query) {
-    const auto* pairs = static_cast<const uint32_t*>(problem.args.queries.data) +
-                        int64_t{indices[query]} * kHeadDim / 2;
-#pragma unroll
-    for (int chunk = 0; chunk < kHeadDim / 8; ++chunk) {
-      queries.fragments[chunk / 2][chunk % 2 * 2 + query] =
-          indices[query] < 0 ? 0 : pairs[chunk * 4 + threadIdx.x % 4];
-    }
+  const Range keys = ring.positions();
+  Softmax<kHeadDim> segment;
+  KvTile<kHeadDim> tile = ring.first();
+  for (int position = keys.begin; position < keys.end; position += kTileKeys) {
+    const bool continues = !starts_segment(position);
+    const bool is_last = position + kTileKeys >= keys.end;
+    Scores scores;
+    if (!lags) ring.await_tile();
+    multiply_keys<T>(scores, queries.fragments, tile, [&] {
+      if (!lags) ring.copy_tile();
+    });
+    mask(scores, position, queries.positions);
+    segment.weigh(scores, scale, continues);
+    if (lags && !is_last) ring.await_tile();
+    multiply_values<T>(segment.values, continues, scores, tile, [&] {
+      if (lags) ring.copy_tile();
+    });
+    tile = ring.after(tile);
+    if (!is_last && !starts_segment(position + kTileKeys)) continue;
+    segment.gather_sums();
+    finish(segment_of(position), segment);
+    segment.restart();
   }
 }
 
 // Grid: (blocks of queries x KV heads, splits). The last blocks see the most keys, so they go
-// first.
+// first. A block is one warpgroup, or two that share the tiles.
 template <class T, int kHeadDim, bool kSplit>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
-    attention_kernel(Problem problem) {
+__global__ void __launch_bounds__(kMaxThreads)
+    attention_kernel(const __grid_constant__ AttentionPlan plan) {
   release_successor();
-  await_inputs();
-  const Batch& batch = problem.args.batch;
-  const int block = (gridDim.x - 1 - blockIdx.x) / problem.args.kv.heads;
-  const int kv_head = blockIdx.x % problem.args.kv.heads;
-  const RowSpan span = batch.spans[block / problem.blocks_per_span];
-  const int first_query = block % problem.blocks_per_span * kBlockQueries;
-  const int end_query = min(span.rows * problem.group, first_query + kBlockQueries);
-  if (first_query >= end_query) return;
-  const int slot = batch.slot[span.first_row];
-  const int32_t* positions = batch.position + span.first_row;
-  const int last_position = positions[(end_query - 1) / problem.group];
-
-  constexpr int kTileBytes = kTileKeys * kHeadDim * sizeof(T);
-  extern __shared__ __align__(128) std::byte ring[];
-  const auto tile_at = [&](int count, const TileWalk& walk) {
-    const uint32_t keys = shared_address(ring) + count % kStages * 2 * kTileBytes;
-    return KvTile{keys, keys + kTileBytes, walk.position};
-  };
-  TileWalk walk{static_cast<int>(blockIdx.y), static_cast<int>(gridDim.y)};
-  TileWalk ahead = walk;
-  const auto copy_ahead = [&](int count) {
-    if (ahead.position <= last_position) {
-      copy_kv_tile<kHeadDim>(tile_at(count, ahead), problem.args.kv, slot, kv_head, last_position);
-      ahead.advance();
-    }
-    commit_copies();
-  };
-  if (walk.position > last_position) return;
-  for (int count = 0; count < kStages - 1; ++count) copy_ahead(count);
-
+  const Batch& batch = plan.args.batch;
+  const int warpgroups = blockDim.x / kWarpgroupThreads;
+  const int block = (gridDim.x - 1 - blockIdx.x) / plan.args.kv.heads;
+  const int kv_head = blockIdx.x % plan.args.kv.heads;
+  const int first_query = block % plan.blocks_per_span * warpgroups * kWarpgroupQueries;
+  const int last_row = (first_query + warpgroups * kWarpgroupQueries - 1) / plan.group;
   // In decoding one warp has all the queries. Varying which spreads the work over the schedulers.
-  const int warp_query = first_query + (threadIdx.x / kWarpSize + block + kv_head) % kWarps * 16;
-  const bool has_queries = warp_query < end_query;
-  Queries<T, kHeadDim> queries{.scale = problem.scale};
-  int indices[2];
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int query = warp_query + threadIdx.x % kWarpSize / 4 + 8 * i;
-    const int row = query / problem.group;
-    const int head = kv_head * problem.group + query % problem.group;
-    indices[i] = query < end_query ? (span.first_row + row) * problem.query_heads + head : -1;
-    queries.position[i] = query < end_query ? positions[row] : last_position;
-  }
-  load_queries(problem, indices, queries);
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int group_query = first_query + warp / kWarpgroupWarps * kWarpgroupQueries;
+  const int warp_query = group_query + (warp + block + kv_head) % kWarpgroupWarps * kWarpQueries;
+  LaneQueries<kHeadDim> queries(plan, kv_head, warp_query);
 
-  Softmax<kHeadDim> segment;
-  [[maybe_unused]] Softmax<kHeadDim> total;
-  for (int count = 0; walk.position <= last_position; walk.advance(), ++count) {
-    await_copies<kStages - 2>();
-    __syncthreads();
-    copy_ahead(count + kStages - 1);
-    if (!has_queries) continue;
-    queries.attend(tile_at(count, walk), segment);
-    if (!walk.ends_segment() && walk.position + kTileKeys <= last_position) continue;
-    segment.gather_sums();
-    if constexpr (kSplit) {
-      store_partials(problem, indices, walk.segment, segment);
-    } else {
-      total.fold(segment);
-    }
-    segment = {};
-  }
-  if constexpr (!kSplit) store_outputs<T>(problem, indices, total);
-}
-
-// Grid: (query heads, rows). A thread folds one element of one query's segments.
-template <class T>
-__global__ void fold_kernel(Problem problem) {
-  release_successor();
   await_inputs();
-  const int row = blockIdx.y;
-  if (problem.args.batch.slot[row] == kNoSlot) return;
-  const int64_t query_index = row * problem.query_heads + blockIdx.x;
-  const int segments = segment_of(problem.args.batch.position[row]) + 1;
-  float maximum = -INFINITY;
-  float sum = 0;
-  float value = 0;
-  // Loading a batch of segments before folding any keeps many loads in flight.
-  constexpr int kBatch = 16;
-  for (int first = 0; first < segments; first += kBatch) {
-    float2 statistics[kBatch];
-    float values[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float* partial = problem.partial(query_index, min(first + i, segments - 1));
-      statistics[i] = *reinterpret_cast<const float2*>(partial + blockDim.x);
-      values[i] = partial[threadIdx.x];
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i >= segments) break;
-      const Fold fold(maximum, statistics[i].x);
-      maximum = fold.maximum;
-      sum = fold(sum, statistics[i].y);
-      value = fold(value, values[i]);
-    }
-  }
-  static_cast<T*>(problem.args.out.data)[query_index * blockDim.x + threadIdx.x] =
-      static_cast<T>(value * __frcp_rn(sum));
-}
+  const RowSpan span = batch.spans[block / plan.blocks_per_span];
+  const int span_queries = span.rows * plan.group;
+  if (first_query >= span_queries) return;
+  const int slot = batch.slot[span.first_row];
+  const int end = batch.position[span.first_row + min(last_row, span.rows - 1)] + 1;
+  queries.load(span);
+  const Range keys = kSplit ? split_positions(end) : Range{0, end};
+  if (keys.begin >= keys.end) return;
 
-template <class T, int kHeadDim>
-void launch_attention(CudaDevice& device, const Problem& problem, dim3 grid) {
-  const bool split = grid.y > 1;
-  launch(device, split ? attention_kernel<T, kHeadDim, true> : attention_kernel<T, kHeadDim, false>,
-         {.grid = grid,
-          .block = kThreads,
-          .shared_bytes = kStages * 2 * kTileKeys * kHeadDim * sizeof(T),
-          .starts_early = true},
-         problem);
-  if (!split) return;
-  launch(device, fold_kernel<T>,
-         {.grid = dim3(problem.query_heads, problem.args.batch.rows),
-          .block = kHeadDim,
-          .starts_early = true},
-         problem);
+  extern __shared__ __align__(1024) std::byte memory[];
+  const CachePolicy policy = warpgroups == 1 ? CachePolicy::read_once() : CachePolicy::read_again();
+  KvRing<kHeadDim> ring(shared_address(memory), ring_stages(warpgroups), plan.args.kv,
+                        {slot, kv_head, keys, policy});
+  if ((kAttendsByWarpgroup<kHeadDim> ? group_query : warp_query) >= span_queries) {
+    return only_copy(ring);
+  }
+  [[maybe_unused]] Softmax<kHeadDim> total;
+  attend<T>(ring, queries, plan.scale, warp >= kWarpgroupWarps,
+            [&](int number, const Softmax<kHeadDim>& segment) {
+              if (kSplit) {
+                queries.store_partials(number, segment);
+              } else {
+                total.fold(segment);
+              }
+            });
+  if constexpr (!kSplit) queries.template store_outputs<T>(total);
 }
 
 }  // namespace
@@ -262,27 +137,35 @@ void CudaAttention::run(const AttentionArgs& args) const {
   const int head_dim = args.kv.head_dim;
   const int query_heads = args.queries.cols / head_dim;
   const int group = query_heads / args.kv.heads;
-  const Problem problem{
+  const int span_queries = args.batch.max_span_rows * group;
+  const bool two_fit = ring_stages(2) * kv_tile_bytes(head_dim) <= max_shared_bytes();
+  const int warpgroups = span_queries > kWarpgroupQueries && two_fit ? 2 : 1;
+  const AttentionPlan plan{
       .args = args,
       .query_heads = query_heads,
       .group = group,
-      .blocks_per_span = ceil_div(args.batch.max_span_rows * group, kBlockQueries),
+      .blocks_per_span = ceil_div(span_queries, warpgroups * kWarpgroupQueries),
       .scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(head_dim)),
       .partials = partials_.data(),
       .max_segments = max_segments_};
 
-  dim3 grid(args.batch.span_count * problem.blocks_per_span * args.kv.heads);
+  const int blocks = args.batch.span_count * plan.blocks_per_span * args.kv.heads;
   const size_t split_floats =
       static_cast<size_t>(args.batch.rows) * query_heads * max_segments_ * partial_floats(head_dim);
-  if (split_floats <= partials_.size()) {
-    const int resident = kBlocksPerMultiprocessor * device_.multiprocessors();
-    grid.y = std::clamp(resident / static_cast<int>(grid.x), 1, max_segments_);
-  }
-  with_element_type(args.kv.dtype, [&]<class T>(T) {
-    if (head_dim == 32) launch_attention<T, 32>(device_, problem, grid);
-    if (head_dim == 64) launch_attention<T, 64>(device_, problem, grid);
-    if (head_dim == 128) launch_attention<T, 128>(device_, problem, grid);
+  const int resident = kResidentWarpgroups * device_.multiprocessors() / warpgroups;
+  const int splits =
+      split_floats <= partials_.size() ? std::clamp(resident / blocks, 1, max_segments_) : 1;
+  const LaunchShape shape{
+      .grid = dim3(blocks, splits),
+      .block = warpgroups * kWarpgroupThreads,
+      .shared_bytes = static_cast<size_t>(ring_stages(warpgroups) * kv_tile_bytes(head_dim)),
+      .starts_early = true};
+  with_head_type(args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
+    launch(device_,
+           splits > 1 ? attention_kernel<T, kHeadDim, true> : attention_kernel<T, kHeadDim, false>,
+           shape, plan);
   });
+  if (splits > 1) launch_attention_fold(device_, plan);
 }
 
 }  // namespace outrider

@@ -8,7 +8,7 @@ namespace outrider {
 
 // Paged attention on tensor cores. The keys are cut into segments at fixed positions. Each
 // segment's softmax starts afresh, and the segments are folded together in order. One block may do
-// all of that, or, when the batch is too small to fill the GPU, many blocks take a segment each
+// all of that, or, when the batch is too small to fill the GPU, many blocks share the segments
 // and a second kernel folds. The arithmetic is the same, and so are the bits.
 class CudaAttention {
  public:

@@ -1,27 +1,32 @@
 #pragma once
 
-// What one warp computes for its 16 queries. Scores are in units of log2.
+// The softmax of one warp's 16 queries. Maxima are scaled scores, in units of log2.
 
-#include "engine/ops/cuda/tensor_core.cuh"
+#include "core/cuda/element.cuh"
 
 namespace outrider {
 
 inline constexpr int kTileKeys = 64;
+using Scores = float[kTileKeys / 8][4];
 
 // Segments grow with the position: short ones spread a short context over many blocks, and long
-// ones keep a long context's partial results small. Each is a whole number of tiles.
+// ones keep a long context's partial results small. Each is a whole number of tiles, and starts at
+// a multiple of its length.
+__host__ __device__ constexpr int segment_length_at(int position) {
+  if (position < 2048) return 128;
+  return position < 8192 ? 256 : 512;
+}
+
 __host__ __device__ constexpr int segment_of(int position) {
   if (position < 2048) return position / 128;
   return position < 8192 ? 8 + position / 256 : 24 + position / 512;
 }
 
-__host__ __device__ constexpr int segment_start(int segment) {
-  if (segment < 16) return segment * 128;
-  return segment < 40 ? (segment - 8) * 256 : (segment - 24) * 512;
+__host__ __device__ constexpr bool starts_segment(int position) {
+  return (position & (segment_length_at(position) - 1)) == 0;
 }
 
-static_assert(segment_start(segment_of(2048)) == 2048 && segment_of(2047) + 1 == segment_of(2048));
-static_assert(segment_start(segment_of(8192)) == 8192 && segment_of(8191) + 1 == segment_of(8192));
+static_assert(segment_of(2047) + 1 == segment_of(2048) && segment_of(8191) + 1 == segment_of(8192));
 
 __device__ inline float fast_exp2(float x) {
   float y;
@@ -77,85 +82,53 @@ struct Softmax {
     }
   }
 
+  // Leaves `values` as they are, for the next tile's product to overwrite.
+  __device__ void restart() {
+    maximum[0] = maximum[1] = -INFINITY;
+    sum[0] = sum[1] = 0;
+  }
+
   // Turns a tile's scores into weights, and rescales what came before to the new maximum.
-  __device__ void weigh(float (&scores)[kTileKeys / 8][4]) {
+  __device__ void weigh(Scores& scores, float scale, bool has_values) {
+    float decay[2];
 #pragma unroll
     for (int query = 0; query < 2; ++query) {
-      float top = maximum[query];
+      float tops[2] = {scores[0][2 * query], scores[0][2 * query + 1]};
 #pragma unroll
-      for (auto& group : scores) top = fmaxf(top, fmaxf(group[2 * query], group[2 * query + 1]));
+      for (int i = 2; i < kTileKeys / 4; ++i) {
+        tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2][2 * query + i % 2]);
+      }
+      float top = fmaxf(tops[0], tops[1]);
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+      top = fmaxf(top * scale, maximum[query]);
       const float reference = reference_of(top);
-      const float decay = fast_exp2(maximum[query] - reference);
+      decay[query] = fast_exp2(maximum[query] - reference);
       maximum[query] = top;
-      sum[query] *= decay;
+      sum[query] *= decay[query];
 #pragma unroll
       for (int i = 0; i < kTileKeys / 4; ++i) {
         float& score = scores[i / 2][2 * query + i % 2];
-        score = fast_exp2(score - reference);
+        score = fast_exp2(fmaf(score, scale, -reference));
         sum[query] += score;
       }
-#pragma unroll
-      for (int i = 0; i < kHeadDim / 4; ++i) values[i / 2][2 * query + i % 2] *= decay;
     }
+    if (!has_values) return;
+#pragma unroll
+    for (int i = 0; i < kHeadDim / 2; ++i) values[i / 4][i % 4] *= decay[i % 4 / 2];
   }
 };
 
-// One tile of keys and values in shared memory.
-struct KvTile {
-  uint32_t keys;
-  uint32_t values;
-  int first_position;
-};
-
-// A warp's queries as tensor-core operands, and the last position that each may see.
-template <class T, int kHeadDim>
-struct Queries {
-  static constexpr int kChunks = kHeadDim / 8;
-
-  uint32_t fragments[kHeadDim / 16][4];
-  int position[2];
-  float scale;
-
-  __device__ void attend(const KvTile& tile, Softmax<kHeadDim>& softmax) const {
-    const int lane = threadIdx.x % kWarpSize;
-    float scores[kTileKeys / 8][4] = {};
-#pragma unroll
-    for (int step = 0; step < kHeadDim / 16; ++step) {
-#pragma unroll
-      for (int group = 0; group < kTileKeys / 8; group += 2) {
-        uint32_t keys[4];
-        load_matrices(keys, tile.keys + swizzled<kChunks>((group + lane / 16) * 8 + lane % 8,
-                                                          2 * step + lane / 8 % 2));
-        multiply_add<T>(scores[group], fragments[step], keys[0], keys[1]);
-        multiply_add<T>(scores[group + 1], fragments[step], keys[2], keys[3]);
-      }
-    }
-    const int first_key = tile.first_position + lane % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < kTileKeys / 2; ++i) {
-      float& score = scores[i / 4][i % 4];
-      const bool visible = i / 4 * 8 + i % 2 <= position[i % 4 / 2] - first_key;
-      score = visible ? score * scale : -INFINITY;
-    }
-    softmax.weigh(scores);
-#pragma unroll
-    for (int step = 0; step < kTileKeys / 16; ++step) {
-      const auto& low = scores[2 * step];
-      const auto& high = scores[2 * step + 1];
-      const uint32_t weights[4] = {pack_pair<T>(low[0], low[1]), pack_pair<T>(low[2], low[3]),
-                                   pack_pair<T>(high[0], high[1]), pack_pair<T>(high[2], high[3])};
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; chunk += 2) {
-        uint32_t values[4];
-        load_matrices_transposed(
-            values, tile.values + swizzled<kChunks>(step * 16 + lane % 16, chunk + lane / 16));
-        multiply_add<T>(softmax.values[chunk], weights, values[0], values[1]);
-        multiply_add<T>(softmax.values[chunk + 1], weights, values[2], values[3]);
-      }
-    }
+// Hides the keys past each of the lane's two queries' positions.
+__device__ inline void mask(Scores& scores, int first_position, const int (&positions)[2]) {
+  if (__all_sync(kAllLanes, first_position + kTileKeys <= min(positions[0], positions[1]) + 1)) {
+    return;
   }
-};
+  const int first_key = first_position + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < kTileKeys / 2; ++i) {
+    if (i / 4 * 8 + i % 2 > positions[i % 4 / 2] - first_key) scores[i / 4][i % 4] = -INFINITY;
+  }
+}
 
 }  // namespace outrider

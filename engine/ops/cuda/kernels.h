@@ -14,7 +14,7 @@ void launch_swiglu(CudaDevice& device, const SwigluArgs& args);
 
 // A product that adds along the inputs strictly in order. It takes any number of rows, but reads
 // the weight once for every kStreamedRows of them.
-inline constexpr int kStreamedRows = 16;
+inline constexpr int kStreamedRows = 32;
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args);
 
 }  // namespace outrider

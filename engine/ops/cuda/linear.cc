@@ -11,9 +11,10 @@ namespace {
 
 // Below this, cuBLASLt has no fast algorithm that leaves a sum in one piece.
 constexpr int kSmallestBucket = 32;
-// For few rows its favourite may be several times slower than another, even one that it offers
-// only for more rows.
-constexpr int kLargestTimedBucket = 256;
+// Up to here its favourite may take twice as long as another that it offers.
+constexpr int kLargestTimedBucket = 1280;
+// Below this, it may offer a fast one only for more rows, or for a shorter sum.
+constexpr int kWellServedRows = 128;
 constexpr double kClearlyFaster = 0.95;
 
 }  // namespace
@@ -24,18 +25,28 @@ int CudaLinear::padded_rows(int rows) {
   return round_up(rows, std::max(kSmallestBucket, eighth));
 }
 
+std::vector<Blas::Algorithm> CudaLinear::candidates(const LinearArgs& args) const {
+  std::vector<Blas::Algorithm> found = blas_.algorithms(args);
+  if (args.in.rows >= kWellServedRows) return found;
+  for (const int rows : {args.in.rows, 2 * args.in.rows, kWellServedRows}) {
+    LinearArgs similar{args.in.top(rows), args.weight, args.out.top(rows)};
+    similar.in.cols = similar.weight.cols = std::min(args.weight.cols, args.weight.rows);
+    for (const Blas::Algorithm& algorithm : blas_.algorithms(similar)) {
+      const bool known = std::ranges::any_of(found, [&](const Blas::Algorithm& other) {
+        return std::ranges::equal(other.data, algorithm.data);
+      });
+      if (!known && blas_.suits(args, algorithm)) found.push_back(algorithm);
+    }
+  }
+  return found;
+}
+
 // All that agree give the same bits, so choosing among them by the clock changes no answer.
 std::optional<Blas::Algorithm> CudaLinear::agreeing_algorithm(OrderProbe& probe, int rows) const {
   const bool timed = rows <= kLargestTimedBucket;
-  std::vector<Blas::Algorithm> candidates = blas_.algorithms(probe.operands(rows));
-  if (rows == kSmallestBucket) {
-    for (const Blas::Algorithm& algorithm : blas_.algorithms(probe.operands(2 * rows))) {
-      if (blas_.suits(probe.operands(rows), algorithm)) candidates.push_back(algorithm);
-    }
-  }
   std::optional<Blas::Algorithm> best;
   double best_seconds = 0;
-  for (const Blas::Algorithm& algorithm : candidates) {
+  for (const Blas::Algorithm& algorithm : candidates(probe.operands(rows))) {
     const auto multiply = [&](const LinearArgs& args) { blas_.multiply(args, algorithm); };
     if (!probe.agrees(multiply, rows)) continue;
     if (!timed) return algorithm;

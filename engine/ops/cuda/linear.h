@@ -31,6 +31,7 @@ class CudaLinear {
   };
 
   Plan plan_for(OrderProbe& probe, int max_rows) const;
+  std::vector<Blas::Algorithm> candidates(const LinearArgs& args) const;
   std::optional<Blas::Algorithm> agreeing_algorithm(OrderProbe& probe, int rows) const;
 
   CudaDevice& device_;

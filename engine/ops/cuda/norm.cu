@@ -10,8 +10,11 @@ namespace {
 
 constexpr int kMaxThreads = 512;
 
-struct alignas(16) FloatPack {
-  float values[kColumnUnit];
+// A thread's unit: as many values as its widest access to the float32 residual moves.
+template <class T>
+struct alignas(4 * sizeof(T)) Quad {
+  static constexpr int kSize = 4;
+  T values[kSize];
 };
 
 // The tree depends on the block's size, which depends on the row's width alone.
@@ -25,45 +28,50 @@ __device__ float block_sum(float value) {
 }
 
 // A block makes one row of the output. A thread keeps its share of the sum in registers.
-template <class T, int kPacksPerThread>
+template <class T, int kQuadsPerThread>
 __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args) {
+  constexpr int kSize = Quad<T>::kSize;
   release_successor();
-  const int packs = args.width() / kColumnUnit;
+  const int quads = args.width() / kSize;
   const bool norms = args.weight.data != nullptr;
   const auto index = [](int turn) { return static_cast<int>(turn * blockDim.x + threadIdx.x); };
-  Pack<T> weights[kPacksPerThread];
-  for (int turn = 0; turn < kPacksPerThread; ++turn) {
-    if (!norms || index(turn) >= packs) continue;
-    weights[turn] = static_cast<Pack<T>*>(args.weight.data)[index(turn)];
+  Quad<T> weights[kQuadsPerThread];
+  for (int turn = 0; turn < kQuadsPerThread; ++turn) {
+    if (!norms || index(turn) >= quads) continue;
+    weights[turn] = static_cast<Quad<T>*>(args.weight.data)[index(turn)];
   }
   await_inputs();
 
-  const int64_t row = args.select != nullptr ? args.select[blockIdx.x] : int64_t{blockIdx.x};
-  const auto* branch = static_cast<const Pack<T>*>(args.branch.data) + row * packs;
-  auto* residual = static_cast<FloatPack*>(args.residual.data) + row * packs;
-  FloatPack sums[kPacksPerThread] = {};
-  float squares = 0;
-  for (int turn = 0; turn < kPacksPerThread; ++turn) {
-    if (index(turn) >= packs || row < 0) continue;
-    Pack<T> addend = {};
-    if (args.branch.data != nullptr) addend = branch[index(turn)];
+  const int64_t out_row = blockIdx.x;
+  const int64_t row = args.select != nullptr ? args.select[out_row] : out_row;
+  const auto* branch = static_cast<const Quad<T>*>(args.branch.data) + row * quads;
+  auto* residual = static_cast<Quad<float>*>(args.residual.data) + row * quads;
+  Quad<T> addends[kQuadsPerThread] = {};
+  Quad<float> sums[kQuadsPerThread] = {};
+  for (int turn = 0; turn < kQuadsPerThread; ++turn) {
+    if (index(turn) >= quads || row < 0) continue;
+    if (args.branch.data != nullptr) addends[turn] = branch[index(turn)];
     if (args.reads_residual()) sums[turn] = residual[index(turn)];
-    for (int i = 0; i < kColumnUnit; ++i) {
-      sums[turn].values[i] += addend.get(i);
+  }
+  float squares = 0;
+  for (int turn = 0; turn < kQuadsPerThread; ++turn) {
+    for (int i = 0; i < kSize; ++i) {
+      sums[turn].values[i] += static_cast<float>(addends[turn].values[i]);
       squares = fmaf(sums[turn].values[i], sums[turn].values[i], squares);
     }
-    if (args.writes_residual()) residual[index(turn)] = sums[turn];
+    if (index(turn) < quads && args.writes_residual()) residual[index(turn)] = sums[turn];
   }
 
   const float scale = rsqrtf(block_sum(squares) / args.width() + args.epsilon);
-  auto* out = static_cast<Pack<T>*>(args.out.data) +
-              (size_t{blockIdx.x} * args.out.cols + args.out_column) / kColumnUnit;
-  for (int turn = 0; turn < kPacksPerThread; ++turn) {
-    if (index(turn) >= packs) continue;
-    Pack<T> result;
-    for (int i = 0; i < kColumnUnit; ++i) {
+  auto* out =
+      static_cast<Quad<T>*>(args.out.data) + (out_row * args.out.cols + args.out_column) / kSize;
+  for (int turn = 0; turn < kQuadsPerThread; ++turn) {
+    if (index(turn) >= quads) continue;
+    Quad<T> result;
+    for (int i = 0; i < kSize; ++i) {
       const float sum = sums[turn].values[i];
-      result.set(i, norms && row >= 0 ? sum * scale * weights[turn].get(i) : sum);
+      const auto weight = static_cast<float>(weights[turn].values[i]);
+      result.values[i] = static_cast<T>(norms && row >= 0 ? sum * scale * weight : sum);
     }
     out[index(turn)] = result;
   }
@@ -72,14 +80,15 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
 }  // namespace
 
 void launch_add_norm(CudaDevice& device, const AddNormArgs& args) {
-  constexpr int kMaxPacksPerThread = 4;
-  static_assert(kMaxThreads * kMaxPacksPerThread * kColumnUnit == kMaxCudaHiddenSize);
+  constexpr int kUsualQuads = 2;
+  constexpr int kMaxQuads = 8;
+  static_assert(kMaxThreads * kMaxQuads * Quad<float>::kSize == kMaxCudaHiddenSize);
   ensure(args.width() <= kMaxCudaHiddenSize, "a row is too wide to norm: ", args.width());
-  const int packs = args.width() / kColumnUnit;
-  const int threads = std::min(kMaxThreads, round_up(packs, kWarpSize));
+  const int wanted = args.width() / Quad<float>::kSize / kUsualQuads;
+  const int threads = std::min(kMaxThreads, round_up(wanted, kWarpSize));
   with_element_type(args.out.dtype, [&]<class T>(T) {
     launch(device,
-           packs <= threads ? add_norm_kernel<T, 1> : add_norm_kernel<T, kMaxPacksPerThread>,
+           wanted <= threads ? add_norm_kernel<T, kUsualQuads> : add_norm_kernel<T, kMaxQuads>,
            {.grid = args.out.rows, .block = threads, .starts_early = true}, args);
   });
 }

@@ -1,5 +1,6 @@
 #include "engine/ops/cuda/order_probe.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "core/cuda/element.cuh"
@@ -68,11 +69,14 @@ bool OrderProbe::agrees(const Multiply& multiply, int rows) {
 }
 
 double OrderProbe::seconds(const Multiply& multiply, int rows) {
-  constexpr int kRuns = 4;
+  // One run of a large product is long enough to time.
+  constexpr size_t kEnoughTerms = size_t{1} << 35;
+  const auto runs =
+      static_cast<int>(std::clamp<size_t>(kEnoughTerms / weight_.view().size() / rows, 1, 4));
   const auto start = std::chrono::steady_clock::now();
-  for (int run = 0; run < kRuns; ++run) multiply(operands(rows));
+  for (int run = 0; run < runs; ++run) multiply(operands(rows));
   device_.synchronize();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / kRuns;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / runs;
 }
 
 }  // namespace outrider

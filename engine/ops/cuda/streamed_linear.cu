@@ -1,119 +1,261 @@
 // A product for a few rows, where reading the weight is the whole cost. Each block streams a strip
 // of the weight through a ring of shared-memory stages, and fills that ring while the kernels
-// before it are still running.
+// before it are still running. A sum is one chain of dependent instructions that is hardly faster
+// than the memory, so the warps that multiply leave the copying to others.
+
+#include <algorithm>
 
 #include "core/cuda/launch.cuh"
 #include "engine/ops/cuda/kernels.h"
+#include "engine/ops/cuda/shared_memory.h"
 #include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {
 namespace {
 
-constexpr int kThreads = 128;
-constexpr int kStripOutputs = 32;
-constexpr int kChunks = 32;  // along the inputs, in one stage
-constexpr int kStages = 4;   // two blocks fit in a multiprocessor, and one on Ada
+constexpr int kCopyThreads = 128;
+constexpr int kMaxThreads = 384;
+constexpr int kMinStages = 3;
+constexpr int kMaxStages = 8;
+// The weight is the tensor cores' 16-row operand.
+constexpr int kWarpOutputs = 16;
+constexpr int kWarpRows = 16;
 
-// Copies columns of a matrix's rows [first_row, first_row + kRows) into a stage. What lies outside
-// the matrix arrives as zeros.
-template <int kRows>
-__device__ void copy_tile(uint32_t tile, const Matrix& matrix, int first_row, int stage_index) {
-  const int chunk = threadIdx.x % kChunks;
-  const int column = (stage_index * kChunks + chunk) * kColumnUnit;
-#pragma unroll
-  for (int turn = 0; turn < kRows * kChunks / kThreads; ++turn) {
-    const int row = turn * (kThreads / kChunks) + threadIdx.x / kChunks;
-    const bool real = first_row + row < matrix.rows && column < matrix.cols;
-    const size_t index = real ? static_cast<size_t>(first_row + row) * matrix.cols + column : 0;
-    copy_chunk(tile + swizzled<kChunks>(row, chunk), static_cast<uint16_t*>(matrix.data) + index,
-               real);
+// A block makes `outputs` outputs for kRows rows. A stage holds kChunks chunks of each of the
+// weight's rows, and then of the inputs'.
+template <int kRows, int kChunks>
+struct Strip {
+  static constexpr int kTileInputs = kChunks * kColumnUnit;
+  static constexpr int kRowBytes = kChunks * kChunkBytes;
+
+  int outputs;
+  int stages;
+
+  OUTRIDER_PORTABLE int stage_bytes() const { return (outputs + kRows) * kRowBytes; }
+  OUTRIDER_PORTABLE int multiplying_warps() const {
+    return outputs / kWarpOutputs * ceil_div(kRows, kWarpRows);
   }
-}
+};
 
-// Grid: (strips, groups of kRows rows). The weight is the tensor cores' 16-row operand, so each
-// warp makes 16 outputs for 8 rows.
-template <class T, int kRows>
-__global__ void __launch_bounds__(kThreads) streamed_linear_kernel(LinearArgs args) {
-  constexpr int kWeightBytes = kStripOutputs * kChunks * kChunkBytes;
-  constexpr int kStageBytes = kWeightBytes + kRows * kChunks * kChunkBytes;
-  extern __shared__ __align__(128) std::byte ring[];
-  const auto weights_of = [&](int stage) {
-    return shared_address(ring) + stage % kStages * kStageBytes;
-  };
-  const auto inputs_of = [&](int stage) { return weights_of(stage) + kWeightBytes; };
-  const int first_output = blockIdx.x * kStripOutputs;
-  const int first_row = blockIdx.y * kRows;
-  const int stages = ceil_div(args.in.cols, kChunks * kColumnUnit);
+struct StageBarriers {
+  PhaseBarrier filled;
+  PhaseBarrier drained;
+};
 
-  release_successor();
-  for (int stage = 0; stage < kStages - 1; ++stage) {
-    copy_tile<kStripOutputs>(weights_of(stage), args.weight, first_output, stage);
+// Walks round the ring.
+template <int kRows, int kChunks>
+struct Cursor {
+  Strip<kRows, kChunks> strip;
+  uint32_t memory;
+  StageBarriers* all_barriers;
+  int stage = 0;
+  int lap = 0;
+
+  __device__ uint32_t weights(int output) const {
+    return memory + stage * strip.stage_bytes() + output * strip.kRowBytes;
   }
-  await_inputs();
-  for (int stage = 0; stage < kStages - 1; ++stage) {
-    copy_tile<kRows>(inputs_of(stage), args.in, first_row, stage);
-    commit_copies();
+  __device__ uint32_t inputs(int row) const { return weights(strip.outputs + row); }
+  __device__ StageBarriers& barriers() const { return all_barriers[stage]; }
+  __device__ void advance() {
+    if (++stage < strip.stages) return;
+    stage = 0;
+    ++lap;
   }
+};
 
-  const int lane = threadIdx.x % kWarpSize;
-  const int warp_output = threadIdx.x / kWarpSize % 2 * 16;
-  const int warp_row = threadIdx.x / kWarpSize / 2 * 8;
-  float sums[4] = {};
-  for (int stage = 0; stage < stages; ++stage) {
-    await_copies<kStages - 2>();
-    __syncthreads();
-    if (const int ahead = stage + kStages - 1; ahead < stages) {
-      copy_tile<kStripOutputs>(weights_of(ahead), args.weight, first_output, ahead);
-      copy_tile<kRows>(inputs_of(ahead), args.in, first_row, ahead);
-    }
-    commit_copies();
-    if (warp_row >= kRows) continue;
+// A thread's part in copying some rows of a matrix, kChunks chunks of each at a time. What lies
+// outside the matrix arrives as zeros.
+template <int kChunks>
+class RowCopier {
+ public:
+  __device__ RowCopier(const Matrix& matrix, int first_row, CachePolicy policy)
+      : source_(static_cast<const uint16_t*>(matrix.data) +
+                static_cast<size_t>(first_row + row()) * matrix.cols + chunk() * kColumnUnit),
+        turn_stride_(kTurnRows * matrix.cols),
+        real_rows_(matrix.rows - first_row - row()),
+        real_columns_(matrix.cols - chunk() * kColumnUnit),
+        policy_(policy) {}
+
+  // `rows` is a multiple of 8.
+  __device__ void copy(uint32_t tile, int rows, int column) const {
+    const uint16_t* source = source_ + column;
+    const int real_rows = column < real_columns_ ? real_rows_ : 0;
+#pragma unroll 2
+    for (int group = 0; group < rows; group += 8, tile += 8 * kChunks * kChunkBytes) {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; chunk += 4) {
-      uint32_t inputs[4];
-      load_matrices(inputs,
-                    inputs_of(stage) + swizzled<kChunks>(warp_row + lane % 8, chunk + lane / 8));
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        uint32_t weights[4];
-        load_matrices(weights, weights_of(stage) + swizzled<kChunks>(warp_output + lane % 16,
-                                                                     chunk + 2 * half + lane / 16));
-        multiply_add<T>(sums, weights, inputs[2 * half], inputs[2 * half + 1]);
+      for (int turn = 0; turn < 8; turn += kTurnRows, source += turn_stride_) {
+        copy_chunk(tile + ((turn + row()) * kChunks + chunk()) * kChunkBytes,
+                   twist_of<kChunks>(turn + row()), source, group + turn < real_rows, policy_);
       }
     }
   }
 
+ private:
+  static constexpr int kTurnRows = kCopyThreads / kChunks;
+
+  __device__ static int row() { return threadIdx.x / kChunks % kTurnRows; }
+  __device__ static int chunk() { return threadIdx.x % kChunks; }
+
+  const uint16_t* source_;
+  int turn_stride_;
+  int real_rows_;
+  int real_columns_;
+  CachePolicy policy_;
+};
+
+template <int kRows, int kChunks>
+__device__ void copy_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
+  const Strip<kRows, kChunks> strip = ring.strip;
+  const RowCopier<kChunks> weights(args.weight, blockIdx.x * strip.outputs,
+                                   CachePolicy::read_once());
+  const RowCopier<kChunks> inputs(args.in, blockIdx.y * kRows, CachePolicy::read_again());
+  for (auto early = ring; early.lap == 0; early.advance()) {
+    weights.copy(early.weights(0), strip.outputs, early.stage * strip.kTileInputs);
+  }
+  await_inputs();
+  for (int column = 0; column < args.in.cols; column += strip.kTileInputs, ring.advance()) {
+    if (ring.lap > 0) {
+      ring.barriers().drained.await_phase(ring.lap - 1);
+      weights.copy(ring.weights(0), strip.outputs, column);
+    }
+    inputs.copy(ring.inputs(0), kRows, column);
+    ring.barriers().filled.arrive_after_copies();
+  }
+  commit_copies();
+  await_copies<0>();
+}
+
+// A warp's operands for 16 outputs and kGroups groups of 8 rows, over a run of the inputs.
+template <int kGroups>
+struct Fragments {
+  static constexpr int kSteps = 4;
+  static constexpr int kRunBytes = 2 * kSteps * kChunkBytes;  // the swizzle repeats after this
+
+  uint32_t weights[kSteps][4] = {};
+  uint32_t inputs[kGroups][kSteps / 2][4] = {};
+
+  template <int kChunks>
+  __device__ void load(uint32_t weight_run, uint32_t in_run) {
+    const unsigned lane = threadIdx.x % kWarpSize;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int output = first_output + warp_output + lane / 4 + i / 2 * 8;
-    const int row = first_row + warp_row + lane % 4 * 2 + i % 2;
-    if (warp_row >= kRows || row >= args.out.rows || output >= args.out.cols) continue;
-    const size_t index = static_cast<size_t>(row) * args.out.cols + output;
-    if (args.out.dtype == DType::kFloat32) {
-      static_cast<float*>(args.out.data)[index] = sums[i];
+    for (int step = 0; step < kSteps; ++step) {
+      load_matrices(weights[step], weight_run + swizzled<kChunks>(lane % 16, 2 * step + lane / 16));
+#pragma unroll
+      for (int group = 0; group < kGroups && step % 2 == 0; ++group) {
+        const uint32_t rows = in_run + swizzled<kChunks>(8 * group, 0);
+        load_matrices(inputs[group][step / 2],
+                      rows + swizzled<kChunks>(lane % 8, 2 * step + lane / 8));
+      }
+    }
+  }
+
+  template <class T>
+  __device__ void add_to(float (&sums)[kGroups][4]) const {
+#pragma unroll
+    for (int i = 0; i < kSteps * kGroups; ++i) {
+      const int step = i / kGroups;
+      const uint32_t* pair = &inputs[i % kGroups][step / 2][step % 2 * 2];
+      multiply_add<T>(sums[i % kGroups], weights[step], pair[0], pair[1]);
+    }
+  }
+};
+
+template <class T, int kGroups>
+__device__ void store_sums(const float (&sums)[kGroups][4], const Matrix& out, int first_row,
+                           int first_output) {
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int i = 0; i < 4 * kGroups; ++i) {
+    const int output = first_output + lane / 4 + i % 4 / 2 * 8;
+    const int row = first_row + i / 4 * 8 + lane % 4 * 2 + i % 2;
+    if (row >= out.rows || output >= out.cols) continue;
+    const size_t index = static_cast<size_t>(row) * out.cols + output;
+    if (out.dtype == DType::kFloat32) {
+      static_cast<float*>(out.data)[index] = sums[i / 4][i % 4];
     } else {
-      static_cast<T*>(args.out.data)[index] = static_cast<T>(sums[i]);
+      static_cast<T*>(out.data)[index] = static_cast<T>(sums[i / 4][i % 4]);
     }
   }
 }
 
-template <int kRows>
-void launch_with(CudaDevice& device, const LinearArgs& args) {
+template <class T, int kRows, int kChunks>
+__device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
+  constexpr int kWarpsToAnOutput = ceil_div(kRows, kWarpRows);
+  const int warp = (threadIdx.x - kCopyThreads) / kWarpSize;
+  const int output = warp / kWarpsToAnOutput * kWarpOutputs;
+  const int row = warp % kWarpsToAnOutput * kWarpRows;
+  constexpr int kGroups = kRows / kWarpsToAnOutput / 8;
+  float sums[kGroups][4] = {};
+  Fragments<kGroups> fragments;  // loaded a run ahead, so that the chain never waits for them
+  await_inputs();
+  for (int column = 0; column < args.in.cols; column += ring.strip.kTileInputs, ring.advance()) {
+    ring.barriers().filled.await_phase(ring.lap);
+#pragma unroll
+    for (int run = 0; run < ring.strip.kRowBytes; run += fragments.kRunBytes) {
+      fragments.template add_to<T>(sums);
+      fragments.template load<kChunks>(ring.weights(output) + run, ring.inputs(row) + run);
+    }
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) ring.barriers().drained.arrive();
+  }
+  fragments.template add_to<T>(sums);
+  store_sums<T>(sums, args.out, blockIdx.y * kRows + row, blockIdx.x * ring.strip.outputs + output);
+}
+
+// Grid: (strips, groups of kRows rows).
+template <class T, int kRows, int kChunks>
+__global__ void __launch_bounds__(kMaxThreads, 1)
+    streamed_linear_kernel(LinearArgs args, Strip<kRows, kChunks> strip) {
+  extern __shared__ __align__(128) std::byte memory[];
+  __shared__ StageBarriers barriers[kMaxStages];
+  release_successor();
+  if (threadIdx.x < strip.stages) {
+    barriers[threadIdx.x].filled.initialise(kCopyThreads);
+    barriers[threadIdx.x].drained.initialise(strip.multiplying_warps());
+  }
+  __syncthreads();
+  const Cursor<kRows, kChunks> ring{strip, shared_address(memory), barriers};
+  if (threadIdx.x < kCopyThreads) {
+    copy_strip(args, ring);
+  } else {
+    multiply_strip<T>(args, ring);
+  }
+}
+
+// The ring takes `percent` of the shared memory.
+template <int kRows, int kChunks>
+void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent) {
+  Strip<kRows, kChunks> strip{.outputs = outputs};
+  strip.stages =
+      std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages, kMaxStages);
   const LaunchShape shape{
-      .grid = dim3(ceil_div(args.out.cols, kStripOutputs), ceil_div(args.out.rows, kRows)),
-      .block = kThreads,
-      .shared_bytes = kStages * (kStripOutputs + kRows) * kChunks * kChunkBytes,
+      .grid = dim3(ceil_div(args.out.cols, outputs), ceil_div(args.out.rows, kRows)),
+      .block = kCopyThreads + strip.multiplying_warps() * kWarpSize,
+      .shared_bytes = static_cast<size_t>(strip.stages * strip.stage_bytes()),
       .starts_early = true};
   with_element_type(args.weight.dtype, [&]<class T>(T) {
-    launch(device, streamed_linear_kernel<T, kRows>, shape, args);
+    launch(device, streamed_linear_kernel<T, kRows, kChunks>, shape, args, strip);
   });
+}
+
+// Where each strip can have a multiprocessor to itself, a ring of over half the shared memory
+// sees to it that it does, and leaves room for a block of the product before or after. Every
+// strip reads all the inputs, so where there are plenty of strips they are wider.
+template <int kRows>
+void launch_rows(CudaDevice& device, const LinearArgs& args) {
+  constexpr int kLonePercent = 57;
+  constexpr int kPairedPercent = 45;
+  const int outputs_each = ceil_div(args.out.cols, device.multiprocessors());
+  if (outputs_each > 128) return launch_strips<kRows, 16>(device, args, 64, kPairedPercent);
+  launch_strips<kRows, 32>(device, args, 32, outputs_each <= 32 ? kLonePercent : kPairedPercent);
 }
 
 }  // namespace
 
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args) {
-  if (args.out.rows > 8) return launch_with<kStreamedRows>(device, args);
-  launch_with<8>(device, args);
+  if (args.out.rows <= 8) return launch_rows<8>(device, args);
+  if (args.out.rows <= 16) return launch_rows<16>(device, args);
+  launch_rows<kStreamedRows>(device, args);
 }
 
 }  // namespace outrider

@@ -1,41 +1,26 @@
 #pragma once
 
-// The PTX that products and attention share. All of it exists from Ampere on.
+// One warp's tensor-core instructions. All of them exist from Ampere on.
 
 #include <cstdint>
 #include <type_traits>
 
 #include "core/cuda/element.cuh"
+#include "engine/ops/cuda/async_copy.cuh"
 
 namespace outrider {
 
-inline constexpr int kChunkBytes = 16;
-
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+// In a shared tile whose rows have kChunks chunks, a row's addresses are XORed with this. Then the
+// same chunk of eight consecutive rows falls in eight different groups of banks.
+template <int kChunks>
+__device__ uint32_t twist_of(unsigned row) {
+  return (kChunks >= 8 ? row % 8 : row / 2 % 4) * kChunkBytes;
 }
 
-// Starts copying a chunk to shared memory. If it is not `real`, zeros arrive and nothing is read.
-__device__ inline void copy_chunk(uint32_t destination, const void* source, bool real) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination),
-               "l"(source), "r"(real ? kChunkBytes : 0)
-               : "memory");
-}
-
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits until at most kPending of this thread's committed groups are unfinished.
-template <int kPending>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-// Where a chunk lies in a shared tile whose rows have kChunks chunks. The same chunk of eight
-// consecutive rows falls in eight different groups of banks.
+// Where a chunk lies in such a tile.
 template <int kChunks>
 __device__ uint32_t swizzled(int row, int chunk) {
-  const int twist = kChunks >= 8 ? row % 8 : row / 2 % 4;
-  return (row * kChunks + (chunk ^ twist)) * kChunkBytes;
+  return row * kChunks * kChunkBytes + (chunk * kChunkBytes ^ twist_of<kChunks>(row));
 }
 
 // Loads four 8 x 8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.

@@ -123,12 +123,16 @@ TEST_P(OpsTest, AttentionIsRowInvariant) {
   const InvarianceCase small{{1, 7, 32}, {0, 150}, {16, 64, 128}};
   run_case(small.heads.name(), [&](Rig& rig) { check_invariance(rig, small); });
 
-  const InvarianceCase cases[] = {{{4, 1, 64}, {0, 290}, {64, 128, 192, 256}},
-                                  {{5, 3, 64}, {0, 420}, {64, 128, 256, 384}},
-                                  {{2, 4, 128}, {0, 1050}, {128, 512, 960, 1024}},
-                                  {{1, 8, 128}, {1950, 2330}, {2048, 2176, 2304}},
-                                  {{1, 7, 64}, {4000, 4380}, {4096, 4160, 4352}},
-                                  {{1, 3, 32}, {8150, 8730}, {8192, 8448, 8704}}};
+  const InvarianceCase cases[] = {
+      {{4, 1, 64}, {0, 290}, {64, 128, 192, 256}},
+      {{5, 3, 64}, {0, 420}, {64, 128, 256, 384}},
+      {{2, 4, 128}, {0, 1050}, {128, 512, 960, 1024}},
+      {{1, 8, 128}, {1950, 2330}, {2048, 2176, 2304}},
+      {{1, 7, 64}, {4000, 4380}, {4096, 4160, 4352}},
+      {{1, 3, 32}, {8150, 8730}, {8192, 8448, 8704}},
+      {{8, 4, 128}, {0, 600}, {64, 128, 512}},
+      // So many queries that a GPU does not split the keys of the long span.
+      {{4, 8, 64}, {8150, 8730}, {8192, 8704}}};
   for (const InvarianceCase& test : cases) {
     run_large_case(concat(test.heads.name(), ", context ", test.positions.end),
                    [&](Rig& rig) { check_invariance(rig, test); });

@@ -124,6 +124,12 @@ TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
         LinearCase{256, 14336, 70, few}, LinearCase{24584, 128, 40, few}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
   }
+  if (on_cpu()) return;
+  // A GPU cuts these into wider strips, and their sums are longer than its ring of stages.
+  for (const LinearCase& test :
+       {LinearCase{6152, 1672, 40, few}, LinearCase{17000, 904, 40, few}}) {
+    run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
 }
 
 }  // namespace

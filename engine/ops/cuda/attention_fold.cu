@@ -1,0 +1,72 @@
+#include "core/cuda/launch.cuh"
+#include "engine/ops/cuda/attention_math.cuh"
+#include "engine/ops/cuda/attention_plan.cuh"
+
+namespace outrider {
+namespace {
+
+// The greatest of the lanes' values before this lane's, and of `start`.
+__device__ float maximum_before(float value, float start) {
+  value = __shfl_up_sync(kAllLanes, value, 1);
+  if (threadIdx.x % kWarpSize == 0) value = start;
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    value = fmaxf(value, __shfl_up_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+// Grid: (query heads, rows). A thread folds one element of one query's segments, 32 at a time,
+// and each lane works out the weights of one of those.
+template <class T, int kHeadDim>
+__global__ void __launch_bounds__(kHeadDim, 1) fold_kernel(AttentionPlan plan) {
+  constexpr int kStride = partial_floats(kHeadDim);
+  release_successor();
+  await_inputs();
+  const int row = blockIdx.y;
+  const int position = plan.args.batch.position[row];
+  const int slot = plan.args.batch.slot[row];
+  if (slot == kNoSlot) return;
+  const int64_t query_index = row * plan.query_heads + blockIdx.x;
+  const int lane = threadIdx.x % kWarpSize;
+  const float* partials = plan.partial(query_index, 0);
+  float maximum = -INFINITY;
+  float sum = 0;
+  float value = 0;
+  for (int left = segment_of(position) + 1; left > 0; left -= kWarpSize) {
+    const float2 statistics =
+        lane < left ? *reinterpret_cast<const float2*>(partials + lane * kStride + kHeadDim)
+                    : float2{-INFINITY, 0};
+    float values[kWarpSize];
+#pragma unroll
+    for (int i = 0; i < kWarpSize; ++i) {
+      values[i] = i < left ? partials[i * kStride + threadIdx.x] : 0;
+    }
+    __syncwarp();  // or the compiler saves registers by loading a few at a time
+    const Fold own(maximum_before(statistics.x, maximum), statistics.x);
+    maximum = __shfl_sync(kAllLanes, own.maximum, kWarpSize - 1);
+#pragma unroll
+    for (int i = 0; i < kWarpSize; ++i) {
+      Fold fold = own;
+      fold.total_weight = __shfl_sync(kAllLanes, own.total_weight, i);
+      fold.segment_weight = __shfl_sync(kAllLanes, own.segment_weight, i);
+      sum = fold(sum, __shfl_sync(kAllLanes, statistics.y, i));
+      value = fold(value, values[i]);
+    }
+    partials += kWarpSize * kStride;
+  }
+  static_cast<T*>(plan.args.out.data)[query_index * kHeadDim + threadIdx.x] =
+      static_cast<T>(value * __frcp_rn(sum));
+}
+
+}  // namespace
+
+void launch_attention_fold(CudaDevice& device, const AttentionPlan& plan) {
+  const dim3 grid(plan.query_heads, plan.args.batch.rows);
+  with_head_type(plan.args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
+    launch(device, fold_kernel<T, kHeadDim>,
+           {.grid = grid, .block = kHeadDim, .starts_early = true}, plan);
+  });
+}
+
+}  // namespace outrider

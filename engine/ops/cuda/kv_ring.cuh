@@ -1,0 +1,115 @@
+#pragma once
+
+// Brings one head's keys and values from their pages to shared memory, a tile at a time.
+
+#include "engine/ops/cuda/attention_math.cuh"
+#include "engine/ops/cuda/warpgroup.cuh"
+#include "engine/ops/kv_layout.h"
+
+namespace outrider {
+
+inline constexpr int kTilesAhead = 2;
+
+__host__ __device__ constexpr int kv_tile_bytes(int head_dim) { return 4 * kTileKeys * head_dim; }
+
+// The keys of a tile, and then its values. A wide head is cut into panels of 64 elements.
+template <int kHeadDim>
+struct KvTile {
+  static constexpr int kPanelChunks = kHeadDim < 64 ? kHeadDim / 8 : 8;
+  static constexpr int kPanelBytes = kTileKeys * kPanelChunks * kChunkBytes;
+
+  uint32_t keys;
+
+  __device__ uint32_t values() const { return keys + kv_tile_bytes(kHeadDim) / 2; }
+  __device__ static uint32_t place(int key, int chunk) {
+    return chunk / kPanelChunks * kPanelBytes + swizzled<kPanelChunks>(key, chunk % kPanelChunks);
+  }
+};
+
+struct KvSource {
+  int slot;
+  int head;
+  Range positions;  // starts a tile; what lies past its end arrives as zeros
+  CachePolicy policy;
+};
+
+// Every thread of a block of one or two warpgroups calls await_tile() and then copy_tile() once
+// for each tile. That overwrites the tile `stages - kTilesAhead` before the one just awaited.
+template <int kHeadDim>
+class KvRing {
+ public:
+  __device__ KvRing(uint32_t memory, int stages, const KvLayer& kv, const KvSource& source)
+      : memory_(memory), stages_(stages), kv_(kv), source_(source) {
+    for (int i = 0; i < kTilesAhead; ++i) copy_tile();
+  }
+
+  __device__ Range positions() const { return source_.positions; }
+  __device__ KvTile<kHeadDim> first() const { return {memory_}; }
+  __device__ KvTile<kHeadDim> after(KvTile<kHeadDim> tile) const {
+    const uint32_t next = tile.keys + kv_tile_bytes(kHeadDim);
+    return {next == memory_ + stages_ * kv_tile_bytes(kHeadDim) ? memory_ : next};
+  }
+
+  // Warps may call this from different places, which __syncthreads() does not allow.
+  __device__ void await_tile() const {
+    await_copies<kTilesAhead - 1>();
+    publish_to_warpgroups();
+    asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+  }
+
+  // A warp copies one page. Its lanes look up the pages of 32 tiles at once.
+  __device__ void copy_tile() {
+    static_assert(kTileKeys == kWarpgroupWarps * kPageTokens);
+    const int tile_position = source_.positions.begin + copied_ * kTileKeys;
+    if (tile_position < source_.positions.end) {
+      const int position = tile_position + first_key();
+      if (copied_ % kWarpSize == 0) pages_ = page_at(position + lane() * kTileKeys);
+      const int64_t page = __shfl_sync(kAllLanes, pages_, copied_ % kWarpSize);
+      const int64_t offset = (page * kv_.heads + source_.head) * kPageTokens * kHeadDim;
+      const int real_keys = source_.positions.end - position;
+      if (threadIdx.x < kWarpgroupThreads) copy_page(target_.keys, kv_.keys, offset, real_keys);
+      if (threadIdx.x >= blockDim.x - kWarpgroupThreads) {
+        copy_page(target_.values(), kv_.values, offset, real_keys);
+      }
+      target_ = after(target_);
+      ++copied_;
+    }
+    commit_copies();
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static int first_key() {
+    return threadIdx.x / kWarpSize % kWarpgroupWarps * kPageTokens;
+  }
+
+  __device__ int page_at(int position) const {
+    return position < source_.positions.end ? kv_.table.of(source_.slot)[position / kPageTokens]
+                                            : 0;
+  }
+
+  __device__ void copy_page(uint32_t tile, const void* pool, int64_t offset, int real_keys) const {
+    constexpr int kChunks = kHeadDim / 8;
+    constexpr int kTurnKeys = kWarpSize / kChunks;
+    const uint16_t* chunks = static_cast<const uint16_t*>(pool) + offset + lane() * 8;
+    const int key = lane() / kChunks;
+    constexpr int kRowBytes = KvTile<kHeadDim>::kPanelChunks * kChunkBytes;
+    const uint32_t first =
+        tile + KvTile<kHeadDim>::place(0, lane() % kChunks) + (first_key() + key) * kRowBytes;
+#pragma unroll
+    for (int turn = 0; turn < kPageTokens; turn += kTurnKeys) {
+      copy_chunk(first + turn * kRowBytes, twist_of<KvTile<kHeadDim>::kPanelChunks>(turn + key),
+                 chunks + turn * kHeadDim, turn < real_keys - key, source_.policy);
+    }
+  }
+
+  uint32_t memory_;
+  int stages_;
+  const KvLayer& kv_;
+  KvSource source_;
+  KvTile<kHeadDim> target_ = first();
+  int copied_ = 0;
+  int pages_ = 0;
+};
+
+}  // namespace outrider
