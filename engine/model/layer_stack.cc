@@ -23,13 +23,13 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec,
       branch_(make_activations(spec.max_rows, spec.config.hidden_size)),
       normed_(make_activations(spec.max_rows, spec.config.hidden_size)),
       qkv_(make_activations(spec.max_rows, shard_.qkv_width())),
-      queries_(make_activations(spec.max_rows, shard_.query_width)),
-      attended_(make_activations(spec.max_rows, shard_.query_width)),
-      gate_up_(make_activations(spec.max_rows, 2 * shard_.intermediate_width)),
-      activated_(make_activations(spec.max_rows, shard_.intermediate_width)) {
+      queries_(make_activations(spec.completed_rows(), shard_.query_width)),
+      attended_(make_activations(spec.completed_rows(), shard_.query_width)),
+      gate_up_(make_activations(spec.completed_rows(), 2 * shard_.intermediate_width)),
+      activated_(make_activations(spec.completed_rows(), shard_.intermediate_width)) {
   for (const LayerWeights& layer : layers) {
     for (const Matrix& weight : {layer.qkv, layer.output, layer.gate_up, layer.down}) {
-      backend.ops.prepare_linear(weight, spec.origin.dtype, spec.max_rows);
+      backend.ops.prepare_linear(weight, spec.origin.dtype, spec.completed_rows());
     }
   }
   backend.ops.prepare_attention(shard_.heads.query.size(), spec.config.head_dim,
@@ -38,9 +38,10 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec,
 
 size_t LayerStack::workspace_bytes(const ModelSpec& spec, const ModelShard& shard) {
   const size_t hidden = spec.config.hidden_size;
-  const size_t values =
-      2 * hidden + shard.qkv_width() + 2 * shard.query_width + 3 * shard.intermediate_width;
-  return spec.max_rows * (values * size_of(spec.origin.dtype) + hidden * sizeof(float)) +
+  const size_t values = spec.max_rows * (2 * hidden + shard.qkv_width()) +
+                        spec.completed_rows() *
+                            (size_t{2} * shard.query_width + size_t{3} * shard.intermediate_width);
+  return values * size_of(spec.origin.dtype) + spec.max_rows * hidden * sizeof(float) +
          sizeof(float) * spec.max_positions * spec.config.head_dim;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "distributed/communicator.h"
@@ -24,7 +25,9 @@ struct ModelSpec {
   int max_positions = 0;
   int max_rows = 0;
   int max_logit_rows = 0;
+  std::optional<int> max_completed_rows;  // if the other rows only store keys and values
 
+  int completed_rows() const { return max_completed_rows.value_or(max_rows); }
   ModelShard shard(int rank, int ranks) const {
     return shard_model(config, vocab_size, rank, ranks);
   }

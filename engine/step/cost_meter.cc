@@ -39,6 +39,12 @@ class CostMeter {
         });
   }
 
+  double from_rank_zero(double value) {
+    shared_.upload({&value, 1});
+    parts_.backend.communicator.all_gather(shared_.data(), shared_.data() + 1, sizeof(double));
+    return shared_.download()[1];
+  }
+
  private:
   template <class Next, class Measure>
   static CostCurve curve(int largest, const Next& next, const Measure& measure) {
@@ -84,9 +90,7 @@ class CostMeter {
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       fastest = std::min(fastest, elapsed.count());
     }
-    shared_.upload({&fastest, 1});
-    parts_.backend.communicator.all_gather(shared_.data(), shared_.data() + 1, sizeof(double));
-    return shared_.download()[1];
+    return from_rank_zero(fastest);
   }
 
   const StepParts& parts_;
@@ -108,10 +112,10 @@ StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
   // A step of one row takes as long as reading the weights, and KV is read at the same speed.
   const double seconds_per_byte =
       costs.verify[0].seconds / static_cast<double>(parts.target.weights().bytes);
-  costs.target_context_seconds =
-      seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token());
-  costs.draft_context_seconds =
-      seconds_per_byte * static_cast<double>(parts.drafter->kv_bytes_per_token());
+  costs.target_context_seconds = meter.from_rank_zero(
+      seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token()));
+  costs.draft_context_seconds = meter.from_rank_zero(
+      seconds_per_byte * static_cast<double>(parts.drafter->kv_bytes_per_token()));
   return costs;
 }
 

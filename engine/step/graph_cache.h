@@ -1,8 +1,8 @@
 #pragma once
 
-#include <compare>
 #include <functional>
 #include <map>
+#include <tuple>
 
 #include "core/device.h"
 #include "sampling/params.h"
@@ -17,7 +17,10 @@ struct StepShape {
   SamplerStages stages = 0;
 
   int all_rows() const { return sequences * (depth + 1); }
-  auto operator<=>(const StepShape&) const = default;
+  bool operator<(const StepShape& other) const {
+    return std::tie(sequences, depth, rows, stages) <
+           std::tie(other.sequences, other.depth, other.rows, other.stages);
+  }
 };
 
 // Captures each shape of step when it is first asked for. All ranks see the same plans, so they

@@ -42,6 +42,9 @@ HeadSpec head_spec(const EngineConfig& config) {
   spec.max_logit_rows =
       config.max_num_seqs * (head.block_rows > 0 ? config.speculation.max_drafts : 1);
   spec.max_rows = std::max(target.max_rows, config.max_num_seqs * head.block_rows);
+  if (head.block_rows > 0 || head.decoder.layers == 1) {
+    spec.max_completed_rows = config.max_num_seqs * std::max(1, head.block_rows);
+  }
   return {head, spec};
 }
 

@@ -12,10 +12,10 @@ namespace {
 // Below this, cuBLASLt has no fast algorithm that leaves a sum in one piece.
 constexpr int kSmallestBucket = 32;
 // Up to here its favourite may take twice as long as another that it offers.
-constexpr int kLargestTimedBucket = 1280;
+constexpr int kLargestTimedBucket = 2304;
 // Below this, it may offer a fast one only for more rows, or for a shorter sum.
 constexpr int kWellServedRows = 128;
-constexpr double kClearlyFaster = 0.95;
+constexpr double kClearlyFaster = 0.98;
 
 }  // namespace
 

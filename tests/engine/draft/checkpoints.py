@@ -111,6 +111,10 @@ class DraftModel:
 
     def write(self, folder: Path, target: Path) -> Written:
         model = load_reference(write_draft(folder, target, noise=0.1))
+        # The tie makes it keep to the first id, so what is accepted does not hang on rounding.
+        model.lm_head.weight.data[FAVOURED_IDS[1]] = model.lm_head.weight.data[FAVOURED_IDS[0]]
+        model.bfloat16().save_pretrained(folder)
+        model = load_reference(folder)
 
         def logits(text, drafts):
             ids = torch.tensor([text.tokens[0].tolist() + drafts[:-1]])

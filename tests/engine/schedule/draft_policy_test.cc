@@ -46,9 +46,9 @@ class PaperServer {
  private:
   int accept(const std::function<float(int)>& rate_of, bool observes) {
     const int drafting = last.depth > 0 ? std::min(sequences_, last.max_drafting) : 0;
-    std::vector<std::pair<double, int>> claims;
-    for (int i = 0; i < drafting * last.depth; ++i) {
-      claims.emplace_back(-std::pow(rate_of(i % drafting), 1 + i / drafting), i % drafting);
+    std::vector<std::pair<double, int>> claims(drafting * last.depth);
+    for (int i = 0; i < std::ssize(claims); ++i) {
+      claims[i] = {-std::pow(rate_of(i % drafting), 1 + i / drafting), i % drafting};
     }
     std::ranges::sort(claims);
     if (last.rows > 0) claims.resize(std::min<size_t>(claims.size(), last.rows - sequences_));

@@ -33,7 +33,7 @@ class RatioRule : public BackendTest {
  protected:
   Outcome sample(EngineOptions options, uint64_t first_seed, const Traffic& traffic = {},
                  const std::vector<TokenId>& prediction = {}) {
-    options.max_num_seqs = 64;
+    options.max_num_seqs = 88;
     std::vector<Request> requests(kReplies, {make_prompt(3, 2), {.top_k = 2}, kReplyTokens});
     for (Request& request : requests) {
       request.sampling.seed = first_seed++;
@@ -70,7 +70,7 @@ TEST_P(RatioRule, StaysExactWithAdaptiveLengthAndLookup) {
   const Outcome all_rows = sample(options, kReplies, {}, plain[0].tokens);
   EXPECT_LT(distance(plain, all_rows.replies), 4);
 
-  // There are rows for half a draft each, and the requests compete for them.
+  // Rows are so dear that the requests compete for them.
   options.speculation.adaptive = true;
   const Traffic scarce{.costs = StepCosts{{{96, 1}, {128, 9}}, {{64, 0}}, {{64, 0}}}};
   for (const std::vector<TokenId>& prediction : {std::vector<TokenId>(), plain[0].tokens}) {
