@@ -54,7 +54,7 @@ class KvRing {
   __device__ void await_tile() const {
     await_copies<kTilesAhead - 1>();
     publish_to_warpgroups();
-    asm volatile("bar.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory");
   }
 
   // A warp copies one page. Its lanes look up the pages of 32 tiles at once.
