@@ -150,7 +150,8 @@ def serve(
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Runs a server on a free port. With `ready_timeout=None`, yields as soon as it listens."""
-    command = [str(word) for word in (build_dir / "outrider", "serve", "--grpc-port", 0, *flags)]
+    ports = ("--grpc-port", 0, "--http-port", 0)
+    command = [str(word) for word in (build_dir / "outrider", "serve", *ports, *flags)]
     with tempfile.NamedTemporaryFile(prefix="outrider-", suffix=".log") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:

@@ -3,6 +3,8 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <deque>
 #include <limits>
 #include <mutex>
 #include <thread>
@@ -68,6 +70,7 @@ class RankedEngine final : public Engine {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
   using Sinks = std::unordered_map<RequestHandle, std::shared_ptr<OutputSink>>;
   using Deliveries = std::vector<std::pair<std::shared_ptr<OutputSink>, Output>>;
 
@@ -89,10 +92,27 @@ class RankedEngine final : public Engine {
     eventfd_read(wake_.number(), &ignored);
     // A step is in flight meanwhile, and a sink that cancels spares the next plan its request.
     while (auto answers = ranks_.take_answers()) {
+      report_step();
       for (auto& [sink, output] : retire(unanimous(std::move(*answers))))
         (*sink)(std::move(output));
     }
-    while (std::optional<StepPlan> plan = next_plan()) ranks_.broadcast(std::move(*plan));
+    while (std::optional<StepPlan> plan = next_plan()) launch(std::move(*plan));
+  }
+
+  void launch(StepPlan plan) {
+    if (launched_.empty()) step_began_ = Clock::now();
+    StepReport& report = launched_.emplace_back();
+    report.decoding_sequences = static_cast<int>(plan.decodes.size());
+    for (const Chunk& chunk : plan.prefills) report.prefill_tokens += chunk.positions.size();
+    ranks_.broadcast(std::move(plan));
+  }
+
+  void report_step() {
+    ensure(!launched_.empty(), "the ranks answered a step that was never launched");
+    const Clock::time_point began = std::exchange(step_began_, Clock::now());
+    launched_.front().seconds = std::chrono::duration<double>(step_began_ - began).count();
+    if (hooks_.on_step) hooks_.on_step(launched_.front());
+    launched_.pop_front();
   }
 
   std::optional<StepPlan> next_plan() {
@@ -125,6 +145,8 @@ class RankedEngine final : public Engine {
   const EngineInfo info_;
   const EngineHooks hooks_;
   const Descriptor wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::deque<StepReport> launched_;
+  Clock::time_point step_began_;
   mutable std::mutex mutex_;  // guards the three below
   Scheduler scheduler_;
   Sinks sinks_;

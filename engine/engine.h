@@ -20,6 +20,9 @@ struct EngineLoad {
   int waiting = 0;
   int64_t kv_tokens_in_use = 0;
   int64_t preemptions = 0;
+  int64_t prefix_queried_tokens = 0;  // looked up in the prefix cache so far
+  int64_t prefix_hit_tokens = 0;
+  int draft_length = 0;  // the most drafts that the latest decoding step gave a sequence
 };
 
 // Turns requests into tokens. Any thread may call it.
@@ -39,6 +42,12 @@ class Engine {
   virtual EngineLoad load() const = 0;
 };
 
+struct StepReport {
+  double seconds = 0;  // from its launch, or the end of the step before if that came later
+  int decoding_sequences = 0;
+  int prefill_tokens = 0;
+};
+
 struct EngineHooks {
   // Starts a program that passes the arguments appended to this command on to run_rank().
   std::vector<std::string> rank_command;
@@ -47,6 +56,9 @@ struct EngineHooks {
   // Called once, on the engine's thread, if a rank fails after start-up. Open requests have ended
   // with kUnavailable by then, and the engine takes no more.
   std::function<void(const Error&)> on_failure;
+  // Called on the engine's thread as each step ends, so it must be quick.
+  std::function<void(const StepReport&)> on_step;
+  ClusterOptions cluster;
 };
 
 // Starts the ranks and returns when they are ready. They die with the calling thread.

@@ -20,7 +20,7 @@ constexpr bool is_head(DraftMethod method) {
          method != DraftMethod::kNgram;
 }
 
-inline constexpr int kMaxDraftTokens = 16;
+inline constexpr int kDefaultDrafts = 4;  // for a drafter that names no number of its own
 
 struct SpeculationOptions {
   // With a model_folder, any method but kNone lets resolve() check the checkpoint against it;
@@ -34,6 +34,15 @@ struct SpeculationOptions {
   bool adaptive = false;
   bool lookup = false;                // beside a model drafter, a long match takes over
   bool mtp_after_final_norm = false;  // which of the target's states an MTP layer reads
+};
+
+// Ranks on several hosts. Node 0 serves, and the others join it.
+struct ClusterOptions {
+  int nodes = 1;
+  int node_rank = 0;
+  std::string master_addr;
+  int master_port = 29501;
+  std::string key;  // the secret that the nodes share
 };
 
 // What the user asked of the engine. resolve() settles whatever is absent.
@@ -55,6 +64,8 @@ struct EngineOptions {
   bool enforce_eager = false;
   double rank_timeout_seconds = 10;
   SpeculationOptions speculation;
+  bool enable_prefix_caching = false;
+  ClusterOptions cluster;
 };
 
 // The same with nothing left open. Every rank receives it.
@@ -78,6 +89,8 @@ struct EngineConfig {
   bool enforce_eager = false;
   double rank_timeout_seconds = 0;
   SpeculationOptions speculation;
+  bool enable_prefix_caching = false;
+  int nodes = 1;
 };
 
 }  // namespace outrider

@@ -30,6 +30,7 @@ struct Output {
   int accepted_tokens = 0;             // how many of `tokens` were drafts
   std::optional<FinishReason> finish;  // with kStop, the last of `tokens` is the stop token
   std::optional<Error> error;          // ends the request, after `tokens`
+  int cached_tokens = 0;               // of the prompt, found in the prefix cache when it first ran
 };
 
 // Called on the engine's thread, in order, so it must not block. It may call Engine::cancel.

@@ -18,7 +18,6 @@ struct DeviceDefaults {
 };
 constexpr DeviceDefaults kGpuDefaults{256, 2048};
 constexpr DeviceDefaults kCpuDefaults{32, 256};
-constexpr int kDefaultDrafts = 4;
 constexpr size_t kCpuKvBytes = size_t{4} << 30;
 
 void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& resolution) {
@@ -117,8 +116,8 @@ void choose_drafter(const ModelConfig& target, Resolution& resolution) {
   });
   speculation.lookup |= speculation.method == DraftMethod::kNgram;
   if (speculation.max_drafts == 0) speculation.max_drafts = kDefaultDrafts;
-  require(speculation.max_drafts >= 1 && speculation.max_drafts <= kMaxDraftTokens,
-          "speculative_config.num_speculative_tokens must be from 1 to ", kMaxDraftTokens);
+  require(speculation.max_drafts >= 1 && speculation.max_drafts <= kMaxDrafts,
+          "speculative_config.num_speculative_tokens must be from 1 to ", kMaxDrafts);
 }
 
 // A GPU's pool is sized by the ranks, from what is left after loading.
@@ -151,7 +150,9 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
                                    .gpu_memory_utilization = options.gpu_memory_utilization,
                                    .kv_cache_tokens = options.kv_cache_tokens.value_or(0),
                                    .enforce_eager = options.enforce_eager,
-                                   .rank_timeout_seconds = options.rank_timeout_seconds}};
+                                   .rank_timeout_seconds = options.rank_timeout_seconds,
+                                   .enable_prefix_caching = options.enable_prefix_caching,
+                                   .nodes = options.cluster.nodes}};
   const ModelConfig model =
       about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);

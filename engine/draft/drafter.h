@@ -10,7 +10,7 @@
 namespace outrider {
 
 struct DraftGrades {
-  Grade of[kMaxDraftTokens];
+  Grade of[kMaxDrafts];
 };
 
 // The sequences that decode in one step. The counts are fixed in a graph; the arrays are on the

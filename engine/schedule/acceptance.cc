@@ -63,7 +63,7 @@ void Acceptance::observe(const DecodeResult& result, int wanted) {
 void Acceptance::add_profile(const DecodeResult& result, int wanted) {
   const int proposed = static_cast<int>(result.grades.size());
   double survival = 1;
-  for (int index = 0; index < (proposed == wanted ? kMaxDraftTokens : proposed); ++index) {
+  for (int index = 0; index < (proposed == wanted ? kMaxDrafts : proposed); ++index) {
     survival *= index < proposed ? chance(index, result.grades[index])
                                  : by_level_[level_of_draft(index)].mean_or(overall_rate());
     survivals_[index][std::min(kSurvivalBins - 1, static_cast<int>(survival * kSurvivalBins))].add(

@@ -44,7 +44,7 @@ class Acceptance {
   std::array<Tally, kDraftLevels> by_level_;
   std::array<Tally, kGrades> by_grade_;
   std::array<std::array<Tally, kGrades>, kDraftLevels> by_both_;
-  std::array<std::array<Tally, kSurvivalBins>, kMaxDraftTokens> survivals_;
+  std::array<std::array<Tally, kSurvivalBins>, kMaxDrafts> survivals_;
   double profiles_ = 0;
 };
 

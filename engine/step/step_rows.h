@@ -59,7 +59,7 @@ struct StepRecord {
   int32_t proposed;
   int32_t accepted;
   int32_t first_row;
-  TokenId tokens[kMaxDraftTokens + 1];
+  TokenId tokens[kMaxDrafts + 1];
   DraftGrades grades;
 };
 

@@ -1,10 +1,14 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # shares variables with common.sh and the scripts
 # Installs system packages and the Python environment. Source common.sh first.
 
+# Boost.Beast 1.81 or later: Debian 12 has that beside its default, and Ubuntu 24.04 has 1.83.
+boost_package=libboost-dev
+[[ $(cat /etc/debian_version 2>/dev/null) != 12.* ]] || boost_package=libboost1.81-dev
 build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
-  libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev libprotobuf-dev libspdlog-dev
-  libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+  "$boost_package" libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev libprotobuf-dev
+  libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
+  protobuf-compiler-grpc
 )
 test_packages=(clang-format-14 clang-tidy git libgmock-dev libgtest-dev python3-venv shellcheck)
 

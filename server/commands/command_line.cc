@@ -18,7 +18,7 @@ void add_key_flag(CLI::App& command, const Key& key, std::vector<Setting>& setti
   const auto set = [&settings, name = key.name, flag](const std::string& value) {
     settings.push_back({.key = name, .value = value, .origin = flag});
   };
-  const std::string shown = key.field.show ? key.field.show() : "";
+  const std::string shown = key.field.show();
   const std::string help = shown.empty() ? key.help : concat(key.help, " [", shown, ']');
   CLI::Option* option = command.add_option_function<std::string>(flag, set, help);
   option->type_name(key.field.syntax);

@@ -59,7 +59,8 @@ class Server {
         prepared.model.config,
         {.rank_command = {executable_, "rank"},
          .interrupted = interrupted,
-         .on_failure = [this](const Error& error) { failure_report_.set_value(error); }});
+         .on_failure = [this](const Error& error) { failure_report_.set_value(error); },
+         .cluster = config_.engine.cluster});
     const EngineInfo info = engine->info();
     spdlog::info("loaded on {}, with a KV pool of {} tokens", info.device_name,
                  info.kv_cache_tokens);

@@ -111,6 +111,8 @@ Config make_config(const std::vector<Setting>& settings) {
   if (config.served_model_name.empty()) {
     config.served_model_name = merged.at("model").value.value_or(config.model);
   }
+  require(config.tls_cert.empty() == config.tls_key.empty(), "tls_cert and tls_key go together");
+  if (!config.enable_http) refuse_if_set(merged, "http_port", "has no use with enable_http off");
   settle_speculation(config, merged);
   return config;
 }
@@ -121,7 +123,7 @@ std::vector<std::string> describe(Config config, const EngineConfig& resolved) {
   std::vector<std::string> lines;
   for (const Key& key : keys_of(config)) {
     const bool applies = speculates || !is_speculative(key.name) || key.name.ends_with(".method");
-    if (key.field.show && applies) lines.push_back(concat(key.name, '=', key.field.show()));
+    if (applies) lines.push_back(concat(key.name, '=', key.field.show()));
   }
   return lines;
 }

@@ -12,6 +12,7 @@ namespace outrider {
 
 inline constexpr std::string_view kDefaultHost = "127.0.0.1";
 inline constexpr int kDefaultGrpcPort = 50051;
+inline constexpr int kDefaultHttpPort = 8000;
 
 // What `serve` and `check` were asked for.
 struct Config {
@@ -23,9 +24,16 @@ struct Config {
   std::optional<DraftMethod> draft_method;  // as written; engine.speculation.method is in force
   std::optional<int> draft_tokens;          // as written too
   // Its folders and tokenizer_size stay open until the models have been found.
-  EngineOptions engine = {.speculation = {.adaptive = true, .lookup = true}};
+  EngineOptions engine = {.speculation = {.adaptive = true, .lookup = true},
+                          .enable_prefix_caching = true};
+  std::string chat_template;  // a file that overrides the checkpoint's
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;
+  bool enable_http = true;
+  std::optional<int> http_port;  // if absent, kDefaultHttpPort unless that is taken
+  std::string api_key;
+  std::string tls_cert;  // PEM files
+  std::string tls_key;
   double shutdown_timeout_seconds = 30;
 };
 
@@ -33,7 +41,7 @@ struct Config {
 // setting's origin and key.
 Config make_config(const std::vector<Setting>& settings);
 
-// Every supported key as "key=value", with what the engine settled in place of "auto".
+// Every key as "key=value", with what the engine settled in place of "auto".
 std::vector<std::string> describe(Config config, const EngineConfig& resolved);
 
 // As the config spells them.

@@ -28,11 +28,6 @@ std::optional<T> parse(const std::string& written) {
   return number;
 }
 
-[[noreturn]] void refuse_feature(const Setting& setting, std::string_view detail) {
-  fail(ErrorCode::kInvalidArgument, setting.origin, ": ", setting.key, detail,
-       " is not supported by this version");
-}
-
 std::string read_text(const Setting& setting) {
   std::string text = trim(text_of(setting));
   if (!setting.is_string || text.empty()) refuse_value(setting, "a string that is not empty");
@@ -98,6 +93,16 @@ Field model_field(std::string& target) {
           [&target] { return target; }};
 }
 
+Field file_field(std::string& target) {
+  const auto read = [&target](const Setting& setting) {
+    target = (setting.folder / expand_home(read_text(setting))).lexically_normal();
+    std::error_code ignored;
+    require(fs::is_regular_file(target, ignored), setting.origin, ": ", setting.key, ": ", target,
+            " is not a file");
+  };
+  return {"FILE", read, [&target] { return target; }};
+}
+
 Field switch_field(bool& target) {
   return {"", [&target](const Setting& setting) { target = read_switch(setting); },
           [&target] { return std::string(target ? "true" : "false"); }};
@@ -124,15 +129,14 @@ Field number_field(double& target, std::string syntax, double lowest, double hig
   return {std::move(syntax), read, [&target] { return concat(target); }};
 }
 
-// The value stays out of the message, since it may be a secret.
-Field unsupported_field() {
-  return {"VALUE", [](const Setting& setting) { refuse_feature(setting, ""); }};
-}
-
-Field unsupported_switch_field() {
-  return {"", [](const Setting& setting) {
-            if (read_switch(setting)) refuse_feature(setting, " true");
-          }};
+Field secret_field(std::string& target) {
+  const auto read = [&target](const Setting& setting) {
+    target = trim(text_of(setting));
+    const bool is_plain = std::ranges::all_of(target, [](char c) { return c > ' ' && c <= '~'; });
+    require(setting.is_string && !target.empty() && is_plain, setting.origin, ": ", setting.key,
+            " must be a string of printable ASCII characters without spaces");
+  };
+  return {"SECRET", read, [&target] { return std::string(target.empty() ? "" : "(hidden)"); }};
 }
 
 }  // namespace outrider

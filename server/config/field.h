@@ -15,7 +15,7 @@ namespace outrider {
 struct Field {
   std::string syntax;  // for --help: "N", "cpu|cuda"; empty for a switch
   std::function<void(const Setting&)> read;
-  std::function<std::string()> show;  // absent for a feature that this version lacks
+  std::function<std::string()> show;
 };
 
 // Throws "ORIGIN: KEY must be EXPECTED, not VALUE".
@@ -25,13 +25,13 @@ int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest);
 
 Field text_field(std::string& target, std::string syntax);
 Field model_field(std::string& target);
+Field file_field(std::string& target);
 Field switch_field(bool& target);
 Field index_list_field(std::vector<int>& target);
 Field number_field(double& target, std::string syntax, double lowest, double highest);
 
-// Refuses every value, or for a switch every value but false.
-Field unsupported_field();
-Field unsupported_switch_field();
+// Its value appears in no message.
+Field secret_field(std::string& target);
 
 template <class T>
 Field integer_field(T& target, int64_t lowest, int64_t highest) {

@@ -47,12 +47,14 @@ Choices<DraftSampleMethod> draft_sample_methods() {
 std::vector<Key> keys_of(Config& config) {
   EngineOptions& engine = config.engine;
   SpeculationOptions& speculation = engine.speculation;
-  const std::string later = "Not supported by this version";
+  ClusterOptions& cluster = engine.cluster;
   return {
       {"model", model_field(config.model), "The target model: a folder or a Hugging Face name"},
       {"revision", text_field(config.revision, "REF"), "Its branch, tag or commit"},
       {"served_model_name", text_field(config.served_model_name, "NAME"),
        "The name that clients see, if not the model's"},
+      {"chat_template", file_field(config.chat_template),
+       "A Jinja template to use, if not the model's"},
       {"load_format", choice_field(engine.load_format, load_formats()),
        "Random weights need only a config.json"},
       {"device", choice_field(engine.device, devices()), "Where the models run"},
@@ -74,14 +76,31 @@ std::vector<Key> keys_of(Config& config) {
        "The share of each GPU's memory to fill"},
       {"kv_cache_tokens", integer_field(engine.kv_cache_tokens, 1, kMaxPoolTokens),
        "The KV pool's size; overrides gpu_memory_utilization"},
+      {"enable_prefix_caching", switch_field(engine.enable_prefix_caching),
+       "Reuse the KV of prompts that start alike"},
       {"enforce_eager", switch_field(engine.enforce_eager), "Run without captured graphs"},
       {"host", text_field(config.host, "HOST"), "The address to listen on"},
       {"grpc_port", integer_field(config.grpc_port, 0, 65535), "0 picks a free port"},
+      {"enable_http", switch_field(config.enable_http),
+       "Serve the OpenAI API, metrics and playground"},
+      {"http_port", integer_field(config.http_port, 0, 65535),
+       "auto is 8000, or no HTTP if that is taken; 0 picks a free port"},
+      {"api_key", secret_field(config.api_key), "The bearer token that clients must send"},
+      {"tls_cert", file_field(config.tls_cert),
+       "A PEM certificate chain; turns on TLS on both ports"},
+      {"tls_key", file_field(config.tls_key), "Its PEM private key"},
       {"shutdown_timeout",
        number_field(config.shutdown_timeout_seconds, "SECONDS", 0, kSecondsPerDay),
        "How long open requests may go on after SIGTERM"},
       {"rank_timeout", number_field(engine.rank_timeout_seconds, "SECONDS", 0.1, kSecondsPerDay),
        "How long a rank may be silent before it counts as failed"},
+      {"nnodes", integer_field(cluster.nodes, 1, 64),
+       "The number of hosts that the ranks are spread over"},
+      {"node_rank", integer_field(cluster.node_rank, 0, 63), "This host's number; node 0 serves"},
+      {"master_addr", text_field(cluster.master_addr, "HOST"), "Node 0's address"},
+      {"master_port", integer_field(cluster.master_port, 1, 65535),
+       "The port on which node 0 awaits the others"},
+      {"cluster_key", secret_field(cluster.key), "The secret that the nodes share"},
       {"speculative_config.method", choice_field(config.draft_method, draft_methods()),
        "auto is whatever the drafter's checkpoint is for"},
       {"speculative_config.model", model_field(config.draft_model),
@@ -89,7 +108,7 @@ std::vector<Key> keys_of(Config& config) {
       {"speculative_config.revision", text_field(config.draft_revision, "REF"),
        "Its branch, tag or commit"},
       {"speculative_config.num_speculative_tokens",
-       integer_field(config.draft_tokens, 1, kMaxDraftTokens), "The most drafts per step"},
+       integer_field(config.draft_tokens, 1, kMaxDrafts), "The most drafts per step"},
       {"speculative_config.verification", choice_field(speculation.rule, rules()),
        "Only coupled keeps a seeded reply the same with and without speculation"},
       {"speculative_config.draft_sample_method",
@@ -101,11 +120,6 @@ std::vector<Key> keys_of(Config& config) {
        "Let a long match in the prompt, reply or prediction take over from the drafter"},
       {"speculative_config.mtp_after_final_norm", switch_field(speculation.mtp_after_final_norm),
        "Feed an MTP layer the target's state after its final norm"},
-      {"enable_prefix_caching", unsupported_switch_field(), later},
-      {"http_port", unsupported_field(), later},
-      {"api_key", unsupported_field(), later},
-      {"tls_cert", unsupported_field(), later},
-      {"tls_key", unsupported_field(), later},
   };
 }
 

@@ -60,6 +60,7 @@ void write_summary(const Summary& from, v1::GenerateResponse& to) {
                                                           : v1::FINISH_REASON_LENGTH);
   to.set_seed(from.seed);
   v1::Usage& usage = *to.mutable_usage();
+  usage.set_cached_tokens(from.usage.cached_tokens);
   usage.set_prompt_tokens(from.usage.prompt_tokens);
   usage.set_completion_tokens(from.usage.completion_tokens);
   usage.set_steps(from.usage.steps);

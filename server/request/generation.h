@@ -43,6 +43,12 @@ struct GenerationRequest {
   std::optional<int> max_draft_tokens;
   std::string prediction;
   std::optional<int> logprobs;
+  uint32_t choice = 0;  // tells apart the replies to one prompt and seed
+
+  // For a chat.
+  std::string chat_template_kwargs;  // a JSON object, or empty
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;
 };
 
 struct Usage {
@@ -51,6 +57,7 @@ struct Usage {
   int steps = 0;
   int draft_tokens = 0;
   int accepted_tokens = 0;
+  int cached_tokens = 0;
 };
 
 struct Summary {
@@ -66,6 +73,8 @@ struct ReplyChunk {
   std::vector<Logprobs> logprobs;
   std::optional<Summary> summary;
   std::optional<Error> error;
+  int accepted_tokens = 0;  // how many of `tokens`, from the first on, were drafts
+  int draft_tokens = 0;     // proposed in the same step
 
   bool is_last() const { return summary || error; }
 };

@@ -22,7 +22,11 @@ ReplyChunk ReplyBuilder::push(Output output) {
     const bool is_stop_token = output.finish == FinishReason::kStop && kept == output.tokens.size();
     if (detokenizer_ && !is_stop_token) chunk.text += match(detokenizer_->push(token));
   }
+  const Usage before = usage_;
   count_step(output, static_cast<int>(kept));
+  chunk.accepted_tokens = usage_.accepted_tokens - before.accepted_tokens;
+  chunk.draft_tokens = usage_.draft_tokens - before.draft_tokens;
+  usage_.cached_tokens = output.cached_tokens;
   chunk.tokens = std::move(output.tokens);
   chunk.tokens.resize(kept);
   chunk.logprobs = std::move(output.logprobs);

@@ -76,6 +76,7 @@ SamplingParams sampling_params(const GenerationRequest& request, const ModelDefa
       .presence_penalty = request.presence_penalty.value_or(unset.presence_penalty),
       .frequency_penalty = request.frequency_penalty.value_or(unset.frequency_penalty),
       .seed = request.seed ? *request.seed : random_seed(),
+      .choice = request.choice,
       .logit_bias = request.logit_bias,
       .min_tokens = request.min_tokens,
       .stop_token_ids = stop_tokens(request, defaults),

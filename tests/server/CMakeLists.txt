@@ -1,5 +1,6 @@
-add_subdirectory(text)
-add_subdirectory(hub)
+foreach(folder text chat hub metrics http)
+  add_subdirectory(${folder})
+endforeach()
 
 outrider_test(server
   SOURCES byte_model.cc model_defaults_test.cc reply_builder_test.cc request_service_test.cc

@@ -206,13 +206,12 @@ TEST_F(ConfigTest, MistakesNameTheFlag) {
   EXPECT_THAT(error_of([] { parse_command_line({"server"}); }), HasSubstr("the nearest is serve"));
 }
 
-TEST_F(ConfigTest, MissingFeaturesAreRefusedWithoutShowingSecrets) {
-  for (const char* member :
-       {R"("http_port": 8000)", R"("api_key": "hunter2")", R"("tls_cert": "c")",
-        R"("tls_key": "k")", R"("enable_prefix_caching": true)"}) {
-    EXPECT_THAT(refusal_of_member(member),
-                AllOf(HasSubstr("not supported by this version"), Not(HasSubstr("hunter2"))));
-  }
+TEST_F(ConfigTest, SecretsAreNeverShown) {
+  EXPECT_THAT(refusal_of_member(R"("api_key": "hunter2 b")"),
+              AllOf(HasSubstr("api_key must be"), Not(HasSubstr("hunter2"))));
+  const Config config = load(R"({"model": "a/b", "api_key": "hunter2"})");
+  EXPECT_EQ(config.api_key, "hunter2");
+  EXPECT_THAT(describe(config, {}), testing::Each(Not(HasSubstr("hunter2"))));
   EXPECT_THAT(refusal("{}", {"--apikey=hunter2"}),
               AllOf(HasSubstr("--api-key"), Not(HasSubstr("hunter2"))));
 }

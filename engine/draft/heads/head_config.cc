@@ -7,8 +7,6 @@
 namespace outrider {
 namespace {
 
-constexpr int kChainDrafts = 4;
-
 // Only the speculators layout suggests a number.
 std::optional<int> suggested_drafts(const ConfigField& root) {
   const ConfigField config = root["speculators_config"];
@@ -51,10 +49,10 @@ HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelCo
       config.method == DraftMethod::kMtp && speculation.mtp_after_final_norm;
 
   const bool is_block = config.block_rows > 0;
-  const int most = is_block ? std::min(config.block_rows - config.first_draft_row, kMaxDraftTokens)
-                            : kMaxDraftTokens;
+  const int most =
+      is_block ? std::min(config.block_rows - config.first_draft_row, kMaxDrafts) : kMaxDrafts;
   config.default_drafts =
-      std::min(most, suggested_drafts(folder.root).value_or(is_block ? most : kChainDrafts));
+      std::min(most, suggested_drafts(folder.root).value_or(is_block ? most : kDefaultDrafts));
   return config;
 }
 

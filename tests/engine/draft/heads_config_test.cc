@@ -58,7 +58,7 @@ TEST_F(HeadConfigTest, BlockRowsFirstDraftRowAndDefaultDrafts) {
       {speculators("eagle3", suggestion), {0, 0, 9}},
       {zlab(), {16, 1, 15}},
       {zlab(R"("block_size":null,"dflash_config":{"block_size":32,"mask_token_id":0})"),
-       {32, 1, kMaxDraftTokens}},
+       {32, 1, kMaxDrafts}},
       {deepspec("DSpark"), {7, 0, 7}},
       {speculators("dflash", suggestion), {8, 1, 7}},
       {speculators("dflash", R"("sample_from_anchor":true)"), {8, 0, 8}},

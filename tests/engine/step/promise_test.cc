@@ -22,7 +22,7 @@ struct PromiseMatrix {
 
 PromiseMatrix full_matrix() {
   PromiseMatrix matrix;
-  for (int drafts = 0; drafts <= kMaxDraftTokens; ++drafts) matrix.draft_lengths.push_back(drafts);
+  for (int drafts = 0; drafts <= kMaxDrafts; ++drafts) matrix.draft_lengths.push_back(drafts);
   for (const std::optional<int> chunk : {std::optional<int>(), std::optional<int>(13)}) {
     matrix.traffics.push_back({.one_at_a_time = true, .chunk_tokens = chunk});
     matrix.traffics.push_back({.steps_between_arrivals = 2, .chunk_tokens = chunk});

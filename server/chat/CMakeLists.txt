@@ -1,0 +1,2 @@
+add_library(outrider_chat INTERFACE)
+add_library(outrider::chat ALIAS outrider_chat)

@@ -1,0 +1,4 @@
+outrider_library(config
+  SOURCES config.cc field.cc keys.cc setting.cc suggest.cc
+  PUBLIC outrider::core
+  PRIVATE outrider::json_file)
