@@ -15,6 +15,7 @@ struct Preparation {
   std::vector<std::string> settings;  // "key=value", as resolved
   std::vector<std::string> notes;     // the engine's choices, and the memory estimate
   std::vector<std::string> warnings;
+  std::vector<std::string> errors;  // faults that cost a feature, while the rest still serves
 };
 
 // All that `serve` does before it starts the ranks, and all that `check` does: finds or downloads

@@ -23,6 +23,13 @@ Prompt read_prompt(const v1::GenerateRequest& message) {
   return chat;
 }
 
+void read_chat_options(const v1::Chat& from, GenerationRequest& to) {
+  to.chat_template_kwargs = from.chat_template_kwargs();
+  to.continue_final_message = from.continue_final_message();
+  to.add_generation_prompt = from.has_add_generation_prompt() ? from.add_generation_prompt()
+                                                              : !from.continue_final_message();
+}
+
 void read_sampling(const v1::Sampling& from, GenerationRequest& to) {
   if (from.has_temperature()) to.temperature = from.temperature();
   if (from.has_top_k()) to.top_k = from.top_k();
@@ -98,6 +105,7 @@ void write_load(const EngineLoad& from, v1::Load& to) {
 
 GenerationRequest from_message(const v1::GenerateRequest& message) {
   GenerationRequest request{.request_id = message.request_id(), .prompt = read_prompt(message)};
+  read_chat_options(message.chat(), request);
   read_sampling(message.sampling(), request);
   read_stopping(message.stopping(), request);
   const v1::Speculation& speculation = message.speculation();
@@ -135,6 +143,7 @@ v1::GetServerInfoResponse describe_server(const ServedModel& model, const Engine
   info.set_ranks(model.config.ranks);
   info.set_vocab_size(model.config.vocab_size);
   info.set_kv_cache_tokens(engine_info.kv_cache_tokens);
+  info.set_supports_chat(model.supports_chat());
   write_limits(model.config, *info.mutable_limits());
   write_speculation(model, *info.mutable_speculative_config());
   write_load(engine.load(), *info.mutable_load());

@@ -8,15 +8,10 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "server/chat/conversation.h"
 
 namespace outrider {
 
-struct ChatMessage {
-  std::string role;
-  std::string content;
-};
-
-using Chat = std::vector<ChatMessage>;
 using Prompt = std::variant<std::monostate, std::string, std::vector<TokenId>, Chat>;
 
 // What a client asked for, by any protocol. generation.proto explains the fields.

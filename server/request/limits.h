@@ -8,6 +8,8 @@ namespace outrider {
 
 inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;
 inline constexpr size_t kMaxTextBytes = size_t{8} << 20;
+inline constexpr size_t kMaxChatMessages = 10000;
+inline constexpr size_t kMaxChatKwargsBytes = size_t{1} << 20;
 inline constexpr size_t kMaxDetokenizeIds = size_t{1} << 20;
 inline constexpr size_t kMaxRequestIdBytes = 256;
 inline constexpr size_t kMaxStopStrings = 64;

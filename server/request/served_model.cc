@@ -24,6 +24,12 @@ std::vector<TokenId> encode(std::string_view field, std::string_view text, bool 
   return tokenizer_for(field, model).encode(text, add_special_tokens);
 }
 
+size_t chat_bytes(const Chat& chat) {
+  size_t bytes = 0;
+  for (const ChatMessage& message : chat) bytes += message.role.size() + message.content.size();
+  return bytes;
+}
+
 std::vector<TokenId> prompt_tokens(const Prompt& prompt, const ServedModel& model) {
   if (const auto* text = std::get_if<std::string>(&prompt)) {
     return encode("prompt", *text, /*add_special_tokens=*/true, model);
@@ -85,6 +91,16 @@ SamplingParams sampling_params(const GenerationRequest& request, const ModelDefa
 }
 
 }  // namespace
+
+size_t text_bytes(const GenerationRequest& request) {
+  constexpr size_t kTemplateBytesPerMessage = 64;  // about what a template writes round one
+  size_t bytes = request.prediction.size() + request.chat_template_kwargs.size();
+  if (const auto* text = std::get_if<std::string>(&request.prompt)) bytes += text->size();
+  if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
+    bytes += chat_bytes(*chat) + chat->size() * kTemplateBytesPerMessage;
+  }
+  return bytes;
+}
 
 // The engine checks the sampling fields, the ids, the lengths, and that it can use a prediction.
 Request make_engine_request(const GenerationRequest& request, const ServedModel& model) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/options.h"
+#include "server/chat/chat_template.h"
 #include "server/request/generation.h"
 #include "server/request/model_defaults.h"
 #include "server/text/tokenizer.h"
@@ -20,7 +22,14 @@ struct ServedModel {
   EngineConfig config;
   std::unique_ptr<const Tokenizer> tokenizer;  // null for random weights that came without one
   ModelDefaults defaults;
+  std::optional<ChatTemplate> chat_template;
+  std::string no_chat_because = "the model has no chat template";  // told to clients
+
+  bool supports_chat() const { return tokenizer && chat_template; }
 };
+
+// How much text make_engine_request() has to work through.
+size_t text_bytes(const GenerationRequest& request);
 
 // These throw kInvalidArgument with the request's field at fault.
 
