@@ -16,8 +16,10 @@ void OpenRequest::submit(const GenerationRequest& request, const ServedModel& mo
       delivery.post(
           [self, posted = std::move(output)]() mutable { self->deliver(std::move(posted)); });
     };
+    const auto prompt_tokens = static_cast<int>(engine_request.prompt.size());
     handle_ = engine.submit(std::move(engine_request), std::move(hand_over));
     engine_ = &engine;
+    meter_.start(prompt_tokens);
   } catch (const std::exception& cause) {
     abort(cause);
   }
@@ -25,14 +27,18 @@ void OpenRequest::submit(const GenerationRequest& request, const ServedModel& mo
 
 void OpenRequest::cancel() {
   const std::lock_guard lock(mutex_);
+  if (ended_) return;
   end();
+  meter_.count_cancellation();
 }
 
 void OpenRequest::abort(const std::exception& cause) {
   const std::lock_guard lock(mutex_);
   if (ended_) return;
   end();
-  sink_({.error = as_error(cause)});
+  const ReplyChunk chunk{.error = as_error(cause)};
+  record(chunk);
+  sink_(chunk);
 }
 
 void OpenRequest::deliver(Output output) {
@@ -43,10 +49,19 @@ void OpenRequest::deliver(Output output) {
     const ReplyChunk chunk = reply_->push(std::move(output));
     // First, so that a client who has seen the last chunk may use its request_id again.
     if (chunk.is_last()) end();
+    record(chunk);
     sink_(chunk);
   } catch (const std::exception& cause) {
     abort(cause);
   }
+}
+
+void OpenRequest::record(const ReplyChunk& chunk) {
+  meter_.observe({.tokens = static_cast<int>(chunk.tokens.size()),
+                  .draft_tokens = chunk.draft_tokens,
+                  .accepted_tokens = chunk.accepted_tokens});
+  if (chunk.summary) meter_.count_finish(chunk.summary->finish);
+  if (chunk.error) meter_.count_error(chunk.error->code());
 }
 
 void OpenRequest::end() {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "engine/engine.h"
+#include "server/metrics/request_meter.h"
 #include "server/request/generation.h"
 #include "server/request/reply_builder.h"
 #include "server/request/served_model.h"
@@ -13,10 +14,10 @@
 namespace outrider {
 
 // One request, from its arrival to its last chunk. Any thread may call it. Once it has ended, it
-// touches neither its sink nor the engine again.
+// touches neither its sink, the metrics nor the engine again.
 class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
  public:
-  explicit OpenRequest(ChunkSink sink) : sink_(std::move(sink)) {}
+  OpenRequest(ChunkSink sink, Metrics& metrics) : sink_(std::move(sink)), meter_(metrics) {}
 
   // Tokenizes and submits the request; a refusal goes to the sink. The engine's thread only hands
   // outputs to `delivery`, which must have one thread, and which decodes them and calls the sink.
@@ -31,11 +32,13 @@ class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
 
  private:
   void deliver(Output output);
+  void record(const ReplyChunk& chunk);
   void end();
 
   std::mutex mutex_;
   std::atomic<bool> ended_ = false;
   ChunkSink sink_;
+  RequestMeter meter_;
   std::unique_ptr<ReplyBuilder> reply_;
   Engine* engine_ = nullptr;  // set while the engine works on the request
   RequestHandle handle_ = 0;

@@ -10,11 +10,14 @@ void RequestService::open(ServedModel model, std::unique_ptr<Engine> engine) {
   model_ = std::move(model);
   engine_ = std::move(engine);
   closed_because_.clear();
+  metrics_.attach(model_.name, model_.config, *engine_);
+  metrics_.set_ready(true);
 }
 
 void RequestService::close(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   closed_because_ = reason;
+  metrics_.set_ready(false);
 }
 
 bool RequestService::wait_until_idle(std::chrono::milliseconds patience) {
@@ -30,7 +33,7 @@ void RequestService::abort_all(const Error& cause) {
 }
 
 Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
-  const auto open = std::make_shared<OpenRequest>(std::move(sink));
+  const auto open = std::make_shared<OpenRequest>(std::move(sink), metrics_);
   Ticket ticket(open.get(), [open](OpenRequest*) {});  // stands if the request is refused
   try {
     ticket = admit(request.request_id, open);

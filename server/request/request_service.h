@@ -11,6 +11,7 @@
 #include <string>
 
 #include "engine/engine.h"
+#include "server/metrics/metrics.h"
 #include "server/request/generation.h"
 #include "server/request/open_request.h"
 #include "server/request/served_model.h"
@@ -40,6 +41,7 @@ class RequestService {
   const ServedModel& model() const;
   const Engine& engine() const;
 
+  Metrics& metrics() { return metrics_; }
   TextWorkers& text_workers() { return text_workers_; }
 
  private:
@@ -54,6 +56,7 @@ class RequestService {
   Registry tickets_;
   std::atomic<size_t> admitted_ = 0;
   // Destroyed from the bottom up: the engine's sinks use the queues, and their tasks the model.
+  Metrics metrics_;
   ServedModel model_;
   std::array<TaskQueue, 4> deliveries_;
   TextWorkers text_workers_;
