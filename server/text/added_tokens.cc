@@ -50,25 +50,29 @@ void AddedTokenFinder::insert(const AddedToken& token) {
   tokens_.push_back(token);
 }
 
-const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
+const AddedToken* AddedTokenFinder::longest_prefix(TracedView source) const {
   const AddedToken* longest = nullptr;
   const TrieNode* node = &trie_.front();
-  for (const char byte : text) {
-    const auto child = node->children.find(byte);
+  bool plain = false;
+  for (size_t i = 0; i < source.text.size(); ++i) {
+    const auto child = node->children.find(source.text[i]);
     if (child == node->children.end()) break;
     node = &trie_[child->second];
-    if (node->token >= 0) longest = &tokens_[node->token];
+    plain |= source.origins[i].plain;
+    if (node->token >= 0 && !(plain && tokens_[node->token].special))
+      longest = &tokens_[node->token];
   }
   return longest;
 }
 
-void AddedTokenFinder::encode(std::string_view text, std::vector<TokenId>& ids,
+void AddedTokenFinder::encode(TracedView source, std::vector<TokenId>& ids,
                               const EncodeText& encode) const {
+  const std::string_view text = source.text;
   size_t encoded = 0;    // bytes
   size_t space_end = 0;  // of the last stripped run, which must not be scanned again and again
   for (size_t end = 0; end < text.size();) {
     const size_t begin = end;
-    const AddedToken* token = longest_prefix(text.substr(begin));
+    const AddedToken* token = longest_prefix(source.narrow(text.substr(begin)));
     end += token != nullptr ? token->text.size() : 1;
     if (token == nullptr) continue;
     if (token->single_word &&
@@ -78,7 +82,7 @@ void AddedTokenFinder::encode(std::string_view text, std::vector<TokenId>& ids,
     // A token made of white space can lie inside the run that the token before it took.
     std::string_view before = text.substr(encoded, std::max(begin, encoded) - encoded);
     if (token->lstrip) before = strip_trailing_space(before);
-    if (!before.empty()) encode(before);
+    if (!before.empty()) encode(source.narrow(before));
     if (token->rstrip && end > space_end) {
       space_end = text.size() - strip_leading_space(text.substr(end)).size();
     }
@@ -86,7 +90,7 @@ void AddedTokenFinder::encode(std::string_view text, std::vector<TokenId>& ids,
     if (!token->lstrip || taken_end > encoded) ids.push_back(token->id);
     encoded = taken_end;
   }
-  if (encoded < text.size()) encode(text.substr(encoded));
+  if (encoded < text.size()) encode(source.narrow(text.substr(encoded)));
 }
 
 }  // namespace outrider

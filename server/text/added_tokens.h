@@ -9,6 +9,7 @@
 
 #include "server/text/json_node.h"
 #include "server/text/normalizer.h"
+#include "server/text/traced_text.h"
 #include "server/text/vocabulary.h"
 
 namespace outrider {
@@ -32,12 +33,13 @@ std::vector<AddedToken> read_added_tokens(const JsonNode& list, const Vocabulary
 // Finds a set of added tokens in text: the leftmost first, and the longest of those.
 class AddedTokenFinder {
  public:
-  using EncodeText = std::function<void(std::string_view)>;
+  using EncodeText = std::function<void(TracedView)>;
 
   void insert(const AddedToken& token);
 
   // Appends the tokens that it finds to `ids`, and calls `encode` on the stretches between them.
-  void encode(std::string_view text, std::vector<TokenId>& ids, const EncodeText& encode) const;
+  // It passes over a special token that has a plain byte.
+  void encode(TracedView source, std::vector<TokenId>& ids, const EncodeText& encode) const;
 
  private:
   struct TrieNode {
@@ -45,7 +47,7 @@ class AddedTokenFinder {
     int token = -1;  // its place in tokens_, if one ends here
   };
 
-  const AddedToken* longest_prefix(std::string_view text) const;
+  const AddedToken* longest_prefix(TracedView source) const;
 
   std::vector<AddedToken> tokens_;
   std::vector<TrieNode> trie_ = std::vector<TrieNode>(1);

@@ -1,8 +1,10 @@
 #include "server/text/bpe.h"
 
+#include <algorithm>
 #include <queue>
 #include <utility>
 
+#include "server/text/sentencepiece.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -15,8 +17,6 @@ uint64_t pair_key(TokenId left, TokenId right) {
 void require_plain_bpe(const JsonNode& model) {
   const JsonNode type = model["type"];  // older files, GPT-2's among them, leave it out
   if (!type.is_null() && type.string() != "BPE") type.reject_as_unsupported();
-  const JsonNode fallback = model["byte_fallback"];
-  fallback.check(!fallback.flag_or(false), "is not supported");
   const JsonNode dropout = model["dropout"];
   dropout.check(dropout.is_null() || dropout.number() == 0, "is not supported");
   for (const JsonNode& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
@@ -46,6 +46,11 @@ Bpe::Bpe(const JsonNode& model) {
   ignore_merges_ = model["ignore_merges"].flag_or(false);
   fuse_unknown_ = model["fuse_unk"].flag_or(false);
   if (!model["unk_token"].is_null()) unknown_token_ = model["unk_token"].string();
+  if (!model["byte_fallback"].flag_or(false)) return;
+  for (size_t byte = 0; byte < fallback_ids_.size(); ++byte) {
+    const TokenId* id = vocabulary_.find(fallback_of_byte(static_cast<char>(byte)));
+    if (id != nullptr) fallback_ids_[byte] = *id;
+  }
 }
 
 void Bpe::read_merges(const JsonNode& merges) {
@@ -73,26 +78,41 @@ void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
   ids.insert(ids.end(), tokens.begin(), tokens.end());
 }
 
-// Without an unknown token, a character that the vocabulary lacks is dropped, and its neighbours
-// may merge. SmolLM2 lacks some control bytes.
+// A character that the vocabulary lacks becomes its bytes, or else the unknown token, or else
+// nothing, so that its neighbours may merge. SmolLM2 lacks some control bytes.
+// As in Hugging Face, an unknown token waits for the next character that is not spelled in bytes.
 std::vector<TokenId> Bpe::character_tokens(std::string_view word) const {
   std::vector<TokenId> tokens;
   tokens.reserve(word.size());
-  bool after_unknown = false;
+  bool unknown_waits = false;
   while (!word.empty()) {
     const std::string_view before = word;
     pop_front_character(word);
-    const TokenId* id = vocabulary_.find(before.substr(0, before.size() - word.size()));
-    const bool unknown = id == nullptr;
-    if (unknown && unknown_token_ && !(fuse_unknown_ && after_unknown)) {
-      id = vocabulary_.find(*unknown_token_);
-      require(id != nullptr, "the text needs the tokenizer's unk_token \"", *unknown_token_,
-              "\", which its vocabulary lacks");
-    }
+    const std::string_view character = before.substr(0, before.size() - word.size());
+    const TokenId* id = vocabulary_.find(character);
+    if (id == nullptr && append_fallback(character, tokens)) continue;
+    if (unknown_waits && (id != nullptr || !fuse_unknown_)) tokens.push_back(unknown_id());
     if (id != nullptr) tokens.push_back(*id);
-    after_unknown = unknown;
+    unknown_waits = id == nullptr && unknown_token_;
   }
+  if (unknown_waits) tokens.push_back(unknown_id());
   return tokens;
+}
+
+// Appends a token for every byte, or none.
+bool Bpe::append_fallback(std::string_view character, std::vector<TokenId>& tokens) const {
+  const auto id_of = [&](char byte) { return fallback_ids_[static_cast<uint8_t>(byte)]; };
+  if (!std::ranges::all_of(character, [&](char byte) { return id_of(byte).has_value(); }))
+    return false;
+  for (const char byte : character) tokens.push_back(*id_of(byte));
+  return true;
+}
+
+TokenId Bpe::unknown_id() const {
+  const TokenId* id = vocabulary_.find(*unknown_token_);
+  require(id != nullptr, "the text needs the tokenizer's unk_token \"", *unknown_token_,
+          "\", which its vocabulary lacks");
+  return *id;
 }
 
 // Merges the pair of lowest rank, the leftmost among equals, until none is left. The tokens form

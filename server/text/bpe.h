@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,11 +30,14 @@ class Bpe {
 
   void read_merges(const JsonNode& merges);
   std::vector<TokenId> character_tokens(std::string_view word) const;
+  bool append_fallback(std::string_view character, std::vector<TokenId>& tokens) const;
+  TokenId unknown_id() const;
   void apply_merges(std::vector<TokenId>& tokens) const;
 
   Vocabulary vocabulary_;
-  FlatMap<uint64_t, Merge> merges_;  // by the pair's ids
-  bool ignore_merges_ = false;       // a word that is a token is taken whole
+  FlatMap<uint64_t, Merge> merges_;                       // by the pair's ids
+  bool ignore_merges_ = false;                            // a word that is a token is taken whole
+  std::array<std::optional<TokenId>, 256> fallback_ids_;  // by byte; none without byte_fallback
   std::optional<std::string> unknown_token_;
   bool fuse_unknown_ = false;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "server/text/tokenizer.h"
@@ -10,8 +11,9 @@ namespace outrider {
 // Tokenizer::decode() of all the ids. The tokenizer must outlive it.
 class Detokenizer {
  public:
-  Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens)
-      : tokenizer_(&tokenizer), skip_special_tokens_(skip_special_tokens) {}
+  // A stream that continues a `prompt` is not the start of a text, so it keeps its first space.
+  Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens,
+              std::span<const TokenId> prompt = {});
 
   // The characters that this token completes, which may be none.
   std::string push(TokenId id);
@@ -20,8 +22,12 @@ class Detokenizer {
   std::string flush();
 
  private:
+  bool is_skipped(TokenId id) const;
+
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;
+  bool at_start_;
+  size_t spaces_to_strip_;
   std::string unfinished_;  // at most three bytes
 };
 

@@ -131,8 +131,8 @@ Pattern Pattern::regex(std::string_view expression) {
 }
 
 Pattern Pattern::read(const JsonNode& node) {
-  const JsonNode literal = node["String"];
-  return literal.is_null() ? regex(node["Regex"].string()) : Pattern(literal.string(), true);
+  const JsonNode text = node["String"];
+  return text.is_null() ? regex(node["Regex"].string()) : literal(text.string());
 }
 
 void Pattern::partition(std::string_view text, const Visit& visit) const {

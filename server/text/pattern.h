@@ -17,6 +17,7 @@ class Pattern {
   using Visit = std::function<void(std::string_view part, bool is_match)>;
 
   static Pattern regex(std::string_view expression);
+  static Pattern literal(std::string_view text) { return {text, true}; }
   static Pattern read(const JsonNode& node);  // {"Regex": ...} or {"String": ...}
 
   // Cuts valid UTF-8 into matches, which may be empty, and the stretches between them.

@@ -5,6 +5,7 @@
 
 #include "server/text/byte_level.h"
 #include "server/text/pattern.h"
+#include "server/text/sentencepiece.h"
 #include "server/text/stage.h"
 
 namespace outrider {
@@ -12,6 +13,7 @@ namespace {
 
 using Emit = PreTokenizer::Emit;
 using Step = PreTokenizer::Step;
+using Word = PreTokenizer::Word;
 
 constexpr size_t kMaxSteps = 64;  // splitting recurses once for each
 
@@ -52,44 +54,65 @@ bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
 
 // The delimiters are the pattern's matches or, inverted, the stretches between them.
 Step split_step(const Pattern& pattern, Behavior behavior, bool invert = false) {
-  return [=](std::string_view text, const Emit& emit) {
-    std::string_view word = text.substr(0, 0);
+  return [=](Word whole, const Emit& emit) {
+    std::string_view word = whole.text.substr(0, 0);
+    const auto emit_word = [&] {
+      emit({word, whole.is_first && word.data() == whole.text.data()});
+    };
     bool after_delimiter = false;
-    pattern.partition(text, [&](std::string_view part, bool is_match) {
+    pattern.partition(whole.text, [&](std::string_view part, bool is_match) {
       const bool is_delimiter = is_match != invert;
       if (joins(behavior, after_delimiter, is_delimiter)) {
         word = {word.data(), word.size() + part.size()};
       } else {
-        emit(word);
+        emit_word();
         word = is_delimiter && behavior == Behavior::kRemoved ? std::string_view() : part;
       }
       after_delimiter = is_delimiter;
     });
-    emit(word);
+    emit_word();
   };
 }
 
 void append_byte_level_steps(const JsonNode& node, std::vector<Step>& steps) {
   if (node["add_prefix_space"].flag()) {
-    steps.emplace_back([](std::string_view text, const Emit& emit) {
-      emit(std::string(text.starts_with(' ') ? "" : " ").append(text));
+    steps.emplace_back([](Word word, const Emit& emit) {
+      emit({std::string(word.text.starts_with(' ') ? "" : " ").append(word.text), word.is_first});
     });
   }
   if (node["use_regex"].flag_or(true)) {
     steps.push_back(split_step(Pattern::regex(kByteLevelWords), Behavior::kIsolated));
   }
-  steps.emplace_back([](std::string_view text, const Emit& emit) { emit(spell_bytes(text)); });
+  steps.emplace_back([](Word word, const Emit& emit) {
+    emit({spell_bytes(word.text), word.is_first});
+  });
+}
+
+void append_metaspace_steps(const Metaspace& metaspace, std::vector<Step>& steps) {
+  steps.emplace_back([metaspace](Word word, const Emit& emit) {
+    using enum Metaspace::Prepend;
+    std::string text = replace_all(word.text, " ", metaspace.replacement);
+    const bool prepends =
+        metaspace.prepend == kAlways || (metaspace.prepend == kFirst && word.is_first);
+    if (prepends && !text.starts_with(metaspace.replacement)) text.insert(0, metaspace.replacement);
+    emit({text, word.is_first});
+  });
+  if (metaspace.split) {
+    steps.push_back(split_step(Pattern::literal(metaspace.replacement), Behavior::kMergedWithNext));
+  }
 }
 
 }  // namespace
 
 PreTokenizer::PreTokenizer(const JsonNode& node) {
-  int byte_levels = 0;
   for (const JsonNode& step : steps_of(node, "pretokenizers")) {
     const std::string_view type = step["type"].string();
     if (type == "ByteLevel") {
+      step.check(!is_byte_level_, "is a second ByteLevel step, which is not supported");
+      is_byte_level_ = true;
       append_byte_level_steps(step, steps_);
-      ++byte_levels;
+    } else if (type == "Metaspace") {
+      append_metaspace_steps(read_metaspace(step), steps_);
     } else if (type == "Split") {
       steps_.push_back(split_step(Pattern::read(step["pattern"]), read_behavior(step["behavior"]),
                                   step["invert"].flag_or(false)));
@@ -101,14 +124,13 @@ PreTokenizer::PreTokenizer(const JsonNode& node) {
       step["type"].reject_as_unsupported();
     }
   }
-  node.check(byte_levels == 1, "must have one ByteLevel step: only byte-level BPE is supported");
   node.check(steps_.size() <= kMaxSteps, "has too many steps");
 }
 
-void PreTokenizer::split_from(size_t step, std::string_view text, const Emit& emit) const {
-  if (text.empty()) return;
-  if (step == steps_.size()) return emit(text);
-  steps_[step](text, [&](std::string_view word) { split_from(step + 1, word, emit); });
+void PreTokenizer::split_from(size_t step, Word whole, const Emit& emit) const {
+  if (whole.text.empty()) return;
+  if (step == steps_.size()) return emit(whole);
+  steps_[step](whole, [&](Word word) { split_from(step + 1, word, emit); });
 }
 
 }  // namespace outrider

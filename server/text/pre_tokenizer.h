@@ -13,18 +13,25 @@ namespace outrider {
 // spells them as the vocabulary does.
 class PreTokenizer {
  public:
-  using Emit = std::function<void(std::string_view word)>;
-  using Step = std::function<void(std::string_view text, const Emit&)>;
+  struct Word {
+    std::string_view text;
+    bool is_first = false;  // it begins the text that is being encoded
+  };
+  using Emit = std::function<void(Word)>;
+  using Step = std::function<void(Word, const Emit&)>;
 
   explicit PreTokenizer(const JsonNode& node);
 
   // No word is empty, and each is valid only during its call.
-  void split(std::string_view text, const Emit& emit) const { split_from(0, text, emit); }
+  void split(Word whole, const Emit& emit) const { split_from(0, whole, emit); }
+
+  bool is_byte_level() const { return is_byte_level_; }
 
  private:
-  void split_from(size_t step, std::string_view text, const Emit& emit) const;
+  void split_from(size_t step, Word whole, const Emit& emit) const;
 
   std::vector<Step> steps_;
+  bool is_byte_level_ = false;
 };
 
 }  // namespace outrider

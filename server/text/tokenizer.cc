@@ -4,12 +4,11 @@
 
 #include "server/text/added_tokens.h"
 #include "server/text/bpe.h"
-#include "server/text/byte_level.h"
 #include "server/text/detokenizer.h"
 #include "server/text/normalizer.h"
 #include "server/text/post_processor.h"
 #include "server/text/pre_tokenizer.h"
-#include "server/text/stage.h"
+#include "server/text/token_decoder.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -17,6 +16,7 @@ namespace outrider {
 struct TokenEntry {
   std::string spelling;  // empty for an unused id
   std::string bytes;
+  std::string bytes_as_first;
   bool added = false;
   bool special = false;
 };
@@ -30,10 +30,11 @@ constexpr int kMaxUnusedIds = 1 << 20;
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
 // The tokens by id.
-std::vector<TokenEntry> list_tokens(const Vocabulary& vocabulary,
-                                    std::span<const AddedToken> added) {
+std::vector<TokenEntry> list_tokens(const Vocabulary& vocabulary, std::span<const AddedToken> added,
+                                    const TokenDecoder& decoder) {
   std::vector<TokenEntry> tokens(vocabulary.size());
-  const auto place = [&](TokenId id, const std::string& spelling) -> TokenEntry& {
+  const auto place = [&](TokenId id, const std::string& spelling,
+                         std::string_view text) -> TokenEntry& {
     require(id - kMaxUnusedIds < vocabulary.size() + std::ssize(added), "the id ", id, " of \"",
             spelling, "\" lies far beyond the other ids");
     if (id >= std::ssize(tokens)) tokens.resize(id + 1);
@@ -41,25 +42,29 @@ std::vector<TokenEntry> list_tokens(const Vocabulary& vocabulary,
     require(token.spelling.empty() || token.spelling == spelling, "\"", token.spelling, "\" and \"",
             spelling, "\" share the id ", id);
     token.spelling = spelling;
+    token.bytes = decoder.bytes(text, /*is_first=*/false);
+    token.bytes_as_first = decoder.bytes(text, /*is_first=*/true);
     return token;
   };
-  for (const auto& [spelling, id] : vocabulary)
-    place(id, spelling).bytes = bytes_of_spelling(spelling);
+  for (const auto& [spelling, id] : vocabulary) place(id, spelling, spelling);
   for (const AddedToken& source : added) {
-    TokenEntry& token = place(source.id, source.spelling);
-    token.bytes = bytes_of_spelling(source.text);
+    TokenEntry& token = place(source.id, source.spelling, source.text);
     token.added = true;
     token.special = source.special;
   }
   return tokens;
 }
 
-void require_byte_level_decoder(const JsonNode& decoder) {
-  const std::vector<JsonNode> steps = steps_of(decoder, "decoders");
-  for (const JsonNode& step : steps) {
-    if (step["type"].string() != "ByteLevel") step["type"].reject_as_unsupported();
+std::vector<ByteOrigin> trace_origins(size_t text_bytes, std::span<const ByteRange> plain) {
+  std::vector<ByteOrigin> origins(text_bytes);
+  size_t at = 0;
+  for (const auto [begin, end] : plain) {
+    ensure(at <= begin && begin <= end && end <= text_bytes,
+           "plain ranges must be sorted, disjoint and inside the text");
+    for (at = begin; at < end; ++at) origins[at].plain = true;
   }
-  decoder.check(steps.size() == 1, "must have one ByteLevel step");
+  if (!origins.empty()) origins.front().first = true;
+  return origins;
 }
 
 std::string_view spelling_or_nothing(const Tokenizer& tokenizer, TokenId id) {
@@ -72,21 +77,26 @@ std::string_view spelling_or_nothing(const Tokenizer& tokenizer, TokenId id) {
 // not apply them to later calls, and neither do we.
 struct Tokenizer::Pipeline {
   explicit Pipeline(const JsonNode& file)
-      : model(file["model"]), normalizer(file["normalizer"]), pre_tokenizer(file["pre_tokenizer"]) {
-    require_byte_level_decoder(file["decoder"]);
+      : model(file["model"]),
+        normalizer(file["normalizer"]),
+        pre_tokenizer(file["pre_tokenizer"]),
+        decoder(file["decoder"]) {
+    require(pre_tokenizer.is_byte_level() == decoder.is_byte_level(),
+            "pre_tokenizer and decoder must both have a ByteLevel step, or neither");
     const auto added = read_added_tokens(file["added_tokens"], model.vocabulary(), normalizer);
     for (const AddedToken& entry : added) {
       (entry.normalized ? added_in_normalized : added_in_original).insert(entry);
       added_vocabulary.insert(entry.spelling, entry.id);
     }
-    tokens = list_tokens(model.vocabulary(), added);
+    tokens = list_tokens(model.vocabulary(), added, decoder);
     post_processor = read_post_processor(file["post_processor"], static_cast<int>(tokens.size()));
   }
 
-  void encode(std::string_view text, std::vector<TokenId>& ids) const {
-    added_in_original.encode(text, ids, [&](std::string_view original) {
-      added_in_normalized.encode(normalizer.apply(original), ids, [&](std::string_view plain) {
-        pre_tokenizer.split(plain, [&](std::string_view word) { model.encode(word, ids); });
+  void encode(TracedView text, std::vector<TokenId>& ids) const {
+    added_in_original.encode(text, ids, [&](TracedView original) {
+      added_in_normalized.encode(normalizer.apply(original).view(), ids, [&](TracedView rest) {
+        pre_tokenizer.split({rest.text, rest.origins.front().first},
+                            [&](PreTokenizer::Word word) { model.encode(word.text, ids); });
       });
     });
   }
@@ -100,6 +110,7 @@ struct Tokenizer::Pipeline {
   Bpe model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
+  TokenDecoder decoder;
   AddedTokenFinder added_in_original;
   AddedTokenFinder added_in_normalized;
   Vocabulary added_vocabulary;
@@ -118,14 +129,15 @@ Tokenizer::~Tokenizer() = default;
 
 int Tokenizer::size() const { return static_cast<int>(pipeline_->tokens.size()); }
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       std::span<const ByteRange> plain) const {
   require(text.size() <= kMaxTextBytes, "the text has ", text.size(), " bytes; the limit is ",
           kMaxTextBytes);
   require_utf8(text, "the text");
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = before;
-  pipeline_->encode(text, ids);
+  pipeline_->encode({text, trace_origins(text.size(), plain)}, ids);
   if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
   return ids;
 }
@@ -147,6 +159,19 @@ std::string_view Tokenizer::spelling(TokenId id) const { return pipeline_->token
 std::string_view Tokenizer::bytes(TokenId id) const { return pipeline_->token(id).bytes; }
 bool Tokenizer::is_added(TokenId id) const { return pipeline_->token(id).added; }
 bool Tokenizer::is_special(TokenId id) const { return pipeline_->token(id).special; }
+
+std::string Tokenizer::text(TokenId id) const {
+  std::string rest(bytes(id));
+  std::string characters = take_characters(rest);
+  if (!rest.empty()) characters += kReplacementCharacter;
+  return characters;
+}
+
+std::string_view Tokenizer::bytes_as_first(TokenId id) const {
+  return pipeline_->token(id).bytes_as_first;
+}
+
+int Tokenizer::stripped_spaces() const { return pipeline_->decoder.stripped_spaces(); }
 
 void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft) {
   const auto describe = [](std::string_view spelling) {

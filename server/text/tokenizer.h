@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -12,8 +13,14 @@
 
 namespace outrider {
 
-// A byte-level BPE tokenizer that gives the ids and text of Hugging Face's `tokenizers`.
-// Any number of threads may use one at once. Bad input throws kInvalidArgument.
+// The bytes [begin, end) of a text.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+// A BPE tokenizer, byte-level or SentencePiece-style, that gives the ids and text of Hugging Face's
+// `tokenizers`. Any number of threads may use one at once. Bad input throws kInvalidArgument.
 class Tokenizer {
  public:
   // Refuses, by name, any part of the file that it cannot honour.
@@ -25,9 +32,11 @@ class Tokenizer {
   // The largest id + 1. A smaller id that has no token decodes to nothing.
   int size() const;
 
-  // `text` must be UTF-8. A special token that it spells out becomes that token.
+  // `text` must be UTF-8. A special token that it spells out becomes that token, unless it
+  // overlaps one of the `plain` ranges, which are sorted and disjoint. They change nothing else.
   // `add_special_tokens` adds what the file puts round every text, such as a beginning token.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              std::span<const ByteRange> plain = {}) const;
 
   // Always valid UTF-8: bytes that form no character become U+FFFD.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
@@ -38,8 +47,13 @@ class Tokenizer {
   // These need an id in [0, size()).
   std::string_view spelling(TokenId id) const;  // the inverse of find()
   std::string_view bytes(TokenId id) const;     // what it decodes to: maybe part of a character
+  std::string text(TokenId id) const;           // the same as valid UTF-8, for display
   bool is_added(TokenId id) const;
   bool is_special(TokenId id) const;
+
+  // A text's start may decode differently, to undo the space that encoding put in front.
+  std::string_view bytes_as_first(TokenId id) const;
+  int stripped_spaces() const;  // at most so many are then taken off the start
 
  private:
   struct Pipeline;

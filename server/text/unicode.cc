@@ -73,7 +73,6 @@ bool is_word(char32_t character) {
 }  // namespace
 
 std::string to_normal_form(std::string_view text, NormalForm form) {
-  const auto is_ascii = [](char byte) { return (byte & 0x80) == 0; };
   if (std::all_of(text.begin(), text.end(), is_ascii)) return std::string(text);
   std::string result;
   Characters decomposed;

@@ -6,6 +6,8 @@
 
 namespace outrider {
 
+inline bool is_ascii(char byte) { return (byte & 0x80) == 0; }
+
 // Throws kInvalidArgument with `what` and the offset of the first bad byte.
 void require_utf8(std::string_view text, std::string_view what);
 

@@ -39,6 +39,22 @@ TEST(Tokenizer, EncodesFindsAndDecodes) {
   EXPECT_EQ(tokenizer.decode(ids, true), "ab");
 }
 
+TEST(Tokenizer, ShowsAPartOfACharacterAsAReplacement) {
+  const Tokenizer tokenizer = load({});
+  EXPECT_EQ(tokenizer.text(kTokenAb), "ab");
+  EXPECT_EQ(tokenizer.bytes(0xE4), "\xE4");
+  EXPECT_EQ(tokenizer.text(0xE4), "�");
+}
+
+TEST(Tokenizer, RefusesPlainRangesThatAreOutOfOrderOrOutsideTheText) {
+  const Tokenizer tokenizer = load({});
+  for (const std::vector<ByteRange>& plain :
+       {std::vector<ByteRange>{{2, 3}, {0, 1}}, {{0, 2}, {1, 3}}, {{2, 1}}, {{0, 4}}}) {
+    EXPECT_THAT(error_of([&] { tokenizer.encode("abc", false, plain); }),
+                HasSubstr("plain ranges must be"));
+  }
+}
+
 TEST(Tokenizer, AnUnusedIdDecodesToNothing) {
   const Tokenizer tokenizer = load({.merged_tokens = R"("ab": 300)", .added_tokens = ""});
   EXPECT_EQ(tokenizer.size(), 301);
@@ -66,15 +82,15 @@ TEST(Tokenizer, RefusesUnsupportedPartsByName) {
   EXPECT_THAT(
       refusal({.normalizer = R"({"type": "Sequence", "normalizers": [{"type": "Nmt"}]})"}),
       HasSubstr(R"(tokenizer.json: normalizer.normalizers[0].type "Nmt" is not supported)"));
-  EXPECT_THAT(refusal({.pre_tokenizer = R"({"type": "Metaspace"})"}), HasSubstr("\"Metaspace\""));
-  EXPECT_THAT(refusal({.pre_tokenizer = "null"}), HasSubstr("only byte-level BPE"));
+  EXPECT_THAT(refusal({.pre_tokenizer = R"({"type": "Whitespace"})"}), HasSubstr("\"Whitespace\""));
+  EXPECT_THAT(refusal({.pre_tokenizer = "null"}), HasSubstr("must both have a ByteLevel step"));
   EXPECT_THAT(refusal({.pre_tokenizer = split_on("a", "Twice")}), HasSubstr("behavior \"Twice\""));
   EXPECT_THAT(refusal({.post_processor = R"({"type": "BertProcessing"})"}),
               HasSubstr("\"BertProcessing\""));
-  EXPECT_THAT(refusal({.decoder = R"({"type": "Fuse"})"}), HasSubstr("decoder.type \"Fuse\""));
+  EXPECT_THAT(refusal({.decoder = R"({"type": "CTC"})"}), HasSubstr("decoder.type \"CTC\""));
+  EXPECT_THAT(refusal({.decoder = R"({"type": "Strip"})"}), HasSubstr("Fuse and then Strip"));
   EXPECT_THAT(refusal({.decoder = "null"}), HasSubstr("decoder must have"));
   EXPECT_THAT(refusal({.model_options = R"("type": "Unigram")"}), HasSubstr("\"Unigram\""));
-  EXPECT_THAT(refusal({.model_options = R"("byte_fallback": true)"}), HasSubstr("byte_fallback"));
   EXPECT_THAT(refusal({.model_options = R"("dropout": 0.1)"}), HasSubstr("dropout"));
   EXPECT_THAT(refusal({.model_options = R"("end_of_word_suffix": "</w>")"}),
               HasSubstr("end_of_word_suffix"));
