@@ -6,12 +6,20 @@
 #include "engine/ops/kv_layout.h"
 
 namespace outrider {
+namespace {
+
+// A draft model's first pass reads the last two tokens, whether it has met them before or not.
+constexpr int kFirstPassRows = 2;
+
+}  // namespace
 
 Scheduler::Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs)
     : config_(config),
+      drafter_(traits_of(config.speculation.method)),
       policy_(config, std::move(costs)),
       slots_(config.max_num_seqs),
-      pages_(kv_pages) {
+      pages_(kv_pages, drafter_.tokens_ahead),
+      drafter_fill_(kv_pages) {
   static_assert(kMaxStepsInFlight == 2, "plan_decodes() counts on one earlier step at most");
   // So the oldest sequence can always go on, if need be by preempting all the others.
   ensure(kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
@@ -46,7 +54,8 @@ std::optional<StepPlan> Scheduler::plan() {
   for (Sequence& sequence : running_) advance(sequence, planning);
   while (planning.prefill_room > 0 && admit_oldest(planning.plan))
     advance(running_.back(), planning);
-  if (planning.plan.prefills.empty() && planning.decoding.empty()) return std::nullopt;
+  const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
+  if (!prefills && planning.decoding.empty()) return std::nullopt;
   plan_decodes(planning);
   return std::move(planning.plan);
 }
@@ -60,74 +69,87 @@ int Scheduler::pages_lacking() const {
   return wanted - pages_.available();
 }
 
-// It starts again from its tokens, which gives the same keys and values bit for bit.
+// It starts again from its tokens and from what is still cached, which gives the same keys and
+// values bit for bit.
 void Scheduler::preempt_youngest() {
   release(running_.back());
   waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
-  ++preemptions_;
+  ++counts_.preemptions;
 }
 
 bool Scheduler::admit_oldest(StepPlan& plan) {
   if (waiting_.empty() || slots_.available() == 0) return false;
   Sequence& sequence = waiting_.front();
   // A spare page for each running sequence keeps the newcomer from being preempted at once.
-  if (sequence.pages_needed(config_) + std::ssize(running_) > pages_.available()) return false;
+  const int room = pages_.available() - static_cast<int>(running_.size());
+  // A long prompt that has to wait is not looked up again in every step.
+  if (sequence.pages_to_start > room) return false;
+  std::vector<int32_t> cached = pages_.find(sequence.tokens, settled_pages(sequence));
+  const auto held =
+      std::ranges::count_if(cached, [&](int32_t page) { return pages_.is_held(page); });
+  sequence.pages_to_start = sequence.pages_needed(config_) - static_cast<int>(held);
+  if (sequence.pages_to_start > room) return false;
+
+  for (const int32_t page : cached) pages_.share(page);
+  if (config_.enable_prefix_caching && !sequence.cached_tokens) {
+    counts_.prefix_queried_tokens += sequence.length();
+    counts_.prefix_hit_tokens += std::ssize(cached) * kPageTokens;
+  }
   running_.splice(running_.end(), waiting_, waiting_.begin());
-  sequence.slot = slots_.take();
-  sequence.prefilled = 0;
-  sequence.prefill_end = sequence.length() - 1;
-  sequence.has_features = false;
-  sequence.drafter_is_current = false;
-  sequence.drafter_prefilled = 0;
+  sequence.start(slots_.take(), std::move(cached));
   plan.admissions.push_back({sequence.slot, sequence.tokens, sequence.prompt_length,
                              sequence.max_length, sequence.sampling, sequence.prediction});
+  if (!sequence.pages.empty()) plan.grants.push_back({sequence.slot, 0, sequence.pages});
   return true;
 }
 
 void Scheduler::advance(Sequence& sequence, Planning& planning) {
   if (!sequence.needs_another_step()) return;
   if (sequence.unprefilled() > 0 && planning.prefill_room == 0) return;
-  StepPlan& plan = planning.plan;
-  sequence.last_step = plan.number;
+  sequence.last_step = planning.plan.number;
   if (sequence.length() > config_.max_draft_len) sequence.max_drafts = 0;
+  grant_pages(sequence, planning.plan);
+  if (sequence.is_decoding || prefill(sequence, planning)) planning.decoding.push_back(&sequence);
+}
 
+void Scheduler::grant_pages(Sequence& sequence, StepPlan& plan) {
   PageGrant grant{sequence.slot, static_cast<int32_t>(sequence.pages.size())};
   while (std::ssize(sequence.pages) < sequence.pages_needed(config_)) {
-    grant.pages.push_back(sequence.pages.emplace_back(pages_.take()));
+    const int32_t page = pages_.take();
+    drafter_fill_.clear(page);
+    sequence.pages.push_back(page);
+    grant.pages.push_back(page);
   }
   if (!grant.pages.empty()) plan.grants.push_back(std::move(grant));
+}
 
+// Whether the sequence can decode in this same step.
+bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
   if (const int rows = std::min(sequence.unprefilled(), planning.prefill_room); rows > 0) {
-    plan.prefills.push_back({sequence.slot, {sequence.prefilled, sequence.prefilled + rows}});
-    sequence.prefilled += rows;
+    const int begin = std::exchange(sequence.prefilled, sequence.prefilled + rows);
+    planning.plan.prefills.push_back({sequence.slot, {begin, sequence.prefilled}});
     planning.prefill_room -= rows;
-    if (sequence.max_drafts > 0 && policy_.is_drafting()) {
-      feed_draft_model(sequence, sequence.prefilled, planning);
-    }
-    if (sequence.unprefilled() > 0) return;
-    // A preempted sequence waits a step for its features, and so drafts as if nothing had happened.
-    if (is_head(config_.speculation.method) && sequence.length() > sequence.prompt_length) {
-      sequence.has_features = true;
-      return;
-    }
+    // Every plan is carried out, in order, and a layer stores the KV of all its rows before any of
+    // them attends. So even a sequence that starts in this step may share these pages.
+    publish(sequence, std::min(sequence.prefilled / kPageTokens, settled_pages(sequence)));
   }
-  planning.decoding.push_back(&sequence);
+  // It waits for the drafter's part of cached pages, and so drafts as it would have without them.
+  const bool wants_drafts = sequence.max_drafts > 0 && policy_.is_drafting();
+  if (wants_drafts && !prefill_drafter(sequence, sequence.prefilled, planning)) return false;
+  if (sequence.unprefilled() > 0) return false;
+  // A preempted sequence waits a step for its features, and so drafts as if nothing had happened.
+  sequence.is_decoding = drafter_.reads_features && sequence.length() > sequence.prompt_length;
+  return !sequence.is_decoding;
 }
 
 // Whether the drafter has all that it needs before `end`, after what this step has room for.
-bool Scheduler::feed_draft_model(Sequence& sequence, int end, Planning& planning) const {
-  if (config_.speculation.method != DraftMethod::kDraftModel) return true;
-  const int begin = sequence.drafter_prefilled;
-  if (const int rows = std::min(end - begin, planning.drafter_room); rows > 0) {
-    planning.plan.drafter_prefills.push_back({sequence.slot, {begin, begin + rows}});
-    sequence.drafter_prefilled += rows;
-    planning.drafter_room -= rows;
-  }
-  return sequence.drafter_prefilled >= end;
+bool Scheduler::prefill_drafter(Sequence& sequence, int end, Planning& planning) {
+  return !drafter_.has_own_prefill ||
+         drafter_fill_.plan(sequence, end, planning.drafter_room, planning.plan.drafter_prefills);
 }
 
 int Scheduler::drafts_possible(const Sequence& sequence) const {
-  return is_head(config_.speculation.method) && !sequence.has_features ? 0 : sequence.max_drafts;
+  return drafter_.reads_features && !sequence.is_decoding ? 0 : sequence.max_drafts;
 }
 
 void Scheduler::plan_decodes(Planning& planning) {
@@ -143,19 +165,18 @@ void Scheduler::plan_decodes(Planning& planning) {
   if (choice.rows > 0) plan.chances = policy_.chances();
 
   in_flight_.emplace_back();
+  if (!planning.decoding.empty()) counts_.draft_length = 0;
   for (Sequence* sequence : planning.decoding) {
     int drafts = std::min(drafts_possible(*sequence), choice.depth);
     if (drafts > 0 && choice.max_drafting-- <= 0) drafts = 0;
-    // A draft model's first pass reads the last two tokens. If it is not current, the step in
-    // flight has no drafts for this sequence, so the length after it is known.
-    if (sequence->drafter_is_current) {
-      sequence->drafter_prefilled = std::max(0, sequence->length() - 2);
-    } else if (drafts > 0) {
+    if (drafts > 0 && !sequence->drafter_is_current) {
+      // The step in flight has no drafts for this sequence, so the length after it is known.
       const int length = sequence->length() + sequence->decodes_in_flight;
-      if (!feed_draft_model(*sequence, length - 2, planning)) drafts = 0;
+      if (!prefill_drafter(*sequence, length - kFirstPassRows, planning)) drafts = 0;
     }
+    counts_.draft_length = std::max(counts_.draft_length, drafts);
     sequence->drafter_is_current = drafts > 0;
-    sequence->has_features = true;
+    sequence->is_decoding = true;
     sequence->tokens_in_flight += drafts + 1;
     ++sequence->decodes_in_flight;
     in_flight_.back().push_back({sequence, drafts});
@@ -176,7 +197,7 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
     --sequence->decodes_in_flight;
     if (sequence->ended) continue;
     if (max_drafts > 0) policy_.observe(result.number, result.decodes[i], max_drafts);
-    outputs.emplace_back(sequence->handle, sequence->commit(result.decodes[i]));
+    outputs.emplace_back(sequence->handle, commit(*sequence, result.decodes[i]));
   }
   in_flight_.pop_front();
   ++retired_steps_;
@@ -184,8 +205,28 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
   return outputs;
 }
 
+Output Scheduler::commit(Sequence& sequence, const DecodeResult& result) {
+  Output output = sequence.commit(result);
+  if (drafter_.has_own_prefill && !result.grades.empty()) {
+    drafter_fill_.note_drafted(sequence, sequence.length() - kFirstPassRows);
+  }
+  publish(sequence, settled_pages(sequence));
+  return output;
+}
+
+// The leading pages that no decoding step of this sequence will write to. Only those are shared.
+int Scheduler::settled_pages(const Sequence& sequence) const {
+  return std::max(0, sequence.length() - drafter_.open_positions) / kPageTokens;
+}
+
+void Scheduler::publish(Sequence& sequence, int page_count) {
+  while (config_.enable_prefix_caching && sequence.published_pages < page_count) {
+    pages_.publish(std::span(sequence.pages).first(++sequence.published_pages), sequence.tokens);
+  }
+}
+
 void Scheduler::release(Sequence& sequence) {
-  for (const int32_t page : sequence.pages) pages_.give_back(page);
+  pages_.release(sequence.pages);
   sequence.pages.clear();
   slots_.give_back(std::exchange(sequence.slot, kNoSlot));
 }
@@ -203,10 +244,11 @@ void Scheduler::release_ended() {
 }
 
 EngineLoad Scheduler::load() const {
-  return {.running = slots_.in_use(),
-          .waiting = static_cast<int>(waiting_.size()),
-          .kv_tokens_in_use = int64_t{pages_.in_use()} * kPageTokens,
-          .preemptions = preemptions_};
+  EngineLoad load = counts_;
+  load.running = slots_.in_use();
+  load.waiting = static_cast<int>(waiting_.size());
+  load.kv_tokens_in_use = int64_t{pages_.in_use()} * kPageTokens;
+  return load;
 }
 
 }  // namespace outrider

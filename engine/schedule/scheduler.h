@@ -6,6 +6,9 @@
 
 #include "engine/engine.h"
 #include "engine/schedule/draft_policy.h"
+#include "engine/schedule/drafter_fill.h"
+#include "engine/schedule/drafter_traits.h"
+#include "engine/schedule/kv_pages.h"
 #include "engine/schedule/pool.h"
 #include "engine/schedule/sequence.h"
 
@@ -46,23 +49,30 @@ class Scheduler {
   void preempt_youngest();
   bool admit_oldest(StepPlan& plan);
   void advance(Sequence& sequence, Planning& planning);
-  bool feed_draft_model(Sequence& sequence, int end, Planning& planning) const;
+  void grant_pages(Sequence& sequence, StepPlan& plan);
+  bool prefill(Sequence& sequence, Planning& planning);
+  bool prefill_drafter(Sequence& sequence, int end, Planning& planning);
   int drafts_possible(const Sequence& sequence) const;
   void plan_decodes(Planning& planning);
+  Output commit(Sequence& sequence, const DecodeResult& result);
+  int settled_pages(const Sequence& sequence) const;
+  void publish(Sequence& sequence, int page_count);
   void release(Sequence& sequence);
   void release_ended();
 
   EngineConfig config_;
+  DrafterTraits drafter_;
   DraftPolicy policy_;
   Pool slots_;
-  Pool pages_;
+  KvPages pages_;
+  DrafterFill drafter_fill_;
   // Both in order of arrival, and every running sequence is older than every waiting one.
   std::list<Sequence> running_;
   std::list<Sequence> waiting_;
   std::deque<std::vector<DecodeInFlight>> in_flight_;
   uint64_t retired_steps_ = 0;
   RequestHandle next_handle_ = 1;
-  int64_t preemptions_ = 0;
+  EngineLoad counts_;  // load() adds what the pools and the queue say
 };
 
 }  // namespace outrider

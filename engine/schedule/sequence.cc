@@ -53,8 +53,21 @@ int Sequence::pages_needed(const EngineConfig& config) const {
   return ceil_div(std::max(verified, block), kPageTokens);
 }
 
+void Sequence::start(int32_t given_slot, std::vector<int32_t> cached_pages) {
+  slot = given_slot;
+  pages = std::move(cached_pages);
+  pages_to_start = 0;
+  published_pages = static_cast<int>(pages.size());
+  drafter_filled_pages = 0;
+  prefilled = published_pages * kPageTokens;
+  prefill_end = length() - 1;
+  is_decoding = false;
+  drafter_is_current = false;
+  if (!cached_tokens) cached_tokens = prefilled;
+}
+
 Output Sequence::commit(const DecodeResult& result) {
-  Output output{.draft_tokens = result.drafts};
+  Output output{.draft_tokens = result.drafts, .cached_tokens = cached_tokens.value_or(0)};
   for (size_t i = 0; i < result.tokens.size() && !ended; ++i) {
     const TokenId token = result.tokens[i];
     if (token == kNoToken) {

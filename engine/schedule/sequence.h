@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/options.h"
@@ -20,6 +21,8 @@ struct Sequence {
   // For one more step, if every draft in flight is accepted.
   int pages_needed(const EngineConfig& config) const;
 
+  // Starts over in a slot, from the pages that the prefix cache had for it.
+  void start(int32_t given_slot, std::vector<int32_t> cached_pages);
   // Takes in a step's tokens, up to the one that ends the reply.
   Output commit(const DecodeResult& result);
 
@@ -30,17 +33,21 @@ struct Sequence {
   int prompt_length;
   int max_length;
   int max_drafts;
-  bool ended = false;  // finished, failed or cancelled
+  bool ended = false;                // finished, failed or cancelled
+  std::optional<int> cached_tokens;  // from its first start on
+
+  // While it waits: how many available pages it was last found to need.
+  int pages_to_start = 0;
 
   // While it has a slot.
   int32_t slot = kNoSlot;
   std::vector<int32_t> pages;
-  int prefilled = 0;  // positions planned so far
+  int published_pages = 0;       // the leading ones, which other sequences may share
+  int drafter_filled_pages = 0;  // the leading ones, which DrafterFill has seen to be full
+  int prefilled = 0;             // positions cached or planned so far
   int prefill_end = 0;
-  bool has_features = false;  // an earlier step ran the row before its anchor, for a head to read
-  // Unless a draft model has just drafted for it, that model's KV is good only up to here.
-  bool drafter_is_current = false;
-  int drafter_prefilled = 0;
+  bool is_decoding = false;         // an earlier step ended its prefill
+  bool drafter_is_current = false;  // its latest step drafts, and so leaves nothing to catch up on
   int decodes_in_flight = 0;
   int tokens_in_flight = 0;  // the most that those may commit
   uint64_t last_step = 0;    // the latest plan that names it

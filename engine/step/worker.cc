@@ -78,14 +78,14 @@ const StepReceipt& Worker::launch(const StepPlan& plan) {
 
   StepShape shape{.sequences = static_cast<int>(plan.decodes.size()), .stages = plan.stages};
   for (const Decode& decode : plan.decodes) shape.depth = std::max(shape.depth, decode.max_drafts);
-  const bool replays = !config_.enforce_eager && plan.prefills.empty();
+  const bool replays = !config_.enforce_eager && plan.prefills.empty() && !plan.decodes.empty();
   if (replays) shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
   shape.rows =
       plan.verify_rows > 0 ? std::min(plan.verify_rows, shape.all_rows()) : shape.all_rows();
   step_.set_inputs(plan, shape);
   if (replays) {
     graphs_.get(shape).replay();
-  } else {
+  } else if (!plan.decodes.empty() || !plan.prefills.empty()) {
     step_.enqueue(shape, plan.prefills);
   }
 

@@ -1,5 +1,6 @@
 add_subdirectory(ops)
 add_subdirectory(model)
+add_subdirectory(schedule)
 
 outrider_library(engine_test_support
   SOURCES support/rig.cc support/scripted_drafter.cc support/tiny_model.cc
@@ -7,8 +8,8 @@ outrider_library(engine_test_support
   PUBLIC outrider::engine outrider::test_support)
 
 outrider_test(engine
-  SOURCES ranks/messages_test.cc resolve_test.cc schedule/draft_policy_test.cc
-          schedule/scheduler_test.cc draft/lookup_test.cc draft/methods_test.cc
+  SOURCES ranks/messages_test.cc resolve_test.cc
+          draft/lookup_test.cc draft/methods_test.cc
           step/faults_test.cc step/promise_test.cc step/ratio_rule_test.cc
   LIBRARIES outrider::engine_test_support)
 

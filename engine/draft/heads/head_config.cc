@@ -39,8 +39,7 @@ DraftMethod detect_draft_method(const std::string& folder, LoadFormat format) {
 HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelConfig& target,
                             LoadFormat format) {
   const bool wants_mtp = speculation.method == DraftMethod::kMtp;
-  const std::string path = wants_mtp && speculation.model_folder.empty() ? target.folder.string()
-                                                                         : speculation.model_folder;
+  const std::string& path = speculation.model_folder;
   const HeadFolder folder(path, format);
   require(wants_mtp || folder.method != DraftMethod::kDraftModel, path,
           " holds an ordinary language model, not a head that reads the target's hidden states");

@@ -64,7 +64,9 @@ class HeadsTest : public testing::Test {
   }
 
   HeadConfig read_native_mtp(LoadFormat format, bool after_final_norm = false) {
-    return read_head_config({.method = DraftMethod::kMtp, .mtp_after_final_norm = after_final_norm},
+    return read_head_config({.method = DraftMethod::kMtp,
+                             .model_folder = target_.path(),
+                             .mtp_after_final_norm = after_final_norm},
                             read_model_config(target_.path()), format);
   }
 

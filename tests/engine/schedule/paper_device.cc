@@ -1,0 +1,168 @@
+#include "tests/engine/schedule/paper_device.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "engine/ops/kv_layout.h"
+
+namespace outrider {
+namespace {
+
+void append_digest(std::vector<uint64_t>& digests, TokenId token) {
+  digests.push_back(mix_bits((digests.empty() ? 0 : digests.back()) + token));
+}
+
+std::vector<uint64_t> digests_of(const std::vector<TokenId>& tokens) {
+  std::vector<uint64_t> digests;
+  for (const TokenId token : tokens) append_digest(digests, token);
+  return digests;
+}
+
+TokenId token_after(uint64_t digest, uint64_t seed) {
+  return static_cast<TokenId>(mix_bits(digest ^ seed) % kPaperVocab);
+}
+
+}  // namespace
+
+EngineConfig paper_config(DraftMethod method) {
+  const bool is_block = method == DraftMethod::kDflash || method == DraftMethod::kDspark;
+  return {.vocab_size = kPaperVocab,
+          .max_model_len = 128,
+          .max_draft_len = method == DraftMethod::kDraftModel ? 104 : 128,
+          .draft_block_rows = is_block ? 7 : 0,
+          .max_num_seqs = 5,
+          .max_num_batched_tokens = 24,
+          .max_num_queued_reqs = 1000,
+          .speculation = {.method = method, .max_drafts = method == DraftMethod::kNone ? 0 : 4},
+          .enable_prefix_caching = true};
+}
+
+TokenId paper_token(const std::vector<TokenId>& history, uint64_t seed) {
+  return token_after(digests_of(history).back(), seed);
+}
+
+PaperDevice::PaperDevice(EngineConfig config, int pages, uint64_t seed)
+    : config_(std::move(config)),
+      is_chain_(config_.speculation.method == DraftMethod::kMtp ||
+                config_.speculation.method == DraftMethod::kEagle3),
+      random_(seed) {
+  for (std::vector<Cell>& kv : kv_) kv.resize(pages * kPageTokens);
+}
+
+StepResult PaperDevice::run(const StepPlan& plan) {
+  ensure(plan.number == ++step_, "a plan is missing");
+  set_up(plan);
+  pass(kDrafter, rows_of(plan.drafter_prefills));
+
+  StepResult result{plan.number};
+  std::vector<Rows> batch = rows_of(plan.prefills);
+  for (const Decode& decode : plan.decodes) {
+    Slot& slot = slots_.at(decode.slot);
+    const DecodeResult& decided =
+        result.decodes.emplace_back(decide(slot, decode.max_drafts, plan.verify_rows > 0));
+    if (decided.tokens.empty()) continue;
+    if (!decided.grades.empty()) propose(slot, decided);
+    batch.push_back({&slot,
+                     {slot.length - 1, slot.length + decided.accepted},
+                     decided.drafts - decided.accepted});
+  }
+  pass(kTarget, batch);
+  if (is_head(config_.speculation.method)) pass(kDrafter, batch);
+
+  for (const auto& [slot, right, wrong] : batch) {
+    slot->length = static_cast<int>(slot->digests.size());
+    if (right.contains(slot->length - 2)) slot->features_from_step = step_;
+  }
+  return result;
+}
+
+void PaperDevice::set_up(const StepPlan& plan) {
+  for (const Admission& admission : plan.admissions) {
+    slots_[admission.slot] = {digests_of(admission.tokens),
+                              static_cast<int>(admission.tokens.size()), admission.max_length,
+                              admission.sampling.seed};
+  }
+  for (const PageGrant& grant : plan.grants) {
+    std::vector<int32_t>& pages = slots_.at(grant.slot).pages;
+    ensure(grant.first_index == std::ssize(pages), "a grant does not follow the pages before it");
+    pages.insert(pages.end(), grant.pages.begin(), grant.pages.end());
+  }
+}
+
+std::vector<PaperDevice::Rows> PaperDevice::rows_of(const std::vector<Chunk>& chunks) {
+  std::vector<Rows> batch;
+  int rows = 0;
+  for (const Chunk& chunk : chunks) {
+    batch.push_back({&slots_.at(chunk.slot), chunk.positions});
+    rows += chunk.positions.size();
+  }
+  ensure(rows <= config_.max_num_batched_tokens, "too many rows to prefill");
+  return batch;
+}
+
+DecodeResult PaperDevice::decide(Slot& slot, int max_drafts, bool rows_are_scarce) {
+  if (slot.length >= slot.max_length) return {};
+  const int room = std::min(slot.max_length - 1, config_.max_draft_len + 1) - slot.length;
+  const int proposed = std::clamp(room, 0, max_drafts);
+  const auto up_to = [&](int most) { return static_cast<int>(random_() % (most + 1)); };
+  DecodeResult result{.drafts = rows_are_scarce ? up_to(proposed) : proposed,
+                      .grades = std::vector<Grade>(proposed, kBlindGrade)};
+  result.accepted = up_to(result.drafts);
+  for (int i = 0; i <= result.accepted; ++i) {
+    result.tokens.push_back(token_after(slot.digests.back(), slot.seed));
+    append_digest(slot.digests, result.tokens.back());
+  }
+  return result;
+}
+
+void PaperDevice::propose(Slot& slot, const DecodeResult& result) {
+  const int length = slot.length;
+  const int drafts = static_cast<int>(result.grades.size());
+  if (config_.speculation.method == DraftMethod::kDraftModel) {
+    const int right = std::min(result.accepted, drafts - 1);  // it never reads its last draft
+    pass(kDrafter, {{&slot, {std::max(0, length - 2), length + right}, drafts - 1 - right}});
+  } else if (is_chain_) {
+    ensure(slot.features_from_step + 1 == step_, "a chain head has no features to start from");
+    pass(kDrafter, {{&slot, {length - 2, length - 1}, drafts - 1}});
+  } else if (config_.draft_block_rows > 0) {
+    const int rows = std::min(config_.draft_block_rows, config_.max_model_len - (length - 1));
+    pass(kDrafter, {{&slot, {length - 1, length - 1}, rows}});
+  }
+}
+
+// Like a layer: all rows store their KV, and then all attend.
+void PaperDevice::pass(Model model, const std::vector<Rows>& batch) {
+  for (const auto& [slot, right, wrong] : batch) {
+    for (int position = right.begin; position < right.end + wrong; ++position) {
+      const uint64_t written = position < right.end ? digest(model, *slot, position) : 0;
+      cell(model, *slot, position) = {written, ++writes_};
+    }
+  }
+  for (const Rows& rows : batch) read(model, *rows.slot, rows.right.end);
+}
+
+void PaperDevice::read(Model model, Slot& slot, int end) {
+  const char* name = model == kTarget ? "the target" : "the drafter";
+  std::vector<uint64_t>& seen = slot.writes_seen[model];
+  for (int position = 0; position < end; ++position) {
+    const Cell& found = cell(model, slot, position);
+    ensure(found.digest == digest(model, slot, position), name, " reads wrong KV at position ",
+           position, " in step ", step_);
+    if (position >= slot.length - 2) continue;  // the sequence itself may still write there
+    if (position == std::ssize(seen)) seen.push_back(found.write);
+    ensure(found.write == seen[position], name, "'s KV at position ", position,
+           " was written again while in use, by step ", step_);
+  }
+}
+
+PaperDevice::Cell& PaperDevice::cell(Model model, const Slot& slot, int position) {
+  return kv_[model].at(slot.pages.at(position / kPageTokens) * kPageTokens +
+                       position % kPageTokens);
+}
+
+uint64_t PaperDevice::digest(Model model, const Slot& slot, int position) const {
+  return slot.digests.at(position + (model == kDrafter && is_chain_ ? 1 : 0));
+}
+
+}  // namespace outrider

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <random>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/schedule/plan.h"
+
+namespace outrider {
+
+inline constexpr int kPaperVocab = 50;
+
+// Limits that a few short requests reach.
+EngineConfig paper_config(DraftMethod method);
+
+// What the paper model says next.
+TokenId paper_token(const std::vector<TokenId>& history, uint64_t seed);
+
+// Stands in for the ranks. It writes and reads KV when and where the real step does for each
+// method, but a cell holds a digest of the tokens that its KV depends on. It throws if a sequence
+// reads a cell that is not what it would have computed, or one that was written again since it last
+// did.
+class PaperDevice {
+ public:
+  // The seed decides how many drafts are accepted.
+  PaperDevice(EngineConfig config, int pages, uint64_t seed);
+
+  StepResult run(const StepPlan& plan);
+
+ private:
+  enum Model : uint8_t { kTarget, kDrafter, kModels };
+
+  struct Cell {
+    uint64_t digest = 0;
+    uint64_t write = 0;  // counts all writes
+  };
+
+  struct Slot {
+    std::vector<uint64_t> digests;  // of the tokens up to each position, this step's included
+    int length = 0;                 // committed before this step
+    int max_length = 0;
+    uint64_t seed = 0;
+    std::vector<int32_t> pages;
+    std::vector<uint64_t> writes_seen[kModels];
+    uint64_t features_from_step = 0;
+  };
+
+  // Part of a pass: rows over true tokens, and after them rows over drafts that are rejected.
+  struct Rows {
+    Slot* slot;
+    Range right;
+    int wrong = 0;
+  };
+
+  void set_up(const StepPlan& plan);
+  std::vector<Rows> rows_of(const std::vector<Chunk>& chunks);
+  DecodeResult decide(Slot& slot, int max_drafts, bool rows_are_scarce);
+  void propose(Slot& slot, const DecodeResult& result);
+  void pass(Model model, const std::vector<Rows>& batch);
+  void read(Model model, Slot& slot, int end);
+  Cell& cell(Model model, const Slot& slot, int position);
+  uint64_t digest(Model model, const Slot& slot, int position) const;
+
+  EngineConfig config_;
+  bool is_chain_;
+  std::map<int, Slot> slots_;
+  std::vector<Cell> kv_[kModels];
+  uint64_t step_ = 0;
+  uint64_t writes_ = 0;
+  std::mt19937_64 random_;
+};
+
+}  // namespace outrider

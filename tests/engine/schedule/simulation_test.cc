@@ -1,0 +1,206 @@
+// The real scheduler under random traffic, on a paper device. OUTRIDER_SIMULATION_STEPS sets how
+// many steps each kind of drafter runs.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "engine/schedule/scheduler.h"
+#include "tests/engine/schedule/paper_device.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kStepsOfTraffic = 1000;  // in one world, which then drains
+constexpr size_t kMaxOpenRequests = 12;
+constexpr int kMaxReplyTokens = 60;
+// The oldest request is in every step, and has at most this many of prefill and decoding left.
+constexpr int kMaxStepsAsOldest = 2 * 128 / 7 + kMaxReplyTokens;
+constexpr TokenId kStopToken = 0;
+
+// What has happened in all worlds, to show that the run was what it claims to be.
+struct Events {
+  int64_t steps = 0;
+  int64_t finished = 0;
+  int64_t cancelled = 0;
+  int64_t preemptions = 0;
+  int64_t hits = 0;
+  int64_t evicted = 0;  // requests that found less than an earlier one had left them
+};
+
+// Drafting pays for a few sequences, with rows cut for some, and does not pay for more.
+StepCosts fickle_costs() {
+  return {.verify = {{1, 1}, {8, 1.1}, {12, 3}, {40, 12}},
+          .draft_one = {{2, 0.1}, {4, 0.1}, {5, 9}},
+          .draft_all = {{2, 0.2}, {4, 0.2}, {5, 9}}};
+}
+
+EngineConfig world_config(DraftMethod method, uint64_t seed) {
+  constexpr int kChunkTokens[] = {24, 7, 100};
+  EngineConfig config = paper_config(method);
+  config.max_num_batched_tokens = kChunkTokens[seed % 3];
+  config.speculation.adaptive = method != DraftMethod::kNone && seed % 2 == 1;
+  config.enable_prefix_caching = seed % 7 != 6;
+  return config;
+}
+
+// One scheduler and its clients. It throws at the first thing that goes wrong.
+class World {
+ public:
+  World(DraftMethod method, uint64_t seed, Events& events)
+      : config_(world_config(method, seed)),
+        pages_(config_.max_model_len / kPageTokens + static_cast<int>(seed % 29)),
+        scheduler_(config_, pages_, fickle_costs()),
+        device_(config_, pages_, seed),
+        random_(seed),
+        events_(events) {}
+
+  void run() {
+    while (steps_ < kStepsOfTraffic || !open_.empty() || !in_flight_.empty()) {
+      if (steps_ < kStepsOfTraffic && one_in(12)) arrive();
+      if (!open_.empty() && one_in(40)) cancel_one();
+      if (const auto plan = scheduler_.plan()) in_flight_.push_back(device_.run(*plan));
+      ensure(open_.empty() || !in_flight_.empty(), "the scheduler is stuck");
+      if (!in_flight_.empty() && !one_in(3)) retire();
+    }
+    const EngineLoad load = scheduler_.load();
+    ensure(load.running + load.waiting + load.kv_tokens_in_use == 0, "slots or pages have leaked");
+    events_.steps += steps_;
+    events_.preemptions += load.preemptions;
+  }
+
+ private:
+  struct Client {
+    Request request;
+    std::vector<TokenId> text;  // the prompt, and the reply so far
+    int left_in_cache = 0;      // tokens of the prompt, unless they have been evicted
+    int steps_as_oldest = 0;
+  };
+
+  int below(size_t limit) { return static_cast<int>(random_() % limit); }
+  bool one_in(size_t count) { return below(count) == 0; }
+
+  // Most prompts continue an earlier text, which is often cut within two tokens of a page's edge.
+  Client make_client() {
+    Client client;
+    std::vector<TokenId>& text = client.text;
+    if (!earlier_texts_.empty() && !one_in(4)) {
+      text = earlier_texts_[below(earlier_texts_.size())];
+      const size_t cut = one_in(2) ? below(8) * kPageTokens + below(3) : below(2 * text.size());
+      text.resize(std::min(text.size(), cut));
+      client.left_in_cache = static_cast<int>(text.size()) - kPageTokens - 1;
+    }
+    for (int more = one_in(2) ? 0 : below(50); more > 0 || text.empty(); --more) {
+      text.push_back(below(kPaperVocab));
+    }
+    text.resize(std::min<size_t>(text.size(), config_.max_model_len - 1));
+    return client;
+  }
+
+  // One prompt for up to three choices, of which some are bound to give the same reply.
+  void arrive() {
+    Client client = make_client();
+    for (int choices = 1 + below(3); choices > 0 && open_.size() < kMaxOpenRequests; --choices) {
+      client.request = {.prompt = client.text,
+                        .sampling = {.seed = random_() % 2, .stop_token_ids = {kStopToken}},
+                        .max_tokens = 1 + below(kMaxReplyTokens),
+                        .max_draft_tokens = one_in(4) ? 0 : 1 + below(5)};
+      open_[scheduler_.add(client.request)] = client;
+    }
+  }
+
+  void cancel_one() {
+    const auto victim = std::next(open_.begin(), below(open_.size()));
+    scheduler_.cancel(victim->first);
+    open_.erase(victim);
+    ++events_.cancelled;
+  }
+
+  void retire() {
+    for (const auto& [handle, output] : scheduler_.retire(in_flight_.front())) {
+      Client& client = open_.at(handle);
+      if (client.text == client.request.prompt) count_cache_use(client, output.cached_tokens);
+      ensure(config_.speculation.adaptive || output.draft_tokens == drafts_alone(client),
+             "a request got other drafts than it would alone");
+      if (!receive(client, output)) continue;
+      if (earlier_texts_.size() == 6) earlier_texts_.pop_front();
+      earlier_texts_.push_back(std::move(client.text));
+      open_.erase(handle);
+      ++events_.finished;
+    }
+    in_flight_.pop_front();
+    ++steps_;
+    ensure(open_.empty() || ++open_.begin()->second.steps_as_oldest <= kMaxStepsAsOldest,
+           "a request starves");
+  }
+
+  void count_cache_use(const Client& client, int cached_tokens) {
+    ensure(config_.enable_prefix_caching || cached_tokens == 0, "a hit without a cache");
+    events_.hits += cached_tokens > 0 ? 1 : 0;
+    if (config_.enable_prefix_caching && cached_tokens < client.left_in_cache) ++events_.evicted;
+  }
+
+  int max_length(const Request& request) const {
+    const int length = static_cast<int>(request.prompt.size()) + request.max_tokens.value_or(0);
+    return std::min(length, config_.max_model_len);
+  }
+
+  int drafts_alone(const Client& client) const {
+    if (is_head(config_.speculation.method) && client.text == client.request.prompt) return 0;
+    const int end = std::min(max_length(client.request) - 1, config_.max_draft_len + 1);
+    const int most =
+        std::min(config_.speculation.max_drafts, client.request.max_draft_tokens.value_or(0));
+    return std::clamp(end - static_cast<int>(client.text.size()), 0, most);
+  }
+
+  // Returns whether the reply is complete.
+  bool receive(Client& client, const Output& output) const {
+    bool complete = false;
+    for (const TokenId token : output.tokens) {
+      ensure(!complete && token == paper_token(client.text, client.request.sampling.seed),
+             "a request got another token than it would alone");
+      client.text.push_back(token);
+      complete = token == kStopToken || std::ssize(client.text) == max_length(client.request);
+    }
+    ensure(output.finish.has_value() == complete, "a reply ended in the wrong place");
+    return complete;
+  }
+
+  EngineConfig config_;
+  int pages_;
+  Scheduler scheduler_;
+  PaperDevice device_;
+  std::mt19937_64 random_;
+  Events& events_;
+  std::deque<StepResult> in_flight_;
+  std::map<RequestHandle, Client> open_;
+  std::deque<std::vector<TokenId>> earlier_texts_;
+  int steps_ = 0;
+};
+
+void simulate(DraftMethod method) {
+  const char* asked = std::getenv("OUTRIDER_SIMULATION_STEPS");
+  const int64_t steps = asked != nullptr ? std::stoll(asked) : 40000;
+  Events events;
+  for (uint64_t seed = 0; events.steps < steps; ++seed) {
+    ASSERT_NO_THROW(World(method, seed, events).run()) << "seed " << seed;
+  }
+  for (const int64_t count :
+       {events.finished, events.cancelled, events.preemptions, events.hits, events.evicted}) {
+    EXPECT_GT(count, steps / 500);
+  }
+  if (asked == nullptr) return;
+  std::cout << events.steps << " steps: " << events.finished << " finished, " << events.cancelled
+            << " cancelled, " << events.preemptions << " preemptions, " << events.hits << " hits, "
+            << events.evicted << " misses after eviction\n";
+}
+
+TEST(Simulation, WithoutDrafts) { simulate(DraftMethod::kNone); }
+TEST(Simulation, WithLookup) { simulate(DraftMethod::kNgram); }
+TEST(Simulation, WithADraftModel) { simulate(DraftMethod::kDraftModel); }
+TEST(Simulation, WithAChainHead) { simulate(DraftMethod::kEagle3); }
+TEST(Simulation, WithABlockHead) { simulate(DraftMethod::kDflash); }
+
+}  // namespace
+}  // namespace outrider
