@@ -9,46 +9,11 @@
 #include "engine/schedule/scheduler.h"
 #include "engine/step/specs.h"
 #include "engine/step/worker.h"
+#include "tests/engine/support/recording_drafter.h"
 #include "tests/engine/support/tool.h"
 
 namespace outrider {
 namespace {
-
-struct Recording {
-  ModelShard shard;
-  std::vector<float> logits;
-  std::vector<TokenId> drafts;  // of the latest step
-};
-
-// Works only without graphs, since it reads back what the real drafter has done.
-class RecordingDrafter final : public DrafterWrapper {
- public:
-  RecordingDrafter(const DrafterParts& parts, Recording& recording)
-      : DrafterWrapper(make_drafter(parts)), device_(parts.backend.device), recording_(recording) {
-    recording.shard = parts.target.shard();
-  }
-
-  DraftLogits propose(const DraftStep& step) override {
-    const DraftLogits logits = DrafterWrapper::propose(step);
-    const int drafts = read(step.drafts, 1)[0];
-    if (drafts <= 0) return logits;
-    recording_.drafts = read(step.table.tokens + read(step.table.length, 1)[0], drafts);
-    const std::vector<float> rows = read(logits.values, drafts * recording_.shard.vocab_width);
-    recording_.logits.insert(recording_.logits.end(), rows.begin(), rows.end());
-    return logits;
-  }
-
- private:
-  template <class T>
-  std::vector<T> read(const T* source, int count) {
-    std::vector<T> values(count);
-    device_.download(values.data(), source, count * sizeof(T));
-    return values;
-  }
-
-  Device& device_;
-  Recording& recording_;
-};
 
 std::string json_list(const std::vector<TokenId>& ids) {
   std::string text;
@@ -81,7 +46,7 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
   const EngineConfig config = config_of(arguments, placement);
   const auto device = placement.make_device();
   const auto communicator = make_communicator(*device, std::move(peers), max_reduce_bytes(config));
-  Recording recording;
+  DraftRecording recording;
   Worker worker(*device, *communicator, config, [&](const DrafterParts& parts) {
     return std::make_unique<RecordingDrafter>(parts, recording);
   });

@@ -1,8 +1,8 @@
-// Every method, on random weights. They give nearly flat logits, so drafts are often accepted under
-// the coupled rule. Python tests compare the drafts themselves with references.
+// Every method, on random weights. Python tests compare the drafts themselves with references.
 
 #include <gtest/gtest.h>
 
+#include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
@@ -10,52 +10,6 @@
 
 namespace outrider {
 namespace {
-
-class RandomModels {
- public:
-  static constexpr const char* kMethods[] = {"draft_model", "mtp",    "eagle3",
-                                             "dflash",      "dspark", "ngram"};
-
-  RandomModels() {
-    write("target",
-          R"("model_type": "mimo", "num_hidden_layers": 2, "num_nextn_predict_layers": 1)");
-    write("draft_model", R"("model_type": "llama", "num_hidden_layers": 1)");
-    write("eagle3", R"("model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 280,
-                       "eagle_aux_hidden_state_layer_ids": [0, 1])");
-    write("dflash", R"("model_type": "qwen3", "num_hidden_layers": 2, "block_size": 6,
-                       "dflash_config": {"mask_token_id": 300, "target_layer_ids": [0]})");
-    write("dspark", R"("model_type": "qwen3", "num_hidden_layers": 1, "block_size": 5,
-                       "architectures": ["Qwen3DSparkModel"], "mask_token_id": 300,
-                       "target_layer_ids": [-1, 0], "markov_rank": 16,
-                       "enable_confidence_head": true, "confidence_head_with_markov": true)");
-  }
-
-  EngineOptions plain() const {
-    EngineOptions options = tiny_options(folder_.path() / "target");
-    options.load_format = LoadFormat::kRandom;
-    return options;
-  }
-
-  EngineOptions with(const std::string& method) const {
-    EngineOptions options = plain();
-    options.speculation = {.method = method == "ngram" ? DraftMethod::kNgram : DraftMethod::kMtp,
-                           .max_drafts = 4};
-    if (method != "ngram" && method != "mtp") {
-      options.speculation.model_folder = folder_.path() / method;
-      options.speculation.detects_method = true;
-    }
-    return options;
-  }
-
- private:
-  void write(const std::string& name, const std::string& keys) const {
-    folder_.write(name + "/config.json", "{" + keys + R"(, "dtype": "bfloat16", "vocab_size": 301,
-        "hidden_size": 64, "intermediate_size": 104, "num_attention_heads": 4,
-        "num_key_value_heads": 2, "head_dim": 32, "max_position_embeddings": 176})");
-  }
-
-  TempFolder folder_;
-};
 
 // The last request repeats itself, which gives lookup something to find, and runs into the limit.
 std::vector<Request> method_requests(int count, int max_tokens) {
@@ -95,13 +49,12 @@ void check_methods(Device& device, Communicator& communicator, const std::vector
   }
 }
 
-void check_methods_fully(Device& device, Communicator& communicator) {
-  check_methods(device, communicator, method_requests(6, 48),
-                {{.one_at_a_time = true, .costs = costly_rows()},
-                 {.steps_between_arrivals = 2},  // with the costs that it has measured
-                 {.chunk_tokens = 13, .costs = costly_rows()},
-                 {.kv_pages = 12, .costs = costly_rows()}},
-                {false, true});
+std::vector<Traffic> method_traffics() {
+  return {{.one_at_a_time = true, .costs = costly_rows()},
+          {.steps_between_arrivals = 2},  // with the costs that it has measured
+          {.chunk_tokens = 13, .costs = costly_rows()},
+          {.kv_pages = 12, .costs = costly_rows()},
+          {.kv_pages = 12, .costs = costly_rows(), .prefix_caching = true}};
 }
 
 class Methods : public BackendTest {
@@ -115,7 +68,8 @@ class Methods : public BackendTest {
 };
 
 TEST_P(Methods, KeepThePromiseWithAdaptiveLength) {
-  check_methods_fully(device(), *make_communicator(device()));
+  check_methods(device(), *make_communicator(device()), method_requests(6, 48), method_traffics(),
+                {false, true});
 }
 
 TEST_P(Methods, KeepThePromiseOnTwoRankProcesses) {
@@ -129,13 +83,12 @@ TEST_P(Methods, DraftAlikeWithChunksAndPreemption) {
   for (const char* method : RandomModels::kMethods) {
     SCOPED_TRACE(method);
     const Outcome whole = run(models_.with(method), requests, {.one_at_a_time = true});
-    const Outcome cramped =
-        run(models_.with(method), requests, {.chunk_tokens = 13, .kv_pages = 12});
     EXPECT_GT(whole.accepted, 0);
-    EXPECT_GT(cramped.preemptions, 0);
-    for (size_t i = 0; i < requests.size(); ++i) {
-      EXPECT_EQ(cramped.replies[i].drafted, whole.replies[i].drafted) << i;
-      EXPECT_EQ(cramped.replies[i].accepted, whole.replies[i].accepted) << i;
+    for (const bool caching : {false, true}) {
+      const Outcome cramped = run(models_.with(method), requests,
+                                  {.chunk_tokens = 13, .kv_pages = 12, .prefix_caching = caching});
+      EXPECT_GT(cramped.preemptions, 0);
+      EXPECT_EQ(acceptance_of(cramped), acceptance_of(whole)) << "caching " << caching;
     }
   }
 }
@@ -176,7 +129,9 @@ TEST_P(Methods, ScarceRowsGoToTheLikeliestDrafts) {
 OUTRIDER_ON_BOTH_BACKENDS(Methods);
 
 TEST(MethodsOnCpuRanks, KeepThePromiseOnFourRanks) {
-  on_rank_threads(DeviceKind::kCpu, 4, check_methods_fully);
+  on_rank_threads(DeviceKind::kCpu, 4, [](Device& device, Communicator& communicator) {
+    check_methods(device, communicator, method_requests(6, 48), method_traffics(), {false});
+  });
 }
 
 }  // namespace

@@ -131,10 +131,7 @@ TEST_P(Faults, ChunksLeaveTheDraftsUnchanged) {
   const Outcome whole = run(options, requests, {.one_at_a_time = true});
   for (const int chunk : {1, 7, 16}) {
     const Outcome chunked = run(options, requests, {.chunk_tokens = chunk});
-    for (size_t i = 0; i < requests.size(); ++i) {
-      EXPECT_EQ(chunked.replies[i].accepted, whole.replies[i].accepted);
-      EXPECT_EQ(chunked.replies[i].drafted, whole.replies[i].drafted);
-    }
+    EXPECT_EQ(acceptance_of(chunked), acceptance_of(whole)) << chunk;
   }
 }
 

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
@@ -18,6 +20,7 @@ struct PromiseMatrix {
   std::vector<int> draft_lengths;
   std::vector<Traffic> traffics;
   DType dtype = DType::kBFloat16;
+  bool rotates = false;  // the draft lengths take the traffics in turn, instead of each taking all
 };
 
 PromiseMatrix full_matrix() {
@@ -28,6 +31,7 @@ PromiseMatrix full_matrix() {
     matrix.traffics.push_back({.steps_between_arrivals = 2, .chunk_tokens = chunk});
     matrix.traffics.push_back({.chunk_tokens = chunk, .kv_pages = 11});
   }
+  matrix.traffics.push_back({.chunk_tokens = 13, .kv_pages = 11, .prefix_caching = true});
   return matrix;
 }
 
@@ -49,6 +53,8 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
     Rig rig(device, communicator, options);
     for (const int drafts : matrix.draft_lengths) {
       for (size_t index = 0; index < matrix.traffics.size(); ++index) {
+        if (matrix.rotates && index != (drafts + (eager ? 3 : 0)) % matrix.traffics.size())
+          continue;
         SCOPED_TRACE(concat(eager ? "eager, " : "graph, ", drafts, " drafts, traffic ", index));
         const Traffic& traffic = matrix.traffics[index];
         const Outcome outcome = rig.run(with_max_drafts(requests, drafts), traffic);
@@ -102,9 +108,13 @@ OUTRIDER_ON_BOTH_BACKENDS(Promise);
 
 class PromiseOnCpuRanks : public testing::TestWithParam<int> {};
 
+// Collectives make the whole matrix take minutes, so that needs OUTRIDER_FULL_MATRIX. Without it,
+// every draft length and every traffic still runs both with graphs and without.
 TEST_P(PromiseOnCpuRanks, HoldsAcrossTheMatrix) {
-  on_rank_threads(DeviceKind::kCpu, GetParam(), [](Device& device, Communicator& communicator) {
-    check_promise(device, communicator, full_matrix());
+  PromiseMatrix matrix = full_matrix();
+  matrix.rotates = std::getenv("OUTRIDER_FULL_MATRIX") == nullptr;
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, matrix);
   });
 }
 

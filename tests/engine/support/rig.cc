@@ -35,6 +35,14 @@ void add_output(Reply& reply, const Output& output) {
   ++reply.steps;
   reply.drafted += output.draft_tokens;
   reply.accepted += output.accepted_tokens;
+  reply.cached_tokens = output.cached_tokens;
+}
+
+void count_prefill(Outcome& outcome, const StepPlan& plan) {
+  for (const Chunk& chunk : plan.prefills) outcome.prefill_rows += chunk.positions.size();
+  for (const Chunk& chunk : plan.drafter_prefills) {
+    outcome.drafter_prefill_rows += chunk.positions.size();
+  }
 }
 
 SamplingParams varied_sampling(int index) {
@@ -61,6 +69,13 @@ std::ostream& operator<<(std::ostream& out, const Reply& reply) {
   return out << "(logprobs " << digest % 1000 << (reply.failed ? ", failed)" : ")");
 }
 
+std::vector<std::pair<int, int>> acceptance_of(const Outcome& outcome) {
+  std::vector<std::pair<int, int>> counts;
+  counts.reserve(outcome.replies.size());
+  for (const Reply& reply : outcome.replies) counts.emplace_back(reply.drafted, reply.accepted);
+  return counts;
+}
+
 EngineOptions tiny_options(const std::string& target, const std::string& draft, int max_drafts) {
   EngineOptions options{.model_folder = target, .max_num_seqs = 8, .kv_cache_tokens = 8192};
   if (!draft.empty()) options.speculation = {DraftMethod::kDraftModel, draft, max_drafts};
@@ -80,6 +95,7 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   config.max_model_len = std::min(config.max_model_len, pages * kPageTokens);
   config.max_num_batched_tokens = traffic.chunk_tokens.value_or(config.max_num_batched_tokens);
   config.max_num_queued_reqs = static_cast<int>(requests.size());
+  config.enable_prefix_caching = traffic.prefix_caching;
   const bool measures = config.speculation.adaptive && !traffic.costs;
   Scheduler scheduler(config, pages,
                       measures ? worker_.measure_costs() : traffic.costs.value_or(StepCosts{}));
@@ -96,7 +112,10 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
       const size_t index = replies.size();
       replies[scheduler.add(requests[index])] = &outcome.replies[index];
     }
-    while (const auto plan = scheduler.plan()) in_flight.push_back(&worker_.launch(*plan));
+    while (const auto plan = scheduler.plan()) {
+      count_prefill(outcome, *plan);
+      in_flight.push_back(&worker_.launch(*plan));
+    }
     if (in_flight.empty()) {
       ensure(scheduler.load().running + scheduler.load().waiting == 0, "the scheduler is stuck");
       continue;

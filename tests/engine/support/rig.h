@@ -19,6 +19,7 @@ struct Reply {
   int steps = 0;
   int drafted = 0;
   int accepted = 0;
+  int cached_tokens = 0;
 
   bool operator==(const Reply& other) const {
     return tokens == other.tokens && logprob_bits == other.logprob_bits && finish == other.finish &&
@@ -35,6 +36,7 @@ struct Traffic {
   std::optional<int> chunk_tokens;
   std::optional<int> kv_pages;     // also lowers max_model_len to fit
   std::optional<StepCosts> costs;  // for adaptive length, in place of measured ones
+  bool prefix_caching = false;     // the cache lasts for one run
 };
 
 struct Outcome {
@@ -42,7 +44,12 @@ struct Outcome {
   int64_t preemptions = 0;
   int drafted = 0;
   int accepted = 0;
+  int prefill_rows = 0;
+  int drafter_prefill_rows = 0;
 };
+
+// Each reply's drafted and accepted tokens.
+std::vector<std::pair<int, int>> acceptance_of(const Outcome& outcome);
 
 // Options for tiny models. A draft folder turns speculation on.
 EngineOptions tiny_options(const std::string& target, const std::string& draft = "",

@@ -1,0 +1,44 @@
+#include "tests/engine/support/random_models.h"
+
+#include "tests/engine/support/rig.h"
+
+namespace outrider {
+
+RandomModels::RandomModels(int max_positions) {
+  const auto write = [&](const std::string& name, const char* keys) {
+    folder_.write(name + "/config.json", concat("{", keys, R"(, "dtype": "bfloat16",
+        "vocab_size": 301, "hidden_size": 64, "intermediate_size": 104, "num_attention_heads": 4,
+        "num_key_value_heads": 2, "head_dim": 32, "max_position_embeddings": )",
+                                                max_positions, "}"));
+  };
+  write("target", R"("model_type": "mimo", "num_hidden_layers": 2, "num_nextn_predict_layers": 1)");
+  write("draft_model", R"("model_type": "llama", "num_hidden_layers": 1)");
+  write("eagle3", R"("model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 280,
+                     "eagle_aux_hidden_state_layer_ids": [0, 1])");
+  write("dflash", R"("model_type": "qwen3", "num_hidden_layers": 2, "block_size": 6,
+                     "dflash_config": {"mask_token_id": 300, "target_layer_ids": [0]})");
+  write("dspark", R"("model_type": "qwen3", "num_hidden_layers": 1, "block_size": 5,
+                     "architectures": ["Qwen3DSparkModel"], "mask_token_id": 300,
+                     "target_layer_ids": [-1, 0], "markov_rank": 16,
+                     "enable_confidence_head": true, "confidence_head_with_markov": true)");
+}
+
+EngineOptions RandomModels::plain() const {
+  EngineOptions options = tiny_options(folder_.path() / "target");
+  options.load_format = LoadFormat::kRandom;
+  return options;
+}
+
+EngineOptions RandomModels::with(const std::string& method) const {
+  EngineOptions options = plain();
+  if (method == "none") return options;
+  options.speculation = {.method = method == "ngram" ? DraftMethod::kNgram : DraftMethod::kMtp,
+                         .max_drafts = 4};
+  if (method != "ngram" && method != "mtp") {
+    options.speculation.model_folder = folder_.path() / method;
+    options.speculation.detects_method = true;
+  }
+  return options;
+}
+
+}  // namespace outrider

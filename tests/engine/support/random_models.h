@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "engine/options.h"
+#include "tests/support/temp_folder.h"
+
+namespace outrider {
+
+// A target and a drafter of every method, on random weights. They give nearly flat logits, so
+// drafts are often accepted under the coupled rule.
+class RandomModels {
+ public:
+  static constexpr const char* kMethods[] = {"draft_model", "mtp",    "eagle3",
+                                             "dflash",      "dspark", "ngram"};
+
+  explicit RandomModels(int max_positions = 176);
+
+  EngineOptions plain() const;
+  // One of kMethods, or "none".
+  EngineOptions with(const std::string& method) const;
+
+ private:
+  TempFolder folder_;
+};
+
+}  // namespace outrider
