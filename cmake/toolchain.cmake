@@ -1,4 +1,4 @@
-# Language standard, warnings and the compiler cache.
+# Language standard, warnings, sanitizers and the compiler cache.
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -32,3 +32,19 @@ if(OUTRIDER_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${OUTRIDER_CXX_OPTIONS}>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:${OUTRIDER_CUDA_OPTIONS}>")
+
+# scripts/sanitize and scripts/fuzz set this, each in a build folder of its own.
+set(OUTRIDER_SANITIZER "" CACHE STRING "Instrument the C++ code: address, thread or fuzzer")
+if(OUTRIDER_SANITIZER)
+  set(flags_for_address -fsanitize=address,undefined)
+  set(flags_for_thread -fsanitize=thread)
+  set(flags_for_fuzzer ${flags_for_address} -fsanitize=fuzzer-no-link
+                       -fprofile-instr-generate -fcoverage-mapping)
+  set(flags ${flags_for_${OUTRIDER_SANITIZER}})
+  if(NOT flags)
+    message(FATAL_ERROR "OUTRIDER_SANITIZER must be address, thread or fuzzer")
+  endif()
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -DNDEBUG -D_GLIBCXX_ASSERTIONS")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags};-fno-sanitize-recover=undefined>")
+  add_link_options(${flags})
+endif()

@@ -1,0 +1,46 @@
+// Feeds a fuzz target: from libFuzzer, or else from the files on the command line.
+
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <span>
+#include <vector>
+
+#include "core/error.h"
+#include "tests/fuzz/target.h"
+
+namespace outrider {
+namespace {
+
+std::string verdict_on(std::string_view input) {
+  try {
+    fuzz(input);
+    return "accepted";
+  } catch (const Error& error) {
+    check_property(*error.what() != '\0', "a refusal gives a reason");
+    return concat("refused: ", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace outrider
+
+#ifdef OUTRIDER_WITH_LIBFUZZER
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  outrider::verdict_on({data, size});
+  return 0;
+}
+
+#else
+
+int main(int argc, char** argv) {
+  for (const char* path : std::span(argv, argc).subspan(1)) {
+    std::ifstream file(path, std::ios::binary);
+    outrider::require(file.is_open(), "cannot read ", path);
+    const std::vector<char> input(std::istreambuf_iterator<char>(file), {});
+    std::cout << outrider::verdict_on({input.data(), input.size()}) << '\n';
+  }
+}
+
+#endif
