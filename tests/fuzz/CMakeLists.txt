@@ -15,3 +15,4 @@ endif()
 
 outrider_fuzzer(safetensors outrider::model_files)
 outrider_fuzzer(pytorch_archive outrider::model_files)
+outrider_fuzzer(tokenizer outrider::text)

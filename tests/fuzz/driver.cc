@@ -1,4 +1,5 @@
-// Feeds a fuzz target: from libFuzzer, or else from the files on the command line.
+// Feeds a fuzz target: from libFuzzer, or else from the files on the command line. It then prints
+// a verdict on each, ended by a zero byte, which no message holds.
 
 #include <fstream>
 #include <iostream>
@@ -39,7 +40,7 @@ int main(int argc, char** argv) {
     std::ifstream file(path, std::ios::binary);
     outrider::require(file.is_open(), "cannot read ", path);
     const std::vector<char> input(std::istreambuf_iterator<char>(file), {});
-    std::cout << outrider::verdict_on({input.data(), input.size()}) << '\n';
+    std::cout << outrider::verdict_on({input.data(), input.size()}) << '\0';
   }
 }
 

@@ -3,7 +3,10 @@
 import sys
 from pathlib import Path
 
-from tests.fuzz.seeds import write_seeds
+from tests.fuzz.seeds import SEEDS
 
 for target in sys.argv[2:]:
-    write_seeds(target, Path(sys.argv[1]) / target)
+    folder = Path(sys.argv[1]) / target
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(SEEDS[target]()):
+        (folder / f"seed-{index}").write_bytes(seed)
