@@ -1,6 +1,6 @@
 outrider_library(model_files
   SOURCES checkpoint.cc config_field.cc model_config.cc pickle.cc pytorch_archive.cc
-          safetensors.cc zip_archive.cc
+          rope_config.cc safetensors.cc zip_archive.cc
   PUBLIC outrider::core
   PRIVATE outrider::json_file)
 

@@ -1,6 +1,8 @@
 #include "engine/model/model_config.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <string_view>
 
 #include "engine/model/config_field.h"
@@ -13,7 +15,6 @@ namespace {
 constexpr int kMaxVocabulary = 1 << 24;
 constexpr int kMaxWidth = 1 << 20;
 constexpr int kMaxCount = 1 << 10;  // of layers, of heads, and of a head's elements
-constexpr int kMaxPositions = 1 << 26;
 
 // What differs between the model types. The sizes are Transformers' defaults for absent keys.
 struct Architecture {
@@ -24,6 +25,8 @@ struct Architecture {
   std::optional<int> kv_heads;  // otherwise as many as query heads
   std::optional<int> head_dim;  // otherwise hidden_size / query heads
   std::optional<TokenId> eos_token_id;
+  std::optional<int> sliding_window;
+  bool has_window_switch = false;  // the window counts only with use_sliding_window
   bool qkv_bias = false;
   bool qk_norm = false;
 };
@@ -34,11 +37,20 @@ constexpr std::array kArchitectures = {
                  .intermediate_size = 11008,
                  .max_positions = 2048,
                  .eos_token_id = 2},
+    Architecture{.model_type = "mistral",
+                 .vocab_size = 32000,
+                 .intermediate_size = 14336,
+                 .max_positions = 131072,
+                 .kv_heads = 8,
+                 .eos_token_id = 2,
+                 .sliding_window = 4096},
     Architecture{.model_type = "qwen2",
                  .vocab_size = 151936,
                  .intermediate_size = 22016,
                  .max_positions = 32768,
                  .kv_heads = 32,
+                 .sliding_window = 4096,
+                 .has_window_switch = true,
                  .qkv_bias = true},
     Architecture{.model_type = "qwen3",
                  .vocab_size = 151936,
@@ -46,12 +58,16 @@ constexpr std::array kArchitectures = {
                  .max_positions = 32768,
                  .kv_heads = 32,
                  .head_dim = 128,
+                 .sliding_window = 4096,
+                 .has_window_switch = true,
                  .qk_norm = true},
     Architecture{.model_type = "mimo",  // Qwen2 with MTP layers
                  .vocab_size = 151936,
                  .intermediate_size = 22016,
                  .max_positions = 32768,
                  .kv_heads = 32,
+                 .sliding_window = 4096,
+                 .has_window_switch = true,
                  .qkv_bias = true},
 };
 
@@ -59,7 +75,7 @@ const Architecture& find_architecture(const ConfigField& model_type, const std::
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.model_type == model_type.text(fallback)) return architecture;
   }
-  model_type.refuse("the supported types are llama, qwen2, qwen3 and mimo");
+  model_type.refuse("the supported types are llama, mistral, qwen2, qwen3 and mimo");
 }
 
 int read_width(const ConfigField& field, int most, int fallback) {
@@ -75,7 +91,7 @@ void read_sizes(const ConfigField& root, const Architecture& defaults, ModelConf
       read_width(root["intermediate_size"], kMaxWidth, defaults.intermediate_size);
   config.layers = root["num_hidden_layers"].integer(1, kMaxCount, 32);
   config.max_positions =
-      root["max_position_embeddings"].integer(1, kMaxPositions, defaults.max_positions);
+      root["max_position_embeddings"].integer(1, kMaxModelPositions, defaults.max_positions);
 
   const int heads = config.query_heads = root["num_attention_heads"].integer(1, kMaxCount, 32);
   const ConfigField kv_heads = root["num_key_value_heads"];
@@ -87,50 +103,12 @@ void read_sizes(const ConfigField& root, const Architecture& defaults, ModelConf
                                defaults.head_dim.value_or(config.hidden_size / heads));
 }
 
-void read_llama3_scaling(const ConfigField& scaling, int max_positions, RopeConfig& rope) {
-  rope.type = RopeConfig::Type::kLlama3;
-  rope.factor = scaling["factor"].number();
-  rope.low_freq_factor = scaling["low_freq_factor"].number();
-  rope.high_freq_factor = scaling["high_freq_factor"].number();
-  rope.original_max_positions =
-      scaling["original_max_position_embeddings"].integer(1, kMaxPositions, max_positions);
-  scaling["factor"].check(rope.factor >= 1, "expected at least 1");
-  scaling["low_freq_factor"].check(rope.low_freq_factor > 0, "expected a positive number");
-  scaling["high_freq_factor"].check(rope.high_freq_factor > rope.low_freq_factor,
-                                    "expected more than low_freq_factor");
-}
-
-// Transformers 4 writes rope_theta and rope_scaling; Transformers 5 puts both in rope_parameters.
-RopeConfig read_rope(const ConfigField& root, int max_positions) {
-  const ConfigField parameters = root["rope_parameters"];
-  const ConfigField scaling =
-      root["rope_scaling"].has_content() ? root["rope_scaling"] : parameters;
-  scaling["full_attention"].check(!scaling["full_attention"].given(),
-                                  "RoPE parameters by layer type are not supported");
-  RopeConfig rope;
-  for (const ConfigField& place :
-       {parameters, root, scaling}) {  // the last that has a theta decides
-    rope.theta = place["rope_theta"].number(rope.theta);
-    place["rope_theta"].check(rope.theta > 1, "expected more than 1");
-    const ConfigField fraction = place["partial_rotary_factor"];
-    fraction.check(fraction.number(1) == 1, "rotating only part of a head is not supported");
-  }
-  const bool old_spelling = scaling["type"].given() && !scaling["rope_type"].given();
-  const ConfigField type = scaling[old_spelling ? "type" : "rope_type"];
-  type.check(type.given() || !scaling["factor"].given(), "a factor needs a type");
-  if (type.text() == "llama3") {
-    read_llama3_scaling(scaling, max_positions, rope);
-  } else {
-    type.check(type.text("default") == "default", "the supported types are default and llama3");
-  }
-  return rope;
-}
-
 std::optional<DType> read_dtype(const ConfigField& root) {
   const ConfigField field = root["dtype"].given() ? root["dtype"] : root["torch_dtype"];
   if (!field.given()) return std::nullopt;
   for (const DType dtype : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
-    if (field.text() == name_of(dtype)) return dtype;
+    if (field.text() == name_of(dtype) || field.text() == concat("torch.", name_of(dtype)))
+      return dtype;
   }
   field.refuse("the supported types are float32, bfloat16 and float16");
 }
@@ -144,18 +122,43 @@ std::vector<TokenId> read_eos(const ConfigField& field, const Architecture& defa
 }
 
 // Published Qwen configs give a sliding_window that use_sliding_window leaves switched off.
-void refuse_sliding_windows(const ConfigField& root, const ModelConfig& config) {
-  constexpr std::string_view kReason = "sliding-window attention is not supported";
+bool has_sliding_layers(const ConfigField& root, const Architecture& architecture, int layers) {
+  bool listed = false;
+  for (const ConfigField& type : root["layer_types"].items()) {
+    listed |= type.text() == "sliding_attention";
+    type.check(type.text() == "sliding_attention" || type.text() == "full_attention",
+               "the supported types are full_attention and sliding_attention");
+  }
+  if (!architecture.has_window_switch) return true;
+  if (root["layer_types"].given()) return listed;
+  return root["use_sliding_window"].flag() && root["max_window_layers"].number(28) < layers;
+}
+
+// How many positions some layer looks back over, its own included.
+std::optional<int> read_sliding_window(const ConfigField& root, const Architecture& architecture,
+                                       int layers) {
   const ConfigField window = root["sliding_window"];
-  if (root["layer_types"].given()) {
-    for (const ConfigField& type : root["layer_types"].items()) {
-      type.check(type.text() == "full_attention", "only full_attention is supported");
-    }
-  } else if (config.model_type == "llama") {
-    window.check(window.number(config.max_positions) >= config.max_positions, kReason);
-  } else if (root["use_sliding_window"].flag() && (window.absent() || window.given())) {
-    const double full_layers = root["max_window_layers"].number(28);
-    root["use_sliding_window"].check(full_layers >= config.layers, kReason);
+  if (!has_sliding_layers(root, architecture, layers)) return std::nullopt;
+  if (!window.given()) return window.absent() ? architecture.sliding_window : std::nullopt;
+  return window.integer(1, kMaxModelPositions);
+}
+
+// As in vLLM, linear scaling and YaRN lengthen the context, while Llama 3's configs give the
+// result. Within its window, sliding-window attention is full attention, the only kind that the ops
+// have.
+void settle_context(std::optional<int> window, ModelConfig& config) {
+  const RopeConfig& rope = config.rope;
+  if (rope.type == RopeConfig::Type::kLinear || rope.type == RopeConfig::Type::kYarn) {
+    config.max_positions = static_cast<int>(std::min<double>(
+        std::round(rope.original_max_positions * rope.factor), kMaxModelPositions));
+    config.context_note = concat("RoPE scaling stretches the model's context of ",
+                                 rope.original_max_positions, " tokens to ", config.max_positions);
+  }
+  if (window && *window < config.max_positions) {
+    config.max_positions = *window;
+    config.context_note = concat(
+        "attention beyond the model's sliding_window is not supported, so its context ends at ",
+        *window, " tokens");
   }
 }
 
@@ -167,13 +170,9 @@ void refuse_missing_features(const ConfigField& root, const ModelConfig& config)
   // Qwen2 has its three biases whatever this key says.
   root["attention_bias"].check(config.qkv_bias || !root["attention_bias"].flag(),
                                "a bias on o_proj is not supported");
-  refuse_sliding_windows(root, config);
 }
 
-}  // namespace
-
-ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
-  const Architecture& architecture = find_architecture(root["model_type"], default_type);
+ModelConfig read_layers(const ConfigField& root, const Architecture& architecture) {
   ModelConfig config{.model_type = std::string(architecture.model_type),
                      .qkv_bias = architecture.qkv_bias,
                      .qk_norm = architecture.qk_norm};
@@ -182,7 +181,19 @@ ModelConfig read_decoder_config(const ConfigField& root, const std::string& defa
   const double epsilon = root["rms_norm_eps"].number(1e-6);
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
-  config.rope = read_rope(root, config.max_positions);
+  config.rope = read_rope_config(root, config.max_positions);
+  return config;
+}
+
+}  // namespace
+
+// A head runs for as long as its target does, so its context cannot end at a window.
+ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
+  const Architecture& architecture = find_architecture(root["model_type"], default_type);
+  ModelConfig config = read_layers(root, architecture);
+  const std::optional<int> window = read_sliding_window(root, architecture, config.layers);
+  root["sliding_window"].check(!window || *window >= config.max_positions,
+                               "sliding-window attention is not supported in a drafter's head");
   return config;
 }
 
@@ -192,9 +203,10 @@ void require_causal(const ConfigField& root) {
 
 ModelConfig read_model_config(const std::filesystem::path& folder) {
   const ConfigField root = ConfigField::read(folder);
-  ModelConfig config = read_decoder_config(root);
-  require_causal(root);
   const Architecture& architecture = find_architecture(root["model_type"], "");
+  ModelConfig config = read_layers(root, architecture);
+  require_causal(root);
+  settle_context(read_sliding_window(root, architecture, config.layers), config);
   config.folder = folder;
   config.mtp_layers = root["num_nextn_predict_layers"].integer(0, kMaxCount, 0);
   config.tied_embeddings = root["tie_word_embeddings"].flag();

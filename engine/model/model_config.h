@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,26 +7,13 @@
 
 #include "core/dtype.h"
 #include "core/portable.h"
+#include "engine/model/rope_config.h"
 
 namespace outrider {
 
-class ConfigField;
-
-struct RopeConfig {
-  enum class Type : uint8_t { kDefault, kLlama3 };
-
-  Type type = Type::kDefault;
-  double theta = 10000;
-  // For kLlama3.
-  double factor = 1;
-  double low_freq_factor = 1;
-  double high_freq_factor = 4;
-  int original_max_positions = 0;
-};
-
 // A decoder's shape, as its config.json gives it.
 struct ModelConfig {
-  std::string model_type;  // "llama", "qwen2", "qwen3" or "mimo"
+  std::string model_type;  // "llama", "mistral", "qwen2", "qwen3" or "mimo"
   int vocab_size = 0;      // rows of the embedding, which may exceed the tokenizer's ids
   int hidden_size = 0;
   int intermediate_size = 0;
@@ -36,6 +22,7 @@ struct ModelConfig {
   int kv_heads = 0;
   int head_dim = 0;
   int max_positions = 0;
+  std::string context_note;  // why that is not max_position_embeddings, if it is not
   float norm_epsilon = 0;
   RopeConfig rope;
   bool qkv_bias = false;

@@ -8,8 +8,6 @@
 namespace outrider {
 namespace {
 
-constexpr int kVocabUnit = 32;
-
 int padded_width(Range range, int unit) { return std::max(unit, round_up(range.size(), unit)); }
 
 }  // namespace

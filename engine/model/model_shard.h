@@ -5,6 +5,9 @@
 
 namespace outrider {
 
+// A head's rows are shared out and padded in units of this many.
+inline constexpr int kVocabUnit = 32;
+
 // One rank's part of a model. Widths are padded with zero weights to what the ops need.
 struct ModelShard {
   HeadShard heads;

@@ -7,15 +7,30 @@
 namespace outrider {
 namespace {
 
+double llama3_kept_share(const RopeConfig& rope, double frequency) {
+  const double turns = rope.original_max_positions * frequency / (2 * std::numbers::pi);
+  return std::clamp((turns - rope.slow_turns) / (rope.fast_turns - rope.slow_turns), 0.0, 1.0);
+}
+
+// YaRN's blend is linear in the pair's index. Its bounds are those of Transformers.
+double yarn_kept_share(const RopeConfig& rope, int pair, int head_dim) {
+  const auto pair_with = [&](double turns) {
+    const double frequency = 2 * std::numbers::pi * turns / rope.original_max_positions;
+    return -0.5 * head_dim * std::log(frequency) / std::log(rope.theta);
+  };
+  const double fast = pair_with(rope.fast_turns);
+  const double slow = pair_with(rope.slow_turns);
+  const double first = std::max(rope.truncate ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(rope.truncate ? std::ceil(slow) : slow, head_dim - 1.0);
+  return 1 - std::clamp((pair - first) / (last == first ? 0.001 : last - first), 0.0, 1.0);
+}
+
 // Radians per position.
 double frequency_of(const RopeConfig& rope, int pair, int head_dim) {
   const double frequency = std::pow(rope.theta, -2.0 * pair / head_dim);
-  if (rope.type == RopeConfig::Type::kDefault) return frequency;
-  // Llama 3 slows down the pairs that turned only a few times within the original context, keeps
-  // those that turned often, and blends in between.
-  const double turns = rope.original_max_positions * frequency / (2 * std::numbers::pi);
-  const double kept = std::clamp(
-      (turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0, 1.0);
+  double kept = 0;  // how far the pair escapes the slowing down
+  if (rope.type == RopeConfig::Type::kLlama3) kept = llama3_kept_share(rope, frequency);
+  if (rope.type == RopeConfig::Type::kYarn) kept = yarn_kept_share(rope, pair, head_dim);
   return frequency * std::lerp(1 / rope.factor, 1.0, kept);
 }
 
@@ -28,6 +43,7 @@ MatrixBuffer make_rotation_table(Device& device, const RopeConfig& rope, int hea
   for (int pair = 0; pair < pairs; ++pair) {
     frequencies[pair] = static_cast<float>(frequency_of(rope, pair, head_dim));
   }
+  const auto gain = static_cast<float>(rope.attention_factor);
   MatrixBuffer table(device, DType::kFloat32, positions, head_dim);
   std::vector<float> values(table.view().size());
   for (int position = 0; position < positions; ++position) {
@@ -35,8 +51,8 @@ MatrixBuffer make_rotation_table(Device& device, const RopeConfig& rope, int hea
     for (int pair = 0; pair < pairs; ++pair) {
       // In float32, as the models were trained.
       const float angle = static_cast<float>(position) * frequencies[pair];
-      row[pair] = std::cos(angle);
-      row[pairs + pair] = std::sin(angle);
+      row[pair] = gain * std::cos(angle);
+      row[pairs + pair] = gain * std::sin(angle);
     }
   }
   device.upload(table.view().data, values.data(), table.view().bytes());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/buffer.h"
-#include "engine/model/model_config.h"
+#include "engine/model/rope_config.h"
 
 namespace outrider {
 

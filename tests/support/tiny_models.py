@@ -30,7 +30,7 @@ Der Reiter überquert die Brücke. Всадник едет впереди. 기�
 class TinyModel:
     """What to write. Equal descriptions give equal files."""
 
-    architecture: Literal["llama", "qwen2", "qwen3"] = "llama"
+    architecture: Literal["llama", "mistral", "qwen2", "qwen3"] = "llama"
     dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
     layers: int = 2
     hidden_size: int | None = None  # 32 for each query head
@@ -42,6 +42,8 @@ class TinyModel:
     max_positions: int = 1024
     rope_theta: float = 500.0  # far from the usual default, so that falling back to it shows
     llama3_rope: bool = False
+    rope_scaling: tuple[tuple[str, Any], ...] = ()  # further RoPE parameters, as items
+    sliding_window: int | None = None  # for Mistral
     legacy_rope_keys: bool = False  # rope_theta and rope_scaling, in place of rope_parameters
     tied: bool = False
     sharded: bool = False
@@ -92,6 +94,8 @@ def _config(model: TinyModel) -> PreTrainedConfig:
             "high_freq_factor": 4.0,
             "original_max_position_embeddings": 64,
         }
+    rope |= dict(model.rope_scaling)
+    window = {"sliding_window": model.sliding_window} if model.architecture == "mistral" else {}
     return AutoConfig.for_model(
         model.architecture,
         vocab_size=model.vocab_size,
@@ -106,6 +110,7 @@ def _config(model: TinyModel) -> PreTrainedConfig:
         tie_word_embeddings=model.tied,
         bos_token_id=EOS_TOKEN_ID,
         eos_token_id=EOS_TOKEN_ID,
+        **window,
     )
 
 

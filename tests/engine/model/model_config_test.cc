@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/model/config_field.h"
 #include "tests/support/errors.h"
 #include "tests/support/temp_folder.h"
 
@@ -49,6 +50,9 @@ TEST(ModelConfigTest, AbsentKeysTakeTheDefaultsOfTransformers) {
   EXPECT_EQ(llama.dtype, std::nullopt);
   EXPECT_FALSE(llama.tied_embeddings || llama.qkv_bias || llama.qk_norm);
 
+  EXPECT_THAT(sizes_of(config_of("mistral")),
+              ElementsAre(32000, 4096, 14336, 32, 32, 8, 128, 4096));
+
   const std::string many_heads = R"("num_attention_heads": 64)";
   EXPECT_EQ(config_of("llama", many_heads).kv_heads, 64);
   const ModelConfig qwen2 = config_of("qwen2", many_heads);
@@ -89,7 +93,7 @@ TEST(ModelConfigTest, ReadsLlama3ScalingInEachSpelling) {
     const RopeConfig rope =
         config_of("llama", start + factors + R"(, "original_max_position_embeddings": 512})").rope;
     EXPECT_EQ(rope.type, RopeConfig::Type::kLlama3);
-    EXPECT_THAT((std::vector{rope.theta, rope.factor, rope.low_freq_factor, rope.high_freq_factor}),
+    EXPECT_THAT((std::vector{rope.theta, rope.factor, rope.slow_turns, rope.fast_turns}),
                 ElementsAre(5e5, 32, 2, 5));
     EXPECT_EQ(rope.original_max_positions, 512);
     EXPECT_EQ(config_of("llama", start + factors + "}").rope.original_max_positions, 2048);
@@ -103,12 +107,54 @@ TEST(ModelConfigTest, AcceptsFeaturesThatAreSwitchedOff) {
         R"("use_sliding_window": true, "max_window_layers": 32)",
         R"("num_hidden_layers": 1, "layer_types": ["full_attention"])",
         R"("partial_rotary_factor": 1.0, "quantization_config": null, "attention_bias": true)"}) {
-    EXPECT_EQ(error_of([&] { config_of("qwen2", keys); }), "(no error)");
+    EXPECT_EQ(config_of("qwen2", keys).max_positions, 32768) << keys;
   }
+}
+
+TEST(ModelConfigTest, LinearScalingAndYarnLengthenTheContext) {
+  const std::pair<const char*, int> cases[] = {
+      {R"({"type": "linear", "factor": 2})", 81920},
+      {R"({"type": "yarn", "factor": 2})", 81920},
+      {R"({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768})",
+       131072},
+      {R"({"type": "yarn", "factor": null, "original_max_position_embeddings": 4096})", 40960},
+      {R"({"type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4})", 40960}};
+  for (const auto& [scaling, positions] : cases) {
+    const std::string keys =
+        concat(R"("max_position_embeddings": 40960, "rope_scaling": )", scaling);
+    EXPECT_EQ(config_of("qwen3", keys).max_positions, positions) << scaling;
+  }
+}
+
+TEST(ModelConfigTest, TheContextEndsAtASlidingWindow) {
+  const std::tuple<const char*, const char*, int> cases[] = {
+      {"mistral", "", 4096},
+      {"mistral", R"("sliding_window": 512, "rope_scaling": {"type": "linear", "factor": 2})", 512},
+      {"llama", R"("sliding_window": 512)", 512},
+      {"qwen2", R"("use_sliding_window": true)", 4096},
+      {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"], "sliding_window": 64)",
+       64}};
+  for (const auto& [type, keys, positions] : cases) {
+    const ModelConfig config = config_of(type, keys);
+    EXPECT_EQ(config.max_positions, positions) << type << ' ' << keys;
+    EXPECT_THAT(config.context_note, HasSubstr("sliding_window"));
+  }
+  for (const char* keys : {R"("sliding_window": null)", R"("sliding_window": 200000)"}) {
+    EXPECT_EQ(config_of("mistral", keys).max_positions, 131072) << keys;
+    EXPECT_EQ(config_of("mistral", keys).context_note, "") << keys;
+  }
+}
+
+TEST(ModelConfigTest, AHeadCannotHaveASlidingWindow) {
+  const TempFolder folder;
+  folder.write("config.json", R"({"model_type": "mistral", "sliding_window": 512})");
+  EXPECT_THAT(error_of([&] { read_decoder_config(ConfigField::read(folder.path())); }),
+              HasSubstr("sliding_window is 512"));
 }
 
 TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
   const std::string llama3 = R"("rope_scaling": {"rope_type": "llama3", "low_freq_factor": 1,)";
+  const std::string yarn = R"("rope_scaling": {"rope_type": "yarn", "factor": 4,)";
   const std::vector<std::array<std::string, 3>> cases = {
       {"gpt2", "", R"(model_type is "gpt2")"},
       {"llama", R"("hidden_act": "gelu")", R"(hidden_act is "gelu")"},
@@ -116,17 +162,22 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
       {"llama", R"("attention_bias": true)", "attention_bias is true"},
       {"qwen3", R"("attention_bias": true)", "attention_bias is true"},
       {"qwen3", R"("is_causal": false)", "is_causal is false"},
-      {"llama", R"("sliding_window": 512)", "sliding_window is 512"},
-      {"qwen2", R"("use_sliding_window": true)", "use_sliding_window is true"},
-      {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"])",
-       R"(layer_types[1] is "sliding_attention")"},
+      {"mistral", R"("sliding_window": 0)", "sliding_window is 0"},
+      {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])",
+       R"(layer_types[1] is "linear_attention")"},
       {"llama", R"("quantization_config": {"bits": 4})", "quantization_config is an object"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
       {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})",
        "rope_parameters.partial_rotary_factor is 0.5"},
-      {"qwen2", R"("rope_scaling": {"type": "yarn"})", R"(rope_scaling.type is "yarn")"},
-      {"llama", R"("rope_parameters": {"rope_type": "linear"})",
-       R"(rope_parameters.rope_type is "linear")"},
+      {"qwen2", R"("rope_scaling": {"type": "dynamic"})", R"(rope_scaling.type is "dynamic")"},
+      {"llama", R"("rope_parameters": {"rope_type": "longrope"})",
+       R"(rope_parameters.rope_type is "longrope")"},
+      {"qwen2", R"("rope_scaling": {"type": "yarn"})", "rope_scaling.factor is absent"},
+      {"llama", R"("rope_scaling": {"type": "linear", "factor": 0.5})",
+       "rope_scaling.factor is 0.5"},
+      {"qwen2", yarn + R"("beta_fast": 0.5})", "rope_scaling.beta_fast is 0.5"},
+      {"qwen2", yarn + R"("attention_factor": 0})", "rope_scaling.attention_factor is 0"},
+      {"qwen3", yarn + R"("attn_factor": 0.8})", "rope_scaling.attn_factor is 0.8"},
       {"qwen3", R"("rope_parameters": {"full_attention": {"rope_theta": 1e6}})",
        "rope_parameters.full_attention is an object"},
       {"llama", R"("rope_scaling": "llama3")", R"(rope_scaling is "llama3")"},

@@ -1,5 +1,6 @@
 """The forward pass gives Transformers' logits, to within the rounding of its dtype."""
 
+import functools
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,16 @@ from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 # Long enough to cross KV pages and attention tiles, and no multiple of either.
 TINY_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=299)
 
+
+def scaled(rope_type, **parameters):
+    return tuple({"rope_type": rope_type, "factor": 4.0, **parameters}.items())
+
+
+def yarn(**parameters):
+    """With 256 original positions, some pairs are kept, some blended and some slowed down."""
+    return scaled("yarn", original_max_position_embeddings=256, **parameters)
+
+
 # Each with the rank counts to run it at.
 TINY_MODELS = {
     "llama": (TinyModel(), [1]),
@@ -32,6 +43,28 @@ TINY_MODELS = {
     "llama-3-kv-heads-nothing-divides": (
         TinyModel(query_heads=9, kv_heads=3, vocab_size=397, intermediate_size=328, tied=True),
         [1, 2, 4],
+    ),
+    # These three run past max_position_embeddings, into the context that the scaling adds.
+    "llama-linear": (TinyModel(max_positions=128, rope_scaling=scaled("linear")), [1]),
+    "qwen2-yarn": (
+        TinyModel(
+            architecture="qwen2", max_positions=256, rope_scaling=yarn(), legacy_rope_keys=True
+        ),
+        [1],
+    ),
+    "qwen3-yarn-tuned": (
+        TinyModel(
+            architecture="qwen3",
+            max_positions=280,
+            rope_scaling=yarn(beta_fast=16, beta_slow=2, truncate=False, attention_factor=0.9),
+        ),
+        [1],
+    ),
+    "llama-yarn-mscale": (TinyModel(rope_scaling=yarn(mscale=2.0, mscale_all_dim=0.5)), [1]),
+    "mistral": (TinyModel(architecture="mistral", head_dim=64), [1, 2]),
+    "mistral-up-to-its-window": (
+        TinyModel(architecture="mistral", sliding_window=len(TINY_IDS)),
+        [1],
     ),
     "qwen2": (TinyModel(architecture="qwen2", legacy_rope_keys=True), [1]),
     "qwen2-fp16-5-kv-heads": (
@@ -117,6 +150,11 @@ def with_plain_rope(theta):
     return lambda folder: load_reference(folder, rope_parameters=parameters)
 
 
+def with_scaling(scaling):
+    parameters = {"rope_theta": TinyModel.rope_theta, **dict(scaling)}
+    return lambda folder: load_reference(folder, rope_parameters=parameters)
+
+
 def with_constant(name, value):
     def load(folder):
         model = load_reference(folder)
@@ -133,6 +171,11 @@ def with_constant(name, value):
         for fault, model, faulty in [
             ("wrong-theta", "llama", with_plain_rope(1.1 * TinyModel.rope_theta)),
             ("dropped-scaling", "llama3-sharded", with_plain_rope(TinyModel.rope_theta)),
+            ("dropped-linear", "llama-linear", with_plain_rope(TinyModel.rope_theta)),
+            ("linear-for-yarn", "qwen2-yarn", with_scaling(scaled("linear"))),
+            ("dropped-attention-factor", "qwen2-yarn", with_scaling(yarn(attention_factor=1.0))),
+            ("dropped-truncate", "qwen2-yarn", with_scaling(yarn(truncate=False))),
+            ("dropped-mscale", "llama-yarn-mscale", with_scaling(yarn())),
             ("dropped-query-bias", "qwen2", with_constant("q_proj.bias", 0)),
             ("dropped-value-bias", "qwen2", with_constant("v_proj.bias", 0)),
             ("dropped-key-norm", "qwen3", with_constant("k_norm.weight", 1)),
@@ -141,6 +184,14 @@ def with_constant(name, value):
 )
 def test_the_loosest_tolerance_catches_a_fault(tiny, faulty, tiny_runs):
     assert tiny_excess(tiny_runs, tiny) <= 1 < tiny_excess(tiny_runs, tiny, faulty)
+
+
+@pytest.mark.parametrize("tiny", [Case("mistral-up-to-its-window", "float32", 1)], ids=str)
+def test_a_window_one_shorter_would_show(tiny, tiny_runs, device):
+    if not runs_on(device, tiny.dtype):
+        pytest.skip("float32 runs on the CPU only")
+    shorter = functools.partial(load_reference, sliding_window=len(TINY_IDS) - 1)
+    assert tiny_excess(tiny_runs, tiny, shorter) > 1
 
 
 @pytest.mark.parametrize("tiny", [Case("llama", "bfloat16", 1)], ids=str)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace outrider {
+
+class ConfigField;
+
+// Far above any published model.
+inline constexpr int kMaxModelPositions = 1 << 26;
+
+struct RopeConfig {
+  enum class Type : uint8_t { kDefault, kLinear, kLlama3, kYarn };
+
+  Type type = Type::kDefault;
+  double theta = 10000;
+  double factor = 1;               // by which scaling slows a pair down
+  int original_max_positions = 0;  // the context before scaling
+  // Llama 3 and YaRN go by how often a pair turns within the original context. They slow down the
+  // pairs below the first count, keep those above the second, and blend in between.
+  double slow_turns = 1;
+  double fast_turns = 4;
+  // For kYarn.
+  bool truncate = true;         // the blend begins and ends at whole pairs
+  double attention_factor = 1;  // multiplies queries and keys
+};
+
+// `root` is the object that holds max_position_embeddings, whose value is `max_positions`.
+RopeConfig read_rope_config(const ConfigField& root, int max_positions);
+
+}  // namespace outrider
