@@ -191,9 +191,12 @@ ModelConfig read_layers(const ConfigField& root, const Architecture& architectur
 ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
   const Architecture& architecture = find_architecture(root["model_type"], default_type);
   ModelConfig config = read_layers(root, architecture);
+  constexpr std::string_view kReason = "sliding-window attention is not supported in a head";
+  for (const ConfigField& type : root["layer_types"].items()) {
+    type.check(type.text() != "sliding_attention", kReason);
+  }
   const std::optional<int> window = read_sliding_window(root, architecture, config.layers);
-  root["sliding_window"].check(!window || *window >= config.max_positions,
-                               "sliding-window attention is not supported in a drafter's head");
+  root["sliding_window"].check(!window || *window >= config.max_positions, kReason);
   return config;
 }
 
