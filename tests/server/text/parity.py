@@ -17,7 +17,7 @@ class Parity:
     driver: Path
     folder: Path
 
-    def ours(self, file: Path, requests: Sequence[str | list[int]]) -> list:
+    def ours(self, file: Path, requests: Sequence[str | list[int] | dict]) -> list:
         done = subprocess.run(
             [self.driver, file],
             input=json.dumps(requests).encode(),

@@ -1,0 +1,187 @@
+"""SentencePiece-style tokenizers, trained here with the pipelines of Llama 2 and Mistral."""
+
+import functools
+import json
+import random
+
+import pytest
+from tokenizers import AddedToken, Tokenizer, decoders, models, processors, trainers
+from tokenizers import normalizers as norm
+from tokenizers import pre_tokenizers as pre
+
+from tests.server.text.corpus import CORPUS, PROSE, TECHNICAL, random_strings
+
+SPECIAL = ["<unk>", "<s>", "</s>"]
+BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+FRAGMENTS = (*SPECIAL, "▁", "▁▁", "<0x41>", " <s> ", "the")
+SCHEMES = ["always", "first", "never"]
+LEGACY_NORMALIZER = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")])
+
+
+def llama_decoder(stripped=1):
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    return decoders.Sequence([*steps, decoders.Strip(" ", left=stripped)])
+
+
+@functools.cache
+def trained_model() -> dict:
+    """Most scripts are left to the bytes, and merges span words, so a misplaced cut shows."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre.Metaspace(split=False)
+    trainer = trainers.BpeTrainer(vocab_size=1200, limit_alphabet=150, show_progress=False)
+    tokenizer.train_from_iterator(PROSE + TECHNICAL + ["    " * 8] * 4, trainer)
+    return json.loads(tokenizer.to_str())["model"]
+
+
+def mistral(byte_tokens=BYTES, **options) -> Tokenizer:
+    model = trained_model()
+    vocabulary = {token: i for i, token in enumerate([*SPECIAL, *byte_tokens, *model["vocab"]])}
+    options = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True} | options
+    tokenizer = Tokenizer(models.BPE(vocabulary, list(map(tuple, model["merges"])), **options))
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.decoder = llama_decoder()
+    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def llama2() -> Tokenizer:
+    tokenizer = mistral()
+    tokenizer.normalizer = LEGACY_NORMALIZER
+    tokenizer.pre_tokenizer = None
+    return tokenizer
+
+
+def check(parity, tokenizer, count=300):
+    """Compares the ids of texts, and the text of those ids and of whole characters in any order."""
+    file = parity.save(tokenizer)
+    encoded = parity.check_ids(file, CORPUS + random_strings(count, seed=1, fragments=FRAGMENTS))
+    vocabulary = tokenizer.get_vocab()
+    whole = sorted(i for token, i in vocabulary.items() if token not in BYTES[0x80:])
+    spaces = [vocabulary[token] for token in ("▁", "▁▁", "<s>", "<0x20>") if token in vocabulary]
+    rng = random.Random(2)
+    scrambled = [rng.choices(spaces, k=i % 4) + rng.choices(whole, k=i % 7) for i in range(count)]
+    parity.check_text(file, encoded + scrambled)
+
+
+@pytest.mark.parametrize("make", [llama2, mistral])
+def test_model_pipelines(parity, make):
+    check(parity, make(), count=3000)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("split", [False, True])
+def test_metaspace(parity, scheme, split):
+    tokenizer = mistral(byte_fallback=False)
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme=scheme, split=split)
+    tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme, split=split)
+    check(parity, tokenizer)
+
+
+BEFORE_METASPACE = {
+    "strip": (norm.Strip(), []),
+    "nfkc": (norm.NFKC(), []),
+    "prepend": (norm.Prepend("e"), []),
+    "deletion": (norm.Replace("\n", ""), []),
+    "digits": (None, [pre.Digits(individual_digits=True)]),
+    "removed_delimiter": (None, [pre.Split("\n", "removed")]),
+}
+
+
+@pytest.mark.parametrize("name", BEFORE_METASPACE)
+def test_only_the_very_start_is_first(parity, name):
+    tokenizer = mistral()
+    tokenizer.normalizer, steps = BEFORE_METASPACE[name]
+    tokenizer.pre_tokenizer = pre.Sequence([*steps, tokenizer.pre_tokenizer])
+    tokenizer.add_tokens([AddedToken("the", normalized=True)])
+    check(parity, tokenizer)
+
+
+def test_metaspace_as_older_versions_wrote_it(parity):
+    file = parity.save(mistral())
+    old = {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"pre_tokenizer": old}))
+    parity.check_ids(file, CORPUS + random_strings(300, seed=1, fragments=FRAGMENTS))
+
+
+def test_special_tokens_that_are_normalized(parity):
+    """Only ids: Hugging Face fails to skip a special token whose text the normaliser changed."""
+    tokenizer = llama2()
+    tokenizer.add_special_tokens(
+        [AddedToken("<pad>", normalized=True), AddedToken("<s>", normalized=True)]
+    )
+    texts = random_strings(300, seed=1, fragments=(*FRAGMENTS, "<pad>"))
+    parity.check_ids(parity.save(tokenizer), texts)
+
+
+DECODERS = {
+    "two_spaces": llama_decoder(stripped=2),
+    "no_strip": decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    ),
+    "metaspace_then_bytes": decoders.Sequence([decoders.Metaspace(), decoders.ByteFallback()]),
+}
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_decoders(parity, name):
+    tokenizer = mistral()
+    tokenizer.decoder = DECODERS[name]
+    check(parity, tokenizer)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("byte_tokens", [[], BYTES[:0xE0]], ids=["no_bytes", "some_bytes"])
+def test_characters_without_bytes_are_unknown(parity, fuse, byte_tokens):
+    check(parity, mistral(byte_tokens, fuse_unk=fuse))
+
+
+def test_a_megabyte_as_one_word(parity):
+    parity.check_ids(parity.save(mistral()), ["the " * 2**17 + "ha" * 2**18, " " * 30_000])
+
+
+def test_bytes_that_form_no_character_spare_their_neighbours(parity):
+    """Hugging Face replaces the whole run of bytes, which a stream has partly sent by then."""
+    rng = random.Random(3)
+    parts = [b"\n", "한".encode(), "🙂".encode(), b"\xe4\xb8", b"\xf0", b"\x80", b"\xff"]
+    runs = [b"".join(rng.choices(parts, k=6)) for _ in range(200)]
+    ids = [[len(SPECIAL) + byte for byte in run] for run in runs]
+    texts = [text for text, _ in parity.ours(parity.save(mistral()), ids)]
+    assert texts == [run.decode(errors="replace") for run in runs]
+
+
+@pytest.mark.parametrize(
+    "decoder", [llama_decoder(), DECODERS["metaspace_then_bytes"]], ids=["strip", "metaspace"]
+)
+def test_a_reply_continues_its_prompt(parity, decoder):
+    """The pieces are what the reply adds to the prompt's text, wherever a text is cut in two."""
+    tokenizer = mistral()
+    tokenizer.decoder = decoder
+    requests, expected = [], []
+    for ids in (tokenizer.encode(text).ids for text in PROSE):
+        for cut in range(len(ids)):
+            prompt = tokenizer.decode(ids[:cut])
+            if "\ufffd" not in prompt:
+                requests.append({"prompt": ids[:cut], "reply": ids[cut:]})
+                expected.append(tokenizer.decode(ids).removeprefix(prompt))
+    assert sum(text.startswith(" ") for text in expected) > 20
+    assert ["".join(pieces) for pieces in parity.ours(parity.save(tokenizer), requests)] == expected
+
+
+def test_a_character_is_sent_with_its_last_byte(parity):
+    reply = [len(SPECIAL) + byte for byte in "\n🙂".encode()]
+    answers = parity.ours(parity.save(mistral()), [{"prompt": [], "reply": reply}])
+    assert answers == [["\n", "", "", "", "🙂", ""]]
+
+
+def test_file_saved_by_transformers(parity, tmp_path):
+    from transformers import LlamaTokenizer
+
+    model = json.loads(mistral().to_str())["model"]
+    reference = LlamaTokenizer(
+        vocab=model["vocab"], merges=list(map(tuple, model["merges"])), add_bos_token=True
+    )
+    reference.save_pretrained(tmp_path)
+    encoded = parity.check_ids(tmp_path / "tokenizer.json", CORPUS)
+    assert encoded == [reference.encode(text) for text in CORPUS]
+    parity.check_text(tmp_path / "tokenizer.json", encoded)
