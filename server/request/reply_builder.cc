@@ -10,7 +10,9 @@ ReplyBuilder::ReplyBuilder(const Request& request, std::vector<std::string> stop
       min_tokens_(request.sampling.min_tokens),
       seed_(request.sampling.seed),
       usage_{.prompt_tokens = static_cast<int>(request.prompt.size())} {
-  if (tokenizer != nullptr) detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true);
+  if (tokenizer != nullptr) {
+    detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true, request.prompt);
+  }
 }
 
 ReplyChunk ReplyBuilder::push(Output output) {

@@ -37,8 +37,7 @@ Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
   Ticket ticket(open.get(), [open](OpenRequest*) {});  // stands if the request is refused
   try {
     ticket = admit(request.request_id, open);
-    const auto* text = std::get_if<std::string>(&request.prompt);
-    const size_t bytes = (text != nullptr ? text->size() : 0) + request.prediction.size();
+    const size_t bytes = text_bytes(request);
     Engine& engine = *engine_;
     TaskQueue& delivery = deliveries_[admitted_++ % deliveries_.size()];
     text_workers_.run(bytes, [this, open, &engine, &delivery, asked = std::move(request)] {
@@ -78,8 +77,9 @@ Ticket RequestService::admit(const std::string& request_id,
   const auto entry = tickets_.emplace(request_id, request);
   return {request.get(), [this, entry](OpenRequest* dropped) {
             dropped->cancel();
+            Registry::node_type erased;  // dies after the lock: its sink may own other tickets
             const std::lock_guard erasing(mutex_);
-            tickets_.erase(entry);
+            erased = tickets_.extract(entry);
             if (tickets_.empty()) idle_.notify_all();
           }};
 }
