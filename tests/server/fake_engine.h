@@ -32,7 +32,7 @@ class FakeEngine final : public Engine {
   }
 
   EngineInfo info() const override { return {.device_name = "abacus", .kv_cache_tokens = 4096}; }
-  EngineLoad load() const override { return {3, 2, 160, 1}; }
+  EngineLoad load() const override { return {3, 2, 160, 1, 900, 640, 5}; }
 
   void refuse_with(const Error& error) {
     const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <future>
+#include <sstream>
 
 #include "server/request/limits.h"
 #include "tests/server/byte_model.h"
@@ -45,6 +46,16 @@ class RequestServiceTest : public testing::Test {
   }
 
   Error refusal(GenerationRequest request) { return Caller(service_, std::move(request)).error(); }
+
+  // The value on the line that starts with outrider:`name` and holds `label`, or -1 without one.
+  double metric(const std::string& name, const std::string& label = "") {
+    std::istringstream text(service_.metrics().render());
+    for (std::string line; std::getline(text, line);) {
+      if (line.substr(0, line.find_first_of("{ ")) != "outrider:" + name) continue;
+      if (line.find(label) != std::string::npos) return std::stod(line.substr(line.rfind(' ')));
+    }
+    return -1;
+  }
 
   RequestService service_;
   FakeEngine* engine_ = nullptr;
@@ -147,6 +158,94 @@ TEST_F(RequestServiceTest, AHugeTextHoldsUpOnlyOtherHugeTexts) {
               HasSubstr("too much text is waiting"));
   release.set_value();
   EXPECT_EQ(engine_->request(1).prompt.size(), huge_bytes);
+}
+
+TEST_F(RequestServiceTest, ASinkMayOwnAnotherTicket) {
+  open();
+  auto other = std::make_shared<Caller>(service_, GenerationRequest{.prompt = "a"});
+  // Refused, so that the engine holds no reference and the sink dies with its own ticket.
+  Ticket ticket = service_.generate({}, [owned = std::move(other)](const ReplyChunk&) {});
+  ticket.reset();
+  EXPECT_TRUE(engine_->was_cancelled(0));
+  EXPECT_TRUE(service_.wait_until_idle({}));
+}
+
+TEST_F(RequestServiceTest, MetricsFollowTheServersPhases) {
+  refusal({.prompt = "a"});
+  EXPECT_EQ(metric("ready"), 0);
+  EXPECT_EQ(metric("num_requests_running"), -1);
+  open();
+  EXPECT_EQ(metric("ready"), 1);
+  EXPECT_EQ(metric("request_refused_total", "unavailable"), 1);
+  service_.close("closing time");
+  EXPECT_EQ(metric("ready"), 0);
+  EXPECT_EQ(metric("num_requests_running"), 3);
+}
+
+TEST_F(RequestServiceTest, MetricsShowTheEnginesLoadAndSteps) {
+  open();
+  service_.metrics().observe_step({.seconds = 0.25, .decoding_sequences = 2});
+  service_.metrics().observe_step({.seconds = 2, .decoding_sequences = 2, .prefill_tokens = 9});
+  EXPECT_EQ(metric("step_time_seconds_sum", "decode"), 0.25);
+  EXPECT_EQ(metric("step_time_seconds_sum", "prefill"), 2);
+  EXPECT_EQ(metric("num_requests_waiting"), 2);
+  EXPECT_EQ(metric("kv_cache_usage_perc"), 160.0 / 4096);
+  EXPECT_EQ(metric("num_preemptions_total"), 1);
+  EXPECT_EQ(metric("prefix_cache_queries_total"), 900);
+  EXPECT_EQ(metric("prefix_cache_hits_total"), 640);
+  EXPECT_EQ(metric("spec_decode_draft_length"), 5);
+}
+
+TEST_F(RequestServiceTest, MetricsCountTokensAndDraftsUpToAStopString) {
+  ServedModel model = byte_model();
+  model.config.speculation.max_drafts = 3;
+  open(std::move(model));
+  Caller caller(service_, {.prompt = "hi you", .stop = {"!"}});
+  engine_->emit(0, {.tokens = byte_tokens("a")});
+  engine_->emit(0, {.tokens = byte_tokens("bc"), .draft_tokens = 3, .accepted_tokens = 1});
+  engine_->emit(0, {.tokens = byte_tokens("d!ef"), .draft_tokens = 3, .accepted_tokens = 3});
+  caller.last_chunk();
+  const std::pair<const char*, double> expected[] = {
+      {"prompt_tokens_total", 6},
+      {"request_prompt_tokens_sum", 6},
+      {"generation_tokens_total", 5},
+      {"spec_decode_num_drafts_total", 2},
+      {"spec_decode_num_draft_tokens_total", 5},
+      {"spec_decode_num_accepted_tokens_total", 3},
+      {"time_to_first_token_seconds_count", 1},
+      {"inter_token_latency_seconds_count", 2},
+      {"e2e_request_latency_seconds_count", 1},
+  };
+  for (const auto& [name, value] : expected) EXPECT_EQ(metric(name), value) << name;
+  for (const int position : {0, 1, 2}) {
+    const std::string label = concat("position=\"", position);
+    EXPECT_EQ(metric("spec_decode_num_accepted_tokens_per_pos_total", label), 2 - position);
+  }
+  EXPECT_NEAR(metric("request_time_per_output_token_seconds_sum") * 4,
+              metric("inter_token_latency_seconds_sum"), 1e-9);
+}
+
+TEST_F(RequestServiceTest, MetricsCountEachRequestOnceByHowItEnded) {
+  open();
+  {
+    Caller stopped(service_, {.prompt = "a"});
+    Caller cut(service_, {.prompt = "a"});
+    Caller failed(service_, {.prompt = "a"});
+    const Caller cancelled(service_, {.prompt = "a"});
+    engine_->emit(0, {.tokens = {kEndToken}, .finish = FinishReason::kStop});
+    engine_->emit(1, {.tokens = {'b'}, .finish = FinishReason::kLength});
+    engine_->emit(2, {.error = Error(ErrorCode::kUnavailable, "rank 1 died")});
+    for (Caller* caller : {&stopped, &cut, &failed}) caller->last_chunk();
+  }
+  refusal({});
+  engine_->refuse_with(Error(ErrorCode::kResourceExhausted, "the queue is full"));
+  refusal({.prompt = "a"});
+  for (const char* reason : {"stop", "length", "error", "abort"}) {
+    EXPECT_EQ(metric("request_success_total", reason), 1) << reason;
+  }
+  EXPECT_EQ(metric("request_refused_total", "invalid"), 1);
+  EXPECT_EQ(metric("request_refused_total", "overloaded"), 1);
+  EXPECT_EQ(metric("request_refused_total", "unavailable"), 0);
 }
 
 }  // namespace
