@@ -1,2 +1,13 @@
-add_library(outrider_chat INTERFACE)
-add_library(outrider::chat ALIAS outrider_chat)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+# The first batch has the two sources that parse JSON.
+outrider_library(chat
+  SOURCES chat_template.cc template_files.cc jinja/json_reader.cc
+          jinja/expression_parser.cc jinja/lexer.cc jinja/literals.cc jinja/parser.cc
+          jinja/support.cc
+          jinja/access.cc jinja/comparison.cc jinja/invocation.cc jinja/marked_text.cc
+          jinja/operators.cc jinja/printer.cc jinja/strings.cc jinja/value.cc
+          jinja/evaluator.cc jinja/filters.cc jinja/globals.cc jinja/json_writer.cc
+          jinja/list_filters.cc jinja/methods.cc jinja/predicates.cc jinja/renderer.cc
+  PUBLIC outrider::text
+  PRIVATE outrider::json_file PkgConfig::UTF8PROC)

@@ -29,6 +29,29 @@ void check_pairing(const Tokenizer& target, const fs::path& draft_folder) {
   if (const auto draft = read_tokenizer(draft_folder)) require_same_vocabulary(target, *draft);
 }
 
+// A fault in the checkpoint's own template costs only chat, so that prompts are still served.
+void load_chat_template(const Config& config, const fs::path& folder, Preparation& prepared) {
+  ServedModel& model = prepared.model;
+  if (!config.chat_template.empty()) {
+    require(model.tokenizer != nullptr,
+            "chat_template is set, but the model has no tokenizer.json");
+    model.chat_template = for_key(
+        "chat_template", [&] { return ChatTemplate::from_file(config.chat_template, folder); });
+    return;
+  }
+  constexpr std::string_view kRemedy = "; the server's config key chat_template can name one";
+  try {
+    model.chat_template = ChatTemplate::of_model(folder);
+    if (model.chat_template) return;
+    model.no_chat_because += kRemedy;
+    prepared.notes.push_back("chat is off: " + model.no_chat_because);
+  } catch (const Error& error) {
+    model.no_chat_because =
+        concat("the model's chat template is unusable (", error.what(), ")", kRemedy);
+    prepared.errors.push_back("chat is off: " + model.no_chat_because);
+  }
+}
+
 std::string describe_bytes(double bytes) {
   const char* unit = "B";
   for (const char* larger : {"KiB", "MiB", "GiB"}) {
@@ -95,14 +118,16 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
   std::vector<std::string> warnings = resolution.warnings;
   warnings.insert(warnings.end(), defaults.warnings.begin(), defaults.warnings.end());
   if (!tokenizer) warnings.emplace_back("the model has no tokenizer.json, so only token ids work");
-  return {.model = {.name = config.served_model_name,
-                    .draft_name = config.draft_model,
-                    .config = resolution.config,
-                    .tokenizer = std::move(tokenizer),
-                    .defaults = std::move(defaults)},
-          .settings = describe(config, resolution.config),
-          .notes = std::move(notes),
-          .warnings = std::move(warnings)};
+  Preparation prepared{.model = {.name = config.served_model_name,
+                                 .draft_name = config.draft_model,
+                                 .config = resolution.config,
+                                 .tokenizer = std::move(tokenizer),
+                                 .defaults = std::move(defaults)},
+                       .settings = describe(config, resolution.config),
+                       .notes = std::move(notes),
+                       .warnings = std::move(warnings)};
+  load_chat_template(config, options.model_folder, prepared);
+  return prepared;
 }
 
 }  // namespace outrider

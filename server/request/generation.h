@@ -70,6 +70,7 @@ struct ReplyChunk {
   std::optional<Error> error;
   int accepted_tokens = 0;  // how many of `tokens`, from the first on, were drafts
   int draft_tokens = 0;     // proposed in the same step
+  Usage usage;              // of the reply so far
 
   bool is_last() const { return summary || error; }
 };

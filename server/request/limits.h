@@ -2,7 +2,8 @@
 
 #include <cstddef>
 
-// What one request may hold. docs/grpc.md lists these for users.
+// What one request may hold. docs/limits.md lists these for users. The limits on a chat
+// template's work, and on the nesting of its kwargs, are in server/chat/jinja/budget.h.
 
 namespace outrider {
 

@@ -30,13 +30,28 @@ size_t chat_bytes(const Chat& chat) {
   return bytes;
 }
 
-std::vector<TokenId> prompt_tokens(const Prompt& prompt, const ServedModel& model) {
+std::vector<TokenId> chat_tokens(const Chat& chat, const GenerationRequest& request,
+                                 const ServedModel& model) {
+  const Tokenizer& tokenizer = tokenizer_for("chat", model);
+  require(model.supports_chat(), "chat is not supported: ", model.no_chat_because);
+  require_at_most("messages", chat.size(), kMaxChatMessages, "entries");
+  require_at_most("messages", chat_bytes(chat), kMaxTextBytes, "bytes");
+  require_at_most("chat_template_kwargs", request.chat_template_kwargs.size(), kMaxChatKwargsBytes,
+                  "bytes");
+  const ChatOptions options{.kwargs_json = request.chat_template_kwargs,
+                            .add_generation_prompt = request.add_generation_prompt,
+                            .continue_final_message = request.continue_final_message};
+  return model.chat_template->encode(chat, options, tokenizer);
+}
+
+std::vector<TokenId> prompt_tokens(const GenerationRequest& request, const ServedModel& model) {
+  const Prompt& prompt = request.prompt;
   if (const auto* text = std::get_if<std::string>(&prompt)) {
     return encode("prompt", *text, /*add_special_tokens=*/true, model);
   }
-  require(!std::holds_alternative<Chat>(prompt),
-          "chat is not supported by this version; send prompt or tokens");
-  require(!std::holds_alternative<std::monostate>(prompt), "the request needs prompt or tokens");
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return chat_tokens(*chat, request, model);
+  require(!std::holds_alternative<std::monostate>(prompt),
+          "the request needs prompt or tokens, or a chat");
   return std::get<std::vector<TokenId>>(prompt);
 }
 
@@ -106,7 +121,7 @@ size_t text_bytes(const GenerationRequest& request) {
 Request make_engine_request(const GenerationRequest& request, const ServedModel& model) {
   require_at_most("request_id", request.request_id.size(), kMaxRequestIdBytes, "bytes");
   check_stop_strings(request.stop, model);
-  return {.prompt = prompt_tokens(request.prompt, model),
+  return {.prompt = prompt_tokens(request, model),
           .sampling = sampling_params(request, model.defaults),
           .max_tokens = request.max_tokens,
           .max_draft_tokens = request.max_draft_tokens,
