@@ -3,3 +3,5 @@ outrider_library(distributed
   CUDA_SOURCES cuda/communicator.cu
   PUBLIC outrider::core
   CUDA_PRIVATE NCCL::nccl)
+
+add_subdirectory(network)
