@@ -17,6 +17,9 @@
 namespace outrider {
 namespace {
 
+// A process inside a hung GPU driver outlives even SIGKILL, and must not keep its parent.
+constexpr std::chrono::seconds kKillPatience(10);
+
 std::vector<char*> c_strings(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -66,8 +69,7 @@ pid_t spawn(std::vector<std::string> command, std::vector<std::string> environme
 RankProcess::~RankProcess() {
   if (pid_ == 0 || status_) return;
   kill(pid_, SIGKILL);
-  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
-  }
+  wait(kKillPatience);
 }
 
 std::optional<int> RankProcess::wait(std::chrono::milliseconds patience) {
@@ -84,19 +86,25 @@ std::optional<int> RankProcess::wait(std::chrono::milliseconds patience) {
   return status_;
 }
 
-// The appended arguments are the rank, its control descriptor, and one descriptor for each rank.
 std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command, int ranks,
                                      const std::vector<int>& gpus) {
+  return spawn_ranks(command, connect_local_ranks(ranks), gpus);
+}
+
+// The appended arguments are the rank, its control descriptor, and one descriptor for each rank.
+std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command,
+                                     std::vector<Peers> peers, const std::vector<int>& gpus) {
   std::vector<RankProcess> processes;
-  for (const Peers& peers : connect_local_ranks(ranks)) {
+  for (Peers& entry : peers) {
+    const Peers own = std::move(entry);  // our copies of its sockets close once it has started
     auto [near, far] = make_socket_pair();
     std::vector<int> inherited = {far.number()};
-    for (const Socket& socket : peers.sockets) inherited.push_back(socket.descriptor());
+    for (const Socket& socket : own.sockets) inherited.push_back(socket.descriptor());
     std::vector<std::string> arguments = command;
-    arguments.push_back(std::to_string(peers.rank));
+    arguments.push_back(std::to_string(own.rank));
     for (const int descriptor : inherited) arguments.push_back(std::to_string(descriptor));
-    const pid_t pid = spawn(arguments, rank_environment(peers.rank, gpus), inherited);
-    processes.emplace_back(pid, Socket(std::move(near), concat("rank ", peers.rank)));
+    const pid_t pid = spawn(arguments, rank_environment(own.rank, gpus), inherited);
+    processes.emplace_back(pid, Socket(std::move(near), concat("rank ", own.rank)));
   }
   return processes;
 }

@@ -35,6 +35,9 @@ class RankProcess {
 // calling thread. `gpus` holds each rank's GPU, or nothing; ranks may share one.
 std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command, int ranks,
                                      const std::vector<int>& gpus);
+// The same for those of a larger group's ranks that `peers` has the sockets of.
+std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command,
+                                     std::vector<Peers> peers, const std::vector<int>& gpus);
 
 // A rank's connections, seen from inside its process.
 struct RankLinks {

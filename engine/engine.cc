@@ -32,8 +32,8 @@ StepResult unanimous(std::vector<FromRank> answers) {
 // One thread passes plans from the scheduler to the ranks, and their results to the sinks.
 class RankedEngine final : public Engine {
  public:
-  RankedEngine(const EngineConfig& config, RankGroup ranks, EngineInfo info, StepCosts costs,
-               EngineHooks hooks)
+  RankedEngine(const EngineConfig& config, std::unique_ptr<RankGroup> ranks, EngineInfo info,
+               StepCosts costs, EngineHooks hooks)
       : ranks_(std::move(ranks)),
         info_(std::move(info)),
         hooks_(std::move(hooks)),
@@ -80,18 +80,20 @@ class RankedEngine final : public Engine {
     try {
       while (!stop.stop_requested()) turn();
       close("the server is shutting down");
+      ranks_->dismiss_nodes();
     } catch (const std::exception& error) {
       close(error.what());
+      ranks_->dismiss_nodes(error.what());
       if (hooks_.on_failure) hooks_.on_failure(Error(ErrorCode::kUnavailable, error.what()));
     }
   }
 
   void turn() {
-    ranks_.listen(wake_.number());
+    ranks_->listen(wake_.number());
     eventfd_t ignored = 0;
     eventfd_read(wake_.number(), &ignored);
     // A step is in flight meanwhile, and a sink that cancels spares the next plan its request.
-    while (auto answers = ranks_.take_answers()) {
+    while (auto answers = ranks_->take_answers()) {
       report_step();
       for (auto& [sink, output] : retire(unanimous(std::move(*answers))))
         (*sink)(std::move(output));
@@ -104,7 +106,7 @@ class RankedEngine final : public Engine {
     StepReport& report = launched_.emplace_back();
     report.decoding_sequences = static_cast<int>(plan.decodes.size());
     for (const Chunk& chunk : plan.prefills) report.prefill_tokens += chunk.positions.size();
-    ranks_.broadcast(std::move(plan));
+    ranks_->broadcast(std::move(plan));
   }
 
   void report_step() {
@@ -141,7 +143,7 @@ class RankedEngine final : public Engine {
     }
   }
 
-  RankGroup ranks_;
+  const std::unique_ptr<RankGroup> ranks_;
   const EngineInfo info_;
   const EngineHooks hooks_;
   const Descriptor wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
@@ -154,37 +156,54 @@ class RankedEngine final : public Engine {
   std::jthread thread_;
 };
 
-std::vector<FromRank> ask(RankGroup& ranks, ToRank question, const EngineHooks& hooks) {
-  ranks.broadcast(std::move(question));
+std::vector<FromRank> await_answers(RankGroup& ranks,
+                                    const std::function<void()>& check_interruption) {
   while (true) {
-    if (hooks.interrupted && hooks.interrupted()) {
-      fail(ErrorCode::kUnavailable, "interrupted while loading");
-    }
+    check_interruption();
     ranks.listen();
     if (auto answers = ranks.take_answers()) return std::move(*answers);
   }
 }
 
-}  // namespace
-
-std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hooks) {
-  RankGroup ranks(hooks.rank_command, config);
-  EngineInfo info;
-  int pages = std::numeric_limits<int>::max();
-  for (FromRank& answer : ask(ranks, config, hooks)) {
+// The pool is as large as the fullest rank allows.
+EngineInfo agree_on_pool(const EngineConfig& config, std::vector<FromRank> answers) {
+  EngineInfo info{.kv_cache_tokens = std::numeric_limits<int64_t>::max()};
+  for (FromRank& answer : answers) {
     const auto loaded = expect<Loaded>(std::move(answer));
     info.device_name = loaded.device_name;
-    pages = std::min(pages, loaded.kv_pages_possible);
+    info.kv_cache_tokens =
+        std::min(info.kv_cache_tokens, int64_t{loaded.kv_pages_possible} * kPageTokens);
   }
-  info.kv_cache_tokens = int64_t{pages} * kPageTokens;
   if (info.kv_cache_tokens < config.max_model_len) {
     fail(ErrorCode::kResourceExhausted, "the GPU memory that is left holds the KV of ",
          info.kv_cache_tokens, " tokens, but max_model_len is ", config.max_model_len,
          ": lower max_model_len, or raise gpu_memory_utilization or tensor_parallel_size");
   }
-  auto ready = expect<Ready>(ask(ranks, Start{pages}, hooks).front());
-  return std::make_unique<RankedEngine>(config, std::move(ranks), std::move(info),
-                                        std::move(ready.costs), std::move(hooks));
+  return info;
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hooks) {
+  bool interrupted = false;
+  const auto check_interruption = [&] {
+    interrupted = hooks.interrupted && hooks.interrupted();
+    if (interrupted) fail(ErrorCode::kUnavailable, "interrupted while loading");
+  };
+  auto ranks = std::make_unique<RankGroup>(config);
+  EngineInfo info;
+  StepCosts costs;
+  try {
+    ranks->start(hooks, check_interruption);
+    info = agree_on_pool(config, await_answers(*ranks, check_interruption));
+    ranks->broadcast(Start{static_cast<int32_t>(info.kv_cache_tokens / kPageTokens)});
+    costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;
+  } catch (const Error& error) {
+    ranks->dismiss_nodes(interrupted ? "" : error.what());
+    throw;
+  }
+  return std::make_unique<RankedEngine>(config, std::move(ranks), std::move(info), std::move(costs),
+                                        std::move(hooks));
 }
 
 }  // namespace outrider

@@ -20,8 +20,26 @@ constexpr DeviceDefaults kGpuDefaults{256, 2048};
 constexpr DeviceDefaults kCpuDefaults{32, 256};
 constexpr size_t kCpuKvBytes = size_t{4} << 30;
 
+// One recorded handshake lets anyone try keys at leisure.
+constexpr size_t kMinClusterKeyBytes = 16;
+
+void check_cluster(const ClusterOptions& cluster, int ranks) {
+  require(cluster.node_rank < cluster.nodes, "node_rank is ", cluster.node_rank, ", but nnodes is ",
+          cluster.nodes, " and the first is 0");
+  if (cluster.nodes == 1) return;
+  require(ranks % cluster.nodes == 0, "tensor_parallel_size is ", ranks,
+          ", but it counts the ranks of all hosts, and must be a multiple of nnodes, ",
+          cluster.nodes);
+  require(!cluster.master_addr.empty(), "nnodes is ", cluster.nodes,
+          ", so master_addr must give node 0's address");
+  require(cluster.key.size() >= kMinClusterKeyBytes, "nnodes is ", cluster.nodes,
+          ", so cluster_key or OUTRIDER_CLUSTER_KEY must hold a secret of at least ",
+          kMinClusterKeyBytes, " characters, such as `openssl rand -hex 32` prints");
+}
+
 void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& resolution) {
   EngineConfig& config = resolution.config;
+  const int local_ranks = config.ranks / config.nodes;
   const GpuSurvey gpus = options.device == DeviceKind::kCpu ? GpuSurvey{} : survey_gpus();
   const bool wants_gpu = gpus.usable > 0 || !options.devices.empty();
   config.device = options.device.value_or(wants_gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
@@ -31,17 +49,17 @@ void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& r
       resolution.warnings.push_back("this machine has an NVIDIA GPU, but the CPU will be used: " +
                                     gpus.reason);
     }
-    config.cpu_threads =
-        options.cpu_threads.value_or(std::max(1, available_cores() / config.ranks));
+    config.cpu_threads = options.cpu_threads.value_or(std::max(1, available_cores() / local_ranks));
     return;
   }
   config.devices = options.devices;
   if (config.devices.empty()) {
-    config.devices.resize(config.ranks);
+    config.devices.resize(local_ranks);
     std::iota(config.devices.begin(), config.devices.end(), 0);
   }
-  require(std::ssize(config.devices) == config.ranks, "devices lists ", config.devices.size(),
-          " GPUs, but tensor_parallel_size is ", config.ranks);
+  require(std::ssize(config.devices) == local_ranks, "devices lists ", config.devices.size(),
+          " GPUs, but tensor_parallel_size is ", config.ranks,
+          config.nodes > 1 ? concat(", which puts ", local_ranks, " on this host") : "");
   if (gpus.usable == 0 && policy == GpuPolicy::kAssumed) {
     resolution.notes.push_back("the GPUs and their memory were not checked: " + gpus.reason);
     return;
@@ -130,8 +148,9 @@ void fit_into_host_memory(Resolution& resolution) {
         static_cast<int64_t>(kCpuKvBytes / token_bytes), config.max_model_len,
         int64_t{config.max_num_seqs} * (config.max_model_len + 2 * kPageTokens));
   }
-  const size_t needed = config.ranks * (memory.weight_bytes + memory.workspace_bytes) +
-                        config.kv_cache_tokens * token_bytes;
+  const size_t needed = (config.ranks * (memory.weight_bytes + memory.workspace_bytes) +
+                         config.kv_cache_tokens * token_bytes) /
+                        config.nodes;
   const size_t total = CpuDevice(1).memory().total_bytes;
   if (total > 0 && needed > total) {
     fail(ErrorCode::kResourceExhausted, "the models and the KV of ", config.kv_cache_tokens,
@@ -143,6 +162,7 @@ void fit_into_host_memory(Resolution& resolution) {
 }  // namespace
 
 Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
+  check_cluster(options.cluster, options.tensor_parallel_size);
   Resolution resolution{.config = {.model_folder = options.model_folder,
                                    .load_format = options.load_format,
                                    .ranks = options.tensor_parallel_size,

@@ -1,7 +1,8 @@
 foreach(folder text chat hub config metrics request grpc http commands)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(node)
 
 add_executable(outrider main.cc)
-target_link_libraries(outrider PRIVATE outrider::commands)
+target_link_libraries(outrider PRIVATE outrider::commands outrider::node)
 set_target_properties(outrider PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

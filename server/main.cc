@@ -1,5 +1,7 @@
 #include <spdlog/spdlog.h>
 
+#include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "engine/engine.h"
@@ -9,15 +11,29 @@
 #include "server/commands/command_line.h"
 #include "server/commands/serve.h"
 #include "server/commands/terminal.h"
+#include "server/node/node.h"
 
 namespace outrider {
 namespace {
 
+Config read_config(const CommandLine& line) {
+  Config config = make_config(line.settings);
+  std::string& key = config.engine.cluster.key;
+  const char* variable = std::getenv("OUTRIDER_CLUSTER_KEY");
+  if (key.empty() && variable != nullptr) key = variable;
+  return config;
+}
+
+void serve_or_join(const Config& config, const std::string& program) {
+  if (config.engine.cluster.node_rank == 0) return serve(config, program);
+  serve_as_node(config);
+}
+
 void run(const CommandLine& line, const std::string& program) {
   switch (line.command) {
     case Command::kPrint: std::cout << line.text; break;
-    case Command::kServe: serve(make_config(line.settings), program); break;
-    case Command::kCheck: check(make_config(line.settings)); break;
+    case Command::kServe: serve_or_join(read_config(line), program); break;
+    case Command::kCheck: check(read_config(line)); break;
     case Command::kGenerate: generate(line.address, line.request, std::cout, std::cerr); break;
     case Command::kBench: bench(line.address, line.bench, line.request, std::cout); break;
     case Command::kHealth:
@@ -34,6 +50,7 @@ int main(int argc, char** argv) {
   using namespace outrider;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   bool is_server = false;
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past a size limit then fails, as on a full disk
   try {
     log_to_stderr();
     // The server starts its ranks this way. Their arguments are not for the flag parser.

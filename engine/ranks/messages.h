@@ -19,7 +19,9 @@ struct Start {
   int32_t kv_pages = 0;
 };
 
-struct Heartbeat {};
+struct Heartbeat {
+  uint64_t work_done = 0;  // changes while a step advances, where the rank can tell
+};
 
 struct Loaded {
   std::string device_name;

@@ -3,30 +3,61 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <iomanip>
+#include <thread>
 
 namespace outrider {
 namespace {
 
-constexpr int kListenMilliseconds = 100;
-// A process closes its sockets a moment before it can be reaped.
-constexpr std::chrono::milliseconds kExitPatience{100};
+constexpr std::chrono::milliseconds kListenTime(100);
+// A process closes its sockets a moment before it can be reaped, and its node can tell of it.
+constexpr std::chrono::milliseconds kExitPatience(500);
+constexpr std::chrono::milliseconds kExitPollInterval(5);
+// A GPU shows no progress within a step, so larger steps than this get more time.
+constexpr int kStepTokensPerTimeout = 2048;
+
+std::chrono::milliseconds stall_limit(const EngineConfig& config) {
+  if (config.device == DeviceKind::kCpu) return rank_timeout(config);
+  return rank_timeout(config) * std::max(1, config.max_num_batched_tokens / kStepTokensPerTimeout);
+}
+
+std::string in_seconds(std::chrono::duration<double> length) {
+  return concat(std::fixed, std::setprecision(1), length.count(), " s");
+}
 
 }  // namespace
 
-RankGroup::RankGroup(const std::vector<std::string>& command, const EngineConfig& config)
-    : timeout_(static_cast<int64_t>(std::min(config.rank_timeout_seconds * 1e3, 1e9))) {
-  std::vector<RankProcess> processes = spawn_ranks(command, config.ranks, config.devices);
-  ranks_.reserve(processes.size());
-  for (RankProcess& process : processes) {
-    process.control().set_timeout(timeout_);
-    ranks_.push_back({std::move(process), Clock::now(), {}});
+RankGroup::RankGroup(const EngineConfig& config)
+    : config_(config),
+      nodes_(config),
+      ranks_(config.ranks),
+      watchdog_(config.ranks, rank_timeout(config), stall_limit(config)) {}
+
+void RankGroup::start(const EngineHooks& hooks, const std::function<void()>& check_interruption) {
+  Wiring wiring = wire_ranks(config_, 0);
+  const int local_ranks = ranks_of_node(config_, 0).size();
+  for (int rank = local_ranks; rank < config_.ranks; ++rank) {
+    auto [near, far] = make_socket_pair();
+    const std::string name = concat("rank ", rank, " (on node ", node_of_rank(config_, rank), ")");
+    ranks_[rank] = {name, Socket(std::move(near), name)};
+    wiring.loose_ends[control_link(rank)] = Socket(std::move(far), "the server");
   }
+  if (config_.nodes > 1) {
+    nodes_.gather(hooks.cluster, std::move(wiring.loose_ends), check_interruption);
+  }
+  processes_ = LocalRanks(hooks.rank_command, config_, std::move(wiring.peers));
+  for (int rank = 0; rank < local_ranks; ++rank) {
+    ranks_[rank] = {processes_.name(rank), processes_.take_control(rank)};
+  }
+  for (Rank& rank : ranks_) rank.control.set_timeout(rank_timeout(config_));
+  last_listened_ = Clock::now();
 }
 
 void RankGroup::broadcast(ToRank message) {
+  if (std::holds_alternative<StepPlan>(message)) watchdog_.begin_step();
   const std::string bytes = encode_to_rank(std::move(message));
   try {
-    for (Rank& rank : ranks_) rank.process.control().send_message(bytes);
+    for (Rank& rank : ranks_) rank.control.send_message(bytes);
   } catch (const Error& error) {
     blame(error);
   }
@@ -35,42 +66,58 @@ void RankGroup::broadcast(ToRank message) {
 void RankGroup::listen(int wake_descriptor) {
   std::vector<pollfd> watched;
   watched.reserve(ranks_.size() + 1);
-  for (Rank& rank : ranks_) watched.push_back({rank.process.control().descriptor(), POLLIN});
+  for (const Rank& rank : ranks_) watched.push_back({rank.control.descriptor(), POLLIN});
   watched.push_back({wake_descriptor, POLLIN});
-  // Taken first, so that a pause of this process is never held against a rank.
-  const Clock::time_point asked = Clock::now();
-  if (poll(watched.data(), watched.size(), kListenMilliseconds) < 0) return;
+  const auto patience = std::min(kListenTime, rank_timeout(config_) / 8);
+  if (poll(watched.data(), watched.size(), static_cast<int>(patience.count())) < 0) return;
+  const Clock::time_point before = std::exchange(last_listened_, Clock::now());
+  watchdog_.pass_time(last_listened_ - before);
   try {
-    for (size_t index = 0; index < ranks_.size(); ++index) {
-      Rank& rank = ranks_[index];
-      if (watched[index].revents != 0) hear(rank);
-      if (asked - rank.last_heard < timeout_) continue;
-      fail(ErrorCode::kUnavailable, "rank ", index, " (process ", rank.process.pid(),
-           ") has not responded for ", static_cast<double>(timeout_.count()) / 1e3, " s");
+    for (int index = 0; index < config_.ranks; ++index) {
+      if (watched[index].revents != 0) hear(index);
     }
   } catch (const Error& error) {
     blame(error);
   }
+  consult_watchdog();
 }
 
-void RankGroup::hear(Rank& rank) {
-  Socket& control = rank.process.control();
-  FromRank message = decode_from_rank(control.receive_message());
-  rank.last_heard = Clock::now();
+void RankGroup::hear(int index) {
+  Rank& rank = ranks_[index];
+  FromRank message = decode_from_rank(rank.control.receive_message());
   if (const auto* failure = std::get_if<Failure>(&message)) {
-    fail(failure->code, control.peer(), ": ", failure->message);
+    fail(failure->code, rank.control.peer(), ": ", failure->message);
   }
-  if (!std::holds_alternative<Heartbeat>(message)) rank.answers.push_back(std::move(message));
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
+    watchdog_.hear_heartbeat(index, heartbeat->work_done);
+  } else {
+    watchdog_.hear_answer(index);
+    rank.answers.push_back(std::move(message));
+  }
+}
+
+void RankGroup::consult_watchdog() const {
+  if (const std::optional<Watchdog::Silence> silence = watchdog_.silence()) {
+    fail(ErrorCode::kUnavailable, ranks_[silence->rank].name, " has not responded for ",
+         in_seconds(silence->length));
+  }
+  if (!watchdog_.is_stalled()) return;
+  std::string stuck;
+  for (const Rank& rank : ranks_) {
+    if (rank.answers.empty()) stuck += (stuck.empty() ? "" : ", ") + rank.name;
+  }
+  fail(ErrorCode::kUnavailable, "a step has made no progress for ",
+       in_seconds(watchdog_.stall_limit()), " on ", stuck);
 }
 
 // When a rank dies, its peers may be the first to complain. A rank that only reports a failure
 // stays alive, so a dead one is the cause.
 void RankGroup::blame(const Error& symptom) {
-  for (Rank& rank : ranks_) {
-    if (const std::optional<int> status = rank.process.wait(kExitPatience)) {
-      fail(ErrorCode::kUnavailable, rank.process.control().peer(), " (process ", rank.process.pid(),
-           ") ", describe_wait_status(*status));
-    }
+  for (const auto deadline = Clock::now() + kExitPatience; Clock::now() < deadline;) {
+    std::optional<std::string> casualty = processes_.casualty();
+    if (!casualty) casualty = nodes_.casualty();
+    if (casualty) fail(ErrorCode::kUnavailable, *casualty);
+    std::this_thread::sleep_for(kExitPollInterval);
   }
   throw symptom;
 }
@@ -84,6 +131,7 @@ std::optional<std::vector<FromRank>> RankGroup::take_answers() {
     answers.push_back(std::move(rank.answers.front()));
     rank.answers.pop_front();
   }
+  if (std::holds_alternative<StepResult>(answers.front())) watchdog_.end_step();
   return answers;
 }
 

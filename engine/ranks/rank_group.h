@@ -4,16 +4,23 @@
 #include <list>
 #include <optional>
 
-#include "distributed/rank_process.h"
+#include "engine/engine.h"
+#include "engine/nodes/remote_nodes.h"
+#include "engine/ranks/local_ranks.h"
 #include "engine/ranks/messages.h"
+#include "engine/ranks/watchdog.h"
 
 namespace outrider {
 
-// The server's side of its ranks: it starts them, talks to all at once, and watches over them.
-// When a rank has failed, died or fallen silent, a call throws an Error that names that rank.
+// The server's side of its ranks, on whatever host: it starts them, talks to all at once, and
+// watches over them. When a rank has failed, died, fallen silent or got stuck in a step, a call
+// throws an Error that names that rank.
 class RankGroup {
  public:
-  RankGroup(const std::vector<std::string>& command, const EngineConfig& config);
+  explicit RankGroup(const EngineConfig& config);
+
+  // Waits for the other nodes, if any, and sets every rank loading. Each answers with Loaded.
+  void start(const EngineHooks& hooks, const std::function<void()>& check_interruption);
 
   void broadcast(ToRank message);
 
@@ -23,20 +30,28 @@ class RankGroup {
   // The oldest answer of each rank, once every rank has one.
   std::optional<std::vector<FromRank>> take_answers();
 
+  // Tells the other nodes to exit: cleanly, unless there is a `failure`.
+  void dismiss_nodes(const std::string& failure = "") { nodes_.dismiss(failure); }
+
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Rank {
-    RankProcess process;
-    Clock::time_point last_heard;
+    std::string name;  // with its process or node
+    Socket control;
     std::list<FromRank> answers;
   };
 
-  void hear(Rank& rank);
+  void hear(int index);
+  void consult_watchdog() const;
   [[noreturn]] void blame(const Error& symptom);
 
-  std::chrono::milliseconds timeout_;
+  EngineConfig config_;
+  RemoteNodes nodes_;
+  LocalRanks processes_;
   std::vector<Rank> ranks_;
+  Watchdog watchdog_;
+  Clock::time_point last_listened_;
 };
 
 }  // namespace outrider

@@ -1,15 +1,17 @@
 // The inside of a rank process.
 
-#include <condition_variable>
+#include <pthread.h>
+
 #include <csignal>
 #include <cstdlib>
-#include <deque>
+#include <ctime>
 #include <mutex>
 #include <thread>
 
 #include "core/backend.h"
 #include "distributed/rank_process.h"
 #include "engine/engine.h"
+#include "engine/ranks/handover.h"
 #include "engine/ranks/messages.h"
 #include "engine/step/specs.h"
 #include "engine/step/worker.h"
@@ -17,20 +19,59 @@
 namespace outrider {
 namespace {
 
-// One thread launches steps, one waits for their results, and one shows that the process lives.
-// None of them returns. The server ends a rank by killing it, which is also the one sure way out
-// of a collective whose peer is lost.
+// The processor time of the thread that makes this, for any thread to read.
+class ThreadClock {
+ public:
+  ThreadClock() { pthread_getcpuclockid(pthread_self(), &clock_); }
+
+  uint64_t nanoseconds() const {
+    timespec used{};
+    clock_gettime(clock_, &used);
+    return used.tv_sec * uint64_t{1'000'000'000} + used.tv_nsec;
+  }
+
+ private:
+  clockid_t clock_{};
+};
+
+// One thread takes the server's messages, so that the server never waits for a busy rank. One
+// launches steps, one waits for their results, and one shows that the process lives. None of them
+// returns. The server ends a rank by killing it, which is also the one sure way out of a collective
+// whose peer is lost.
 class Rank {
  public:
   explicit Rank(RankLinks links)
       : control_(std::move(links.control)), peers_(std::move(links.peers)) {}
 
-  [[noreturn]] void run(const EngineConfig& config) {
-    const std::chrono::duration<double> pulse(std::min(config.rank_timeout_seconds / 8, 1.0));
-    const std::jthread heart([&] { forever([&] { beat(pulse); }); });
-    const std::jthread reporter([&] { forever([&] { report_oldest(); }); });
+  [[noreturn]] void run() {
+    const std::jthread listener([&] { forever([&] { messages_.put(receive()); }); });
+    const auto config = expect<EngineConfig>(messages_.take());
+    const std::jthread heart([&] { forever([&] { beat(config); }); });
+    const std::jthread reporter([&] { forever([&] { send(receipts_.take()->collect()); }); });
     guarded([&] { load(config); });
-    forever([&] { launch_next(); });
+    forever([&] { receipts_.put(&worker_->launch(expect<StepPlan>(messages_.take()))); });
+  }
+
+ private:
+  void load(const EngineConfig& config) {
+    const bool on_gpu = config.device == DeviceKind::kCuda;
+    const int local_rank = peers_.rank % (config.ranks / config.nodes);
+    device_ = make_device({.kind = config.device,
+                           .gpu_index = on_gpu ? config.devices.at(local_rank) : 0,
+                           .cpu_threads = config.cpu_threads});
+    communicator_ = make_communicator(*device_, std::move(peers_), max_reduce_bytes(config));
+    worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
+    send(Loaded{device_->name(), worker_->kv_pages_possible()});
+    worker_->start(expect<Start>(messages_.take()).kv_pages);
+    send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
+  }
+
+  // On the CPU the launching thread computes, and sleeps when it waits. On a GPU it may spin while
+  // it waits, so only a finished step shows progress there.
+  void beat(const EngineConfig& config) {
+    send(Heartbeat{config.device == DeviceKind::kCpu ? launcher_clock_.nanoseconds() : 0});
+    const std::chrono::duration<double> pulse(std::min(config.rank_timeout_seconds / 8, 1.0));
+    std::this_thread::sleep_for(pulse);
   }
 
   ToRank receive() {
@@ -39,40 +80,6 @@ class Rank {
     } catch (const Error&) {
       std::_Exit(1);  // the server is gone
     }
-  }
-
- private:
-  void load(const EngineConfig& config) {
-    const bool on_gpu = config.device == DeviceKind::kCuda;
-    device_ = make_device({.kind = config.device,
-                           .gpu_index = on_gpu ? config.devices.at(peers_.rank) : 0,
-                           .cpu_threads = config.cpu_threads});
-    communicator_ = make_communicator(*device_, std::move(peers_), max_reduce_bytes(config));
-    worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
-    send(Loaded{device_->name(), worker_->kv_pages_possible()});
-    worker_->start(expect<Start>(receive()).kv_pages);
-    send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
-  }
-
-  void launch_next() {
-    const StepReceipt& receipt = worker_->launch(expect<StepPlan>(receive()));
-    const std::scoped_lock lock(receipts_mutex_);
-    receipts_.push_back(&receipt);
-    launched_.notify_one();
-  }
-
-  void report_oldest() {
-    std::unique_lock lock(receipts_mutex_);
-    launched_.wait(lock, [&] { return !receipts_.empty(); });
-    const StepReceipt* receipt = receipts_.front();
-    receipts_.pop_front();
-    lock.unlock();
-    send(receipt->collect());
-  }
-
-  void beat(std::chrono::duration<double> pulse) {
-    send(Heartbeat{});
-    std::this_thread::sleep_for(pulse);
   }
 
   void send(FromRank message) {
@@ -109,9 +116,9 @@ class Rank {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Worker> worker_;
-  std::mutex receipts_mutex_;
-  std::condition_variable launched_;
-  std::deque<const StepReceipt*> receipts_;
+  const ThreadClock launcher_clock_;
+  Handover<ToRank> messages_;
+  Handover<const StepReceipt*> receipts_;
 };
 
 }  // namespace
@@ -120,8 +127,7 @@ int run_rank(const std::vector<std::string>& arguments) {
   // A service manager signals every process at once, and the server needs its ranks to drain.
   std::signal(SIGTERM, SIG_IGN);
   std::signal(SIGINT, SIG_IGN);
-  Rank rank(join_ranks(arguments));
-  rank.run(expect<EngineConfig>(rank.receive()));
+  Rank(join_ranks(arguments)).run();
 }
 
 }  // namespace outrider

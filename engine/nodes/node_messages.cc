@@ -1,0 +1,36 @@
+#include "engine/nodes/node_messages.h"
+
+#include "distributed/wire.h"
+
+namespace outrider {
+
+template <class Wire>
+void transfer(Wire& wire, NodeFact& fact) {
+  auto& [name, value] = fact;
+  wire(name, value);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Hello& value) {
+  auto& [node, facts] = value;
+  wire(node, facts);
+}
+
+template <class Wire>
+void transfer(Wire& wire, RankEnded& value) {
+  auto& [description] = value;
+  wire(description);
+}
+
+template <class Wire>
+void transfer(Wire& wire, Farewell& value) {
+  auto& [failure] = value;
+  wire(failure);
+}
+
+std::string encode_from_node(FromNode message) { return encode(std::move(message)); }
+std::string encode_to_node(ToNode message) { return encode(std::move(message)); }
+FromNode decode_from_node(std::string_view bytes) { return decode<FromNode>(bytes); }
+ToNode decode_to_node(std::string_view bytes) { return decode<ToNode>(bytes); }
+
+}  // namespace outrider

@@ -1,0 +1,48 @@
+#pragma once
+
+// The conversation between node 0 and each other node:
+//   Hello -> Begin, once all nodes have joined. The node then starts its ranks and opens their
+//   links.
+// Node 0 may send a Farewell at any time, and the node a RankEnded after Begin. Different builds
+// must be able to tell each other so: the layouts of Hello and Farewell never change.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace outrider {
+
+// One thing that all nodes must agree on.
+struct NodeFact {
+  std::string name;  // as an error names it
+  std::string value;
+
+  bool operator==(const NodeFact&) const = default;
+};
+
+struct Hello {
+  int32_t node = 0;
+  std::vector<NodeFact> facts;
+};
+
+struct RankEnded {
+  std::string description;
+};
+
+struct Farewell {
+  std::string failure;  // empty after a clean stop
+};
+
+struct Begin {};
+
+using FromNode = std::variant<Hello, RankEnded>;
+using ToNode = std::variant<Farewell, Begin>;
+
+std::string encode_from_node(FromNode message);
+std::string encode_to_node(ToNode message);
+FromNode decode_from_node(std::string_view bytes);
+ToNode decode_to_node(std::string_view bytes);
+
+}  // namespace outrider

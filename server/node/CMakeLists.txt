@@ -1,0 +1,1 @@
+outrider_library(node SOURCES node.cc PUBLIC outrider::commands)
