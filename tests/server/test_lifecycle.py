@@ -6,54 +6,26 @@ import shutil
 import signal
 import socket
 import time
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
 import pytest
 from grpc import StatusCode
 
-from bench.client import Reply, Server, serve
+from bench.client import Reply, serve
 from tests.server.harness import failure_of, run_outrider, start_endless, update_json
-
-EXIT_SECONDS = 30
-
-
-def live_processes() -> dict[int, tuple[int, list[str]]]:
-    """The parent and arguments of each process. One that has exited has no arguments."""
-    found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            parent = int(
-                (folder / "stat").read_text(errors="replace").rpartition(")")[2].split()[1]
-            )
-            if arguments := (folder / "cmdline").read_text(errors="replace"):
-                found[int(folder.name)] = (parent, arguments.split("\0"))
-    return found
+from tests.server.processes import EXIT_SECONDS, assert_gone, main_thread_held, wait_for_ranks
 
 
-def wait_for_two_ranks(server: Server) -> list[int]:
-    def pids() -> list[int] | None:
-        by_rank = {
-            arguments[2]: pid
-            for pid, (parent, arguments) in live_processes().items()
-            if parent == server.process.pid and arguments[1] == "rank"
-        }
-        return [by_rank["0"], by_rank["1"]] if len(by_rank) == 2 else None
-
-    return server.wait_for(pids)
-
-
-def assert_gone(pids: list[int]) -> None:
-    deadline = time.monotonic() + EXIT_SECONDS
-    while left := live_processes().keys() & pids:
-        assert time.monotonic() < deadline, f"processes {left} outlived the server"
-        time.sleep(0.05)
+@pytest.fixture(params=[1, 2], ids=["1 rank", "2 ranks"])
+def ranks(request):
+    return request.param
 
 
 @pytest.fixture
-def two_ranks(config_file, device):
-    gpus = ["--devices", "0,0"] if device == "cuda" else []
-    return ["--config", config_file, "--tensor-parallel-size", 2, "--rank-timeout", 3, *gpus]
+def watched(config_file, device, ranks):
+    """The flags of a server that soon gives up on a rank."""
+    gpus = ["--devices", ",".join("0" * ranks)] if device == "cuda" else []
+    return ["--config", config_file, "--tensor-parallel-size", ranks, "--rank-timeout", 2, *gpus]
 
 
 @pytest.fixture
@@ -64,11 +36,11 @@ def bare_model(target, tmp_path):
 
 
 @pytest.fixture
-def slow_to_load(two_ranks, bare_model):
+def slow_to_load(watched, bare_model):
     shape = {"hidden_size": 1024, "intermediate_size": 8192, "num_hidden_layers": 24}
     update_json(bare_model / "config.json", max_position_embeddings=64, **shape)
     model = ["--model", bare_model, "--load-format", "random", "--kv-cache-tokens", 64]
-    return [*two_ranks, *model, "--speculative-config.method", "none"]
+    return [*watched, *model, "--speculative-config.method", "none"]
 
 
 def test_sigterm_lets_open_requests_finish(build_dir, config_file):
@@ -122,48 +94,110 @@ def test_sigterm_while_downloading(build_dir, tmp_path):
             assert server.process.wait(5) == 0
 
 
-def test_sigterm_while_loading(build_dir, slow_to_load):
+def test_sigterm_while_loading(build_dir, slow_to_load, ranks):
     with serve(build_dir, slow_to_load, ready_timeout=None) as server:
-        ranks = wait_for_two_ranks(server)
+        pids = wait_for_ranks(server, ranks)
         server.process.terminate()
         assert server.process.wait(EXIT_SECONDS) == 0
         assert "ready after" not in server.log()
-        assert_gone(ranks)
+        assert_gone(pids)
 
 
-FAULTS = [(signal.SIGKILL, "rank 1 .*killed"), (signal.SIGSTOP, "rank 1 .*not responded")]
+FAULTS = [(signal.SIGKILL, "was killed by signal 9"), (signal.SIGSTOP, "has not responded for 2.")]
 
 
-@pytest.mark.parametrize(("fault", "cause"), FAULTS, ids=["killed", "paused"])
-def test_a_rank_fails_while_loading(build_dir, slow_to_load, fault, cause):
+def assert_server_fails(server, cause, pids):
+    assert server.process.wait(EXIT_SECONDS) == 1
+    assert cause in server.log()
+    assert_gone(pids)
+
+
+@pytest.mark.parametrize(("fault", "effect"), FAULTS, ids=["killed", "paused"])
+def test_a_rank_fails_while_loading(build_dir, slow_to_load, ranks, fault, effect):
     with serve(build_dir, slow_to_load, ready_timeout=None) as server:
-        ranks = wait_for_two_ranks(server)
-        os.kill(ranks[1], fault)
-        assert server.process.wait(EXIT_SECONDS) == 1
-        assert re.search(cause, server.log())
+        pids = wait_for_ranks(server, ranks)
+        os.kill(pids[-1], fault)
+        assert_server_fails(server, f"rank {ranks - 1} (process {pids[-1]}) {effect}", pids)
         assert "ready after" not in server.log()
-        assert_gone(ranks)
 
 
-@pytest.mark.parametrize(("fault", "cause"), FAULTS, ids=["killed", "paused"])
-def test_a_rank_fails_while_decoding(build_dir, two_ranks, fault, cause):
-    with serve(build_dir, two_ranks) as server:
-        ranks = wait_for_two_ranks(server)
+@pytest.mark.parametrize(("fault", "effect"), FAULTS, ids=["killed", "paused"])
+def test_a_rank_fails_while_decoding(build_dir, watched, ranks, fault, effect):
+    with serve(build_dir, watched) as server:
+        pids = wait_for_ranks(server, ranks)
+        streams = [start_endless(server.client, timeout=EXIT_SECONDS) for _ in range(2)]
+        streams.append(server.client.stream(prompt="queued", timeout=EXIT_SECONDS))
+        server.wait_for(lambda: server.client.server_info().load.waiting_requests == 1)
+        os.kill(pids[-1], fault)
+        cause = f"rank {ranks - 1} (process {pids[-1]}) {effect}"
+        for stream in streams:
+            code, message = failure_of(partial(list, stream))
+            assert code == StatusCode.UNAVAILABLE
+            assert cause in message
+        assert_server_fails(server, cause, pids)
+
+
+def test_a_step_hangs_while_heartbeats_go_on(build_dir, watched, ranks):
+    """With two ranks, the other one is left in a collective that never returns."""
+    with serve(build_dir, watched) as server:
+        pids = wait_for_ranks(server, ranks)
         stream = start_endless(server.client, timeout=EXIT_SECONDS)
-        os.kill(ranks[1], fault)
-        code, message = failure_of(lambda: list(stream))
-        assert code == StatusCode.UNAVAILABLE
-        assert re.search(cause, message)
-        assert server.process.wait(EXIT_SECONDS) == 1
-        assert re.search(cause, server.log())
-        assert_gone(ranks)
+        with main_thread_held(pids[-1]):
+            code, message = failure_of(lambda: list(stream))
+            assert code == StatusCode.UNAVAILABLE
+            assert re.match(rf"a step has made no progress for 2.0 s on .*{pids[-1]}", message)
+            assert_server_fails(server, message, pids)
 
 
-def test_no_rank_outlives_a_killed_server(build_dir, two_ranks):
-    with serve(build_dir, two_ranks) as server:
-        ranks = wait_for_two_ranks(server)
+def test_a_slow_step_is_not_taken_for_a_hung_one(build_dir, bare_model):
+    timeout = 0.5
+    shape = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8}
+    update_json(bare_model / "config.json", max_position_embeddings=1 << 15, **shape)
+    flags = ["--model", bare_model, "--load-format", "random", "--device", "cpu"]
+    flags += ["--max-num-batched-tokens", 1 << 15, "--max-num-seqs", 1, "--cpu-threads", 1]
+    with serve(build_dir, [*flags, "--rank-timeout", timeout]) as server:
+        # Each prompt is one step. They grow until one outlasts the timeout on this machine.
+        for doublings in range(9, 15):
+            started = time.monotonic()
+            prompt = {"ids": [doublings] * (1 << doublings)}
+            server.client.generate(tokens=prompt, stopping={"max_tokens": 1})
+            if time.monotonic() - started > 2 * timeout:
+                return
+    pytest.fail("no step was slow enough to show anything")
+
+
+def test_no_rank_outlives_a_killed_server(build_dir, watched, ranks):
+    with serve(build_dir, watched) as server:
+        pids = wait_for_ranks(server, ranks)
         stream = start_endless(server.client)
-        os.kill(ranks[0], signal.SIGSTOP)  # so that it cannot notice by itself
+        os.kill(pids[0], signal.SIGSTOP)  # so that it cannot notice by itself
         server.process.kill()
         assert failure_of(lambda: list(stream))[0] == StatusCode.UNAVAILABLE
-        assert_gone(ranks)
+        assert_gone(pids)
+
+
+def test_no_rank_outlives_a_server_killed_while_loading(build_dir, slow_to_load, ranks):
+    with serve(build_dir, slow_to_load, ready_timeout=None) as server:
+        pids = wait_for_ranks(server, ranks)
+        os.kill(pids[0], signal.SIGSTOP)
+        server.process.kill()
+        assert_gone(pids)
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "cause"),
+    [
+        ({"intermediate_size": 1 << 20, "hidden_size": 8192}, [], "rank 0: out of GPU memory"),
+        ({}, ["--kv-cache-tokens", 1 << 30], "rank 0: out of GPU memory"),
+        ({}, ["--gpu-memory-utilization", 0.01], "raise gpu_memory_utilization"),
+    ],
+    ids=["weights", "a fixed pool", "the pool that is left"],
+)
+def test_too_little_gpu_memory(build_dir, bare_model, device, shape, flags, cause):
+    if device != "cuda":
+        pytest.skip("needs OUTRIDER_TEST_DEVICE=cuda")
+    update_json(bare_model / "config.json", num_hidden_layers=64, **shape)
+    model = ["--model", bare_model, "--load-format", "random", "--device", device]
+    with serve(build_dir, [*model, *flags], ready_timeout=None) as server:
+        assert server.process.wait(4 * EXIT_SECONDS) == 1
+        assert cause in server.log()

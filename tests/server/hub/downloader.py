@@ -14,6 +14,7 @@ SMALL_FILES = {
     "tokenizer.json": b'{"model": {}}',
     "tokenizer_config.json": b"{}",  # shares a blob
     "chat_template.jinja": b"",
+    "chat_template.json": b'{"chat_template": ""}',
 }
 NEEDED = SMALL_FILES | {WEIGHTS: random.Random(0).randbytes(300_000)}
 FILES = NEEDED | {"README.md": b"a", "pytorch_model.bin": b"b", "original/model.safetensors": b"c"}

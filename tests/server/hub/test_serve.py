@@ -1,0 +1,67 @@
+"""What `outrider serve` says, and leaves in the cache, when it cannot download its model."""
+
+import resource
+import subprocess
+
+import pytest
+
+from tests.server.hub.downloader import FILES, WEIGHTS
+from tests.server.hub.mock_hub import MODEL, Fault
+
+
+@pytest.fixture
+def failed_serve(build_dir, downloader):
+    """Runs the server behind `prefix`, and gives its last log line and all other output."""
+
+    def run(prefix=(), **options) -> tuple[str, str]:
+        command = [*prefix, build_dir / "outrider", "serve", "--model", MODEL]
+        command += ["--grpc-port", "0", "--http-port", "0"]
+        result = subprocess.run(
+            command,
+            env=downloader.environment,
+            cwd=downloader.home,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
+            **options,
+        )
+        assert result.returncode == 1, result.stderr
+        return result.stderr.splitlines()[-1], result.stdout
+
+    return run
+
+
+def test_a_broken_download(hub, downloader, failed_serve):
+    hub.faults[WEIGHTS] = [Fault(body=bytes(len(FILES[WEIGHTS])))] * 2
+    error, _ = failed_serve()
+    assert f"cannot get the model {MODEL}: {WEIGHTS} arrived twice with a wrong checksum" in error
+    downloader.assert_no_weights_entry()
+    assert not downloader.partial.exists()
+
+
+def test_a_file_size_limit(downloader, failed_serve):
+    limit = (100_000, 100_000)
+    error, _ = failed_serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    assert f"cannot write {WEIGHTS}" in error
+    assert "File too large" in error
+    downloader.assert_no_weights_entry()
+    assert not downloader.partial.exists()
+
+
+@pytest.mark.parametrize(
+    ("room", "cause"),
+    [("size=200k", f"{WEIGHTS} needs 300.0 kB"), ("nr_inodes=16", "No space left on device")],
+)
+def test_a_full_disk(downloader, failed_serve, room, cause):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*own_mounts, "true"], check=False).returncode != 0:
+        pytest.skip("mount namespaces are not permitted, so there is no small disk to fill")
+    # The disk ends with the namespace, so its files are listed from inside.
+    script = f'mount -t tmpfs -o {room} small "$0" && "$@"; status=$?; find "$0"; exit $status'
+    downloader.cache.mkdir(parents=True)
+    error, files = failed_serve([*own_mounts, "sh", "-c", script, downloader.cache])
+    assert cause in error
+    assert "config.json" in files
+    for leftover in (".incomplete", WEIGHTS, "refs"):
+        assert leftover not in files
