@@ -23,11 +23,11 @@ class StatementParser {
     while (!in_.at(Lexeme::Kind::kEnd)) {
       const int line = in_.line();
       if (!in_.skip("{%")) {
-        body.push_back({line, parse_print()});
+        body.emplace_back(line, parse_print());
       } else if (in_.at_any(closers)) {
         return body;
       } else {
-        body.push_back({line, parse_tag(enclosure, closers)});
+        body.emplace_back(line, parse_tag(enclosure, closers));
         in_.expect("%}");
       }
     }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -101,7 +102,10 @@ struct MacroStatement {
 enum class Jump : uint8_t { kNone, kBreak, kContinue };
 
 struct Statement {
-  int line = 0;
+  template <class Action>
+  Statement(int first_line, Action&& what) : line(first_line), action(std::forward<Action>(what)) {}
+
+  int line;
   std::variant<PrintStatement, IfStatement, ForStatement, SetStatement, CaptureStatement,
                MacroStatement, Jump>
       action;
