@@ -80,7 +80,8 @@ void choose_dtype(const EngineOptions& options, const ModelConfig& model, Resolu
   resolution.notes.emplace_back("the GPU has no float32 path, so the model runs in bfloat16");
 }
 
-void choose_limits(const EngineOptions& options, const ModelConfig& model, EngineConfig& config) {
+void choose_limits(const EngineOptions& options, const ModelConfig& model, Resolution& resolution) {
+  EngineConfig& config = resolution.config;
   const DeviceDefaults& defaults = config.device == DeviceKind::kCpu ? kCpuDefaults : kGpuDefaults;
   config.max_num_seqs = options.max_num_seqs.value_or(defaults.max_num_seqs);
   config.max_num_batched_tokens =
@@ -90,7 +91,11 @@ void choose_limits(const EngineOptions& options, const ModelConfig& model, Engin
   config.max_model_len = options.max_model_len.value_or(
       static_cast<int>(std::min<int64_t>(model.max_positions, pool)));
   require(config.max_model_len <= model.max_positions, "max_model_len is ", config.max_model_len,
-          ", but the model's max_position_embeddings is ", model.max_positions);
+          ", but ",
+          model.context_note.empty()
+              ? concat("the model's max_position_embeddings is ", model.max_positions)
+              : model.context_note);
+  if (!model.context_note.empty()) resolution.notes.push_back(model.context_note);
   require(config.max_model_len <= pool, "kv_cache_tokens is ", pool,
           ", which cannot hold one sequence of max_model_len ", config.max_model_len);
 }
@@ -177,7 +182,7 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
       about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);
   choose_dtype(options, model, resolution);
-  choose_limits(options, model, resolution.config);
+  choose_limits(options, model, resolution);
   if (options.speculation.method != DraftMethod::kNone) {
     resolution.config.speculation = options.speculation;
     choose_drafter(model, resolution);
