@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
@@ -60,7 +61,16 @@ class Reply:
 class Client:
     """One connection. Keyword arguments are a request's fields, with dicts for nested messages."""
 
-    def __init__(self, address: str, build_dir: Path) -> None:
+    def __init__(
+        self,
+        address: str,
+        build_dir: Path,
+        *,
+        api_key: str | None = None,
+        tls_ca: Path | None = None,
+        channel_options: Mapping[str, int] | None = None,
+    ) -> None:
+        self._metadata = [("authorization", f"Bearer {api_key}")] if api_key else []
         descriptors = (build_dir / "proto" / "generation.desc").read_bytes()
         self._pool = descriptor_pool.DescriptorPool()
         for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors).file:
@@ -69,8 +79,13 @@ class Client:
             "grpc.enable_http_proxy": 0,
             "grpc.max_receive_message_length": -1,
             "grpc.use_local_subchannel_pool": 1,  # or all clients would share one connection
+            **(channel_options or {}),
         }
-        self.channel = grpc.insecure_channel(address, list(options.items()))
+        if tls_ca:
+            credentials = grpc.ssl_channel_credentials(tls_ca.read_bytes())
+            self.channel = grpc.secure_channel(address, credentials, list(options.items()))
+        else:
+            self.channel = grpc.insecure_channel(address, list(options.items()))
 
     def __enter__(self) -> Self:
         return self
@@ -111,18 +126,32 @@ class Client:
             request_serializer=request_class.SerializeToString,
             response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
         )
-        return call(request_class(**fields), timeout=timeout)
+        return call(request_class(**fields), timeout=timeout, metadata=self._metadata)
 
 
 class Server:
     """An `outrider serve` process that listens, and a client of it. serve() makes one."""
 
-    def __init__(self, process: subprocess.Popen[bytes], log_file: Path, build_dir: Path) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], log_file: Path, connect: Callable[[str], Client]
+    ) -> None:
         self.process = process
         self._log_file = log_file
         listening = self.wait_for(lambda: re.search(r"listening on (\S+)\n", self.log()))
         self.address = listening[1]
-        self.client = Client(self.address, build_dir)
+        self.client = connect(self.address)
+
+    @property
+    def http_url(self) -> str:
+        """Such as "http://127.0.0.1:8000"."""
+        if serving := re.search(r"serving HTTP at (\S+)\n", self.log()):
+            return serving[1]
+        raise RuntimeError(f"the server has no HTTP port:\n{self.log()}")
+
+    @property
+    def http_address(self) -> str:
+        """HOST:PORT."""
+        return self.http_url.partition("://")[2]
 
     def log(self) -> str:
         return self._log_file.read_text(errors="replace")
@@ -148,14 +177,20 @@ def serve(
     *,
     ready_timeout: float | None = 600,
     env: Mapping[str, str] | None = None,
+    http_port: int | None = 0,
+    **client_options: Any,
 ) -> Iterator[Server]:
-    """Runs a server on a free port. With `ready_timeout=None`, yields as soon as it listens."""
-    ports = ("--grpc-port", 0, "--http-port", 0)
+    """Runs a server on free ports. With `ready_timeout=None`, yields as soon as it listens.
+
+    `http_port=None` leaves that flag out. `client_options` are those of Client.
+    """
+    ports = ("--grpc-port", 0, *(() if http_port is None else ("--http-port", http_port)))
+    connect = partial(Client, build_dir=build_dir, **client_options)
     command = [str(word) for word in (build_dir / "outrider", "serve", *ports, *flags)]
     with tempfile.NamedTemporaryFile(prefix="outrider-", suffix=".log") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:
-            server = Server(process, Path(log.name), build_dir)
+            server = Server(process, Path(log.name), connect)
             with server.client:
                 if ready_timeout is not None:
                     server.wait_for(server.client.is_ready, ready_timeout)

@@ -34,11 +34,11 @@ void run(const CommandLine& line, const std::string& program) {
     case Command::kPrint: std::cout << line.text; break;
     case Command::kServe: serve_or_join(read_config(line), program); break;
     case Command::kCheck: check(read_config(line)); break;
-    case Command::kGenerate: generate(line.address, line.request, std::cout, std::cerr); break;
-    case Command::kBench: bench(line.address, line.bench, line.request, std::cout); break;
+    case Command::kGenerate: generate(line.endpoint, line.request, std::cout, std::cerr); break;
+    case Command::kBench: bench(line.endpoint, line.bench, line.request, std::cout); break;
     case Command::kHealth:
-      require_ready(line.address);
-      std::cout << line.address << " is ready\n";
+      require_ready(line.endpoint);
+      std::cout << line.endpoint.address << " is ready\n";
       break;
   }
 }

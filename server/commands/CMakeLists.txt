@@ -1,15 +1,15 @@
 find_package(CLI11 REQUIRED)
 
 outrider_library(command_line
-  SOURCES client.cc command_line.cc terminal.cc
+  SOURCES client.cc command_line.cc endpoint.cc terminal.cc
           bench/bench.cc bench/load_client.cc bench/prompts.cc bench/report.cc bench/summary.cc
   PUBLIC outrider::config outrider::proto
-  PRIVATE outrider::json_file outrider::text CLI11::CLI11 spdlog::spdlog)
+  PRIVATE outrider::access outrider::json_file outrider::text CLI11::CLI11 spdlog::spdlog)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "OUTRIDER_VERSION=\"${PROJECT_VERSION}\"")
 
 outrider_library(commands
-  SOURCES check.cc preparation.cc serve.cc stop_signals.cc
+  SOURCES check.cc front_ends.cc preparation.cc serve.cc stop_signals.cc
   PUBLIC outrider::command_line outrider::engine spdlog::spdlog
   PRIVATE outrider::grpc outrider::http outrider::hub)

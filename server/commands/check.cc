@@ -2,19 +2,22 @@
 
 #include <iostream>
 
+#include "server/commands/front_ends.h"
 #include "server/commands/preparation.h"
 #include "server/commands/terminal.h"
 
 namespace outrider {
 
 void check(const Config& config) {
+  read_access(config);
   const Preparation prepared = prepare(config, GpuPolicy::kAssumed, [] { return false; });
   for (const std::string& line : prepared.settings) std::cout << printable(line) << '\n';
   for (const std::string& line : prepared.notes) std::cout << printable(line) << '\n';
   for (const std::string& line : prepared.warnings) {
     std::cout << "warning: " << printable(line) << '\n';
   }
-  std::cout << "OK\n";
+  for (const std::string& line : prepared.errors) std::cout << "error: " << printable(line) << '\n';
+  std::cout << (prepared.errors.empty() ? "OK\n" : "OK, but for the errors above\n");
 }
 
 }  // namespace outrider

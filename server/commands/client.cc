@@ -1,6 +1,7 @@
 #include "server/commands/client.h"
 
-#include <grpcpp/create_channel.h>
+#include <grpc/support/log.h>
+#include <grpcpp/channel.h>
 
 #include <chrono>
 #include <iomanip>
@@ -58,27 +59,32 @@ void report_acceptance(const v1::Usage& usage, std::ostream& out) {
       << " tokens per step\n";
 }
 
+namespace health = grpc::health::v1;
+
+grpc::Status ask_health(const std::shared_ptr<grpc::Channel>& channel,
+                        health::HealthCheckResponse& response) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
+  return health::Health::NewStub(channel)->Check(&context, {}, &response);
+}
+
+// A container's health check cannot know whether TLS is on. TLS is tried first, because a TLS port
+// logs an error for each try in plain text.
+grpc::Status ask_health_either_way(const Endpoint& endpoint,
+                                   health::HealthCheckResponse& response) {
+  gpr_set_log_function([](gpr_log_func_args* /*failed_handshake*/) {});
+  const grpc::Status status = ask_health(connect_unverified(endpoint.address), response);
+  if (status.ok() || status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED) return status;
+  return ask_health(connect_to(endpoint), response);
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> connect_to(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  for (const char* loopback : {"127.", "localhost:", "[::1]:"}) {
-    // gRPC would send even these to a proxy that the environment names.
-    if (address.starts_with(loopback)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
-
-void require_ok(const grpc::Status& status, const std::string& address) {
-  if (status.ok()) return;
-  require(status.error_code() != grpc::StatusCode::INVALID_ARGUMENT, status.error_message());
-  fail(ErrorCode::kUnavailable, address, ": ", status.error_message());
-}
-
-void generate(const std::string& address, const v1::GenerateRequest& request, std::ostream& reply,
+void generate(const Endpoint& endpoint, const v1::GenerateRequest& request, std::ostream& reply,
               std::ostream& report) {
-  const auto stub = v1::Generation::NewStub(connect_to(address));
+  const auto stub = v1::Generation::NewStub(connect_to(endpoint));
   grpc::ClientContext context;
+  authorize(context, endpoint);
   Stopwatch stopwatch;
   const auto stream = stub->Generate(&context, request);
   v1::GenerateResponse last;
@@ -89,7 +95,7 @@ void generate(const std::string& address, const v1::GenerateRequest& request, st
     has_begun = true;
   }
   if (has_begun) reply << '\n' << std::flush;
-  require_ok(stream->Finish(), address);
+  require_ok(stream->Finish(), endpoint);
 
   const bool stopped = last.finish_reason() == v1::FINISH_REASON_STOP;
   report << std::fixed << '\n'
@@ -99,14 +105,13 @@ void generate(const std::string& address, const v1::GenerateRequest& request, st
   report_acceptance(last.usage(), report);
 }
 
-void require_ready(const std::string& address) {
-  namespace health = grpc::health::v1;
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kHealthTimeout);
+void require_ready(const Endpoint& endpoint) {
   health::HealthCheckResponse response;
-  require_ok(health::Health::NewStub(connect_to(address))->Check(&context, {}, &response), address);
+  require_ok(endpoint.uses_tls() ? ask_health(connect_to(endpoint), response)
+                                 : ask_health_either_way(endpoint, response),
+             endpoint);
   if (response.status() != health::HealthCheckResponse::SERVING) {
-    fail(ErrorCode::kUnavailable, address, " is not ready: it is starting or stopping");
+    fail(ErrorCode::kUnavailable, endpoint.address, " is not ready: it is starting or stopping");
   }
 }
 

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/error.h"
+#include "server/access/api_key.h"
 #include "server/config/keys.h"
 #include "server/config/suggest.h"
 #include "server/text/utf8.h"
@@ -119,12 +120,25 @@ void add_stopping_flags(CLI::App& command, v1::Stopping* stopping) {
       "--ignore-eos", [=] { stopping->set_ignore_eos(true); }, "Go on past end-of-sequence tokens");
 }
 
+void make_chat(v1::GenerateRequest& request) {
+  if (!request.has_prompt()) return;
+  v1::ChatMessage message;
+  message.set_role("user");
+  message.set_content(request.prompt());
+  *request.mutable_chat()->add_messages() = message;
+}
+
 void add_request_flags(CLI::App& command, v1::GenerateRequest& request) {
   const auto set_prompt = [&request](const std::string& text) {
     request.set_prompt(checked_utf8(text, "the prompt"));
   };
-  command.add_option_function<std::string>("PROMPT", set_prompt, "Raw text, with no chat template")
+  command
+      .add_option_function<std::string>("PROMPT", set_prompt, "Raw text, unless --chat is given")
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  // After PROMPT, since CLI11 runs the callbacks in the order of definition.
+  command.add_flag_callback(
+      "--chat", [&request] { make_chat(request); },
+      "Send PROMPT as a user's message, through the model's chat template");
   add_sampling_flags(command, request.mutable_sampling());
   add_stopping_flags(command, request.mutable_stopping());
   add_field_flag(command, "--max-draft-tokens", request.mutable_speculation(),
@@ -156,6 +170,17 @@ void add_bench_flags(CLI::App& command, BenchOptions& options, v1::GenerateReque
   add_stopping_flags(command, request.mutable_stopping());
 }
 
+void add_endpoint_flags(CLI::App& command, Endpoint& endpoint) {
+  command.add_option("--address", endpoint.address, concat("The server [", endpoint.address, ']'))
+      ->type_name("HOST:PORT");
+  command.add_option("--api-key", endpoint.api_key, concat("Its key [$", kApiKeyVariable, ']'));
+  command.add_flag("--tls", endpoint.tls, "Use TLS, and verify the server's certificate");
+  command.add_option("--tls-ca", endpoint.tls_ca, "Use TLS, trusting these PEM certificates")
+      ->type_name("FILE");
+  command.add_option("--tls-server-name", endpoint.tls_server_name,
+                     "Use TLS, expecting this name in the certificate");
+}
+
 void add_commands(CLI::App& app, CommandLine& line) {
   const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
     return *app.add_subcommand(name, help)->callback([&line, command] { line.command = command; });
@@ -166,13 +191,18 @@ void add_commands(CLI::App& app, CommandLine& line) {
   CLI::App& generate = add("generate", Command::kGenerate, "Stream a reply from a server");
   CLI::App& health = add("health", Command::kHealth, "Exit with 0 if a server is ready");
   CLI::App& bench = add("bench", Command::kBench, "Load-test a server, speculation off and on");
-  line.address = address_of(kDefaultHost, kDefaultGrpcPort);
-  for (CLI::App* client : {&generate, &health, &bench}) {
-    client->add_option("--address", line.address, concat("The server [", line.address, ']'))
-        ->type_name("HOST:PORT");
-  }
+  line.endpoint.address = address_of(kDefaultHost, kDefaultGrpcPort);
+  for (CLI::App* client : {&generate, &health, &bench}) add_endpoint_flags(*client, line.endpoint);
   add_request_flags(generate, line.request);
   add_bench_flags(bench, line.bench, line.request);
+}
+
+bool has_secret_flag(const CLI::App& app) {
+  const auto is_given = [&](const char* flag) {
+    const CLI::Option* option = app.get_option_no_throw(flag);
+    return option != nullptr && !option->empty();
+  };
+  return is_given("--api-key") || is_given("--cluster-key");
 }
 
 // An unknown flag's value stays out of the message, since it may be a secret.
@@ -187,6 +217,8 @@ void refuse_leftovers(const CLI::App& app) {
            nearest(flag, names));
     }
     for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    require(!has_secret_flag(app), "unexpected argument; a key is one word, see outrider ",
+            app.get_name(), " --help");
     require(!names.empty(), "unexpected argument \"", word, "\"; see outrider ", app.get_name(),
             " --help");
     fail(ErrorCode::kInvalidArgument, "unknown command \"", word, "\"; the nearest is ",
@@ -215,8 +247,9 @@ CommandLine parse_command_line(const std::vector<std::string>& arguments) {
   refuse_leftovers(app);
   for (const CLI::App* command : app.get_subcommands()) refuse_leftovers(*command);
   require(line.command != Command::kPrint, "a command is needed\n", app.help());
-  require(line.command != Command::kGenerate || line.request.has_prompt(),
-          "generate needs a PROMPT");
+  require(
+      line.command != Command::kGenerate || line.request.has_prompt() || line.request.has_chat(),
+      "generate needs a PROMPT");
   return line;
 }
 

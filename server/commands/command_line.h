@@ -6,6 +6,7 @@
 
 #include "outrider/v1/generation.pb.h"
 #include "server/commands/bench/options.h"
+#include "server/commands/endpoint.h"
 #include "server/config/setting.h"
 
 namespace outrider {
@@ -16,7 +17,7 @@ struct CommandLine {
   Command command = Command::kPrint;
   std::string text;               // for kPrint: the help or the version
   std::vector<Setting> settings;  // for kServe and kCheck: the file's, then the flags'
-  std::string address;            // for kGenerate, kHealth and kBench
+  Endpoint endpoint;              // for kGenerate, kHealth and kBench
   v1::GenerateRequest request;    // for kGenerate and kBench
   BenchOptions bench;
 };

@@ -5,10 +5,8 @@
 #include <filesystem>
 #include <future>
 
-#include "server/commands/preparation.h"
+#include "server/commands/front_ends.h"
 #include "server/commands/stop_signals.h"
-#include "server/commands/terminal.h"
-#include "server/grpc/grpc_server.h"
 #include "server/request/request_service.h"
 
 namespace outrider {
@@ -21,21 +19,10 @@ constexpr std::chrono::milliseconds kPollInterval(50);
 // For the last status of each aborted stream to reach a client that still reads.
 constexpr std::chrono::milliseconds kAbortGrace(1000);
 
-void log_preparation(const Preparation& prepared) {
-  std::string settings;
-  for (const std::string& setting : prepared.settings) settings += ' ' + setting;
-  spdlog::info("config:{}", settings);
-  for (const std::string& note : prepared.notes) spdlog::info(note);
-  for (const std::string& warning : prepared.warnings) spdlog::warn(warning);
-}
-
 // One run of the server: listen, load, serve, drain.
 class Server {
  public:
-  explicit Server(const Config& config)
-      : config_(config), grpc_(service_, config.host, config.grpc_port) {
-    spdlog::info("listening on {}", address_of(config.host, grpc_.port()));
-  }
+  explicit Server(const Config& config) : config_(config), front_ends_(service_, config) {}
 
   void run(const std::string& program) {
     try {
@@ -55,28 +42,26 @@ class Server {
     const auto interrupted = [this] { return signals_.count() > 0; };
     Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
     log_preparation(prepared);
+    const Clock::time_point prepared_at = Clock::now();
+    spdlog::info("found and checked the models in {:.1f} s; starting the ranks",
+                 Seconds(prepared_at - started_).count());
     std::unique_ptr<Engine> engine = start_engine(
         prepared.model.config,
         {.rank_command = {executable_, "rank"},
          .interrupted = interrupted,
          .on_failure = [this](const Error& error) { failure_report_.set_value(error); },
+         .on_step = [this](const StepReport& step) { service_.metrics().observe_step(step); },
          .cluster = config_.engine.cluster});
     const EngineInfo info = engine->info();
-    spdlog::info("loaded on {}, with a KV pool of {} tokens", info.device_name,
-                 info.kv_cache_tokens);
+    spdlog::info("loaded on {}, with a KV pool of {} tokens, in {:.1f} s", info.device_name,
+                 info.kv_cache_tokens, Seconds(Clock::now() - prepared_at).count());
     service_.open(std::move(prepared.model), std::move(engine));
   }
 
   void become_ready(const std::string& program) {
-    grpc_.set_serving(true);
-    const bool is_wildcard = config_.host == "0.0.0.0" || config_.host == "::";
-    const std::string address = address_of(is_wildcard ? kDefaultHost : config_.host, grpc_.port());
+    front_ends_.set_serving(true);
     spdlog::info("ready after {:.1f} s", Seconds(Clock::now() - started_).count());
-    if (!service_.model().tokenizer) return;
-    spdlog::info(
-        "try this (the prompt is raw text, with no chat template):\n"
-        "  {} generate --address {} \"The three largest cities in France are\"",
-        shell_word(program), shell_word(address));
+    front_ends_.log_suggestions(service_.model(), program);
   }
 
   void stop() {
@@ -85,7 +70,7 @@ class Server {
                           : Error(ErrorCode::kUnavailable, "the server is stopping");
     };
     service_.close(reason().what());
-    grpc_.set_serving(false);
+    front_ends_.set_serving(false);
     if (!has_failed() && drain()) return;
     service_.abort_all(reason());
     service_.wait_until_idle(kAbortGrace);
@@ -114,10 +99,19 @@ class Server {
   std::promise<Error> failure_report_;
   std::shared_future<Error> failure_ = failure_report_.get_future();
   RequestService service_;
-  GrpcServer grpc_;
+  FrontEnds front_ends_;
 };
 
 }  // namespace
+
+void log_preparation(const Preparation& prepared) {
+  std::string settings;
+  for (const std::string& setting : prepared.settings) settings += ' ' + setting;
+  spdlog::info("config:{}", settings);
+  for (const std::string& note : prepared.notes) spdlog::info(note);
+  for (const std::string& warning : prepared.warnings) spdlog::warn(warning);
+  for (const std::string& error : prepared.errors) spdlog::error(error);
+}
 
 void serve(const Config& config, const std::string& program) {
   std::signal(SIGPIPE, SIG_IGN);  // a closed log pipe is no reason to drop requests

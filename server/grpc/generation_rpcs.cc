@@ -21,6 +21,20 @@ grpc::Status status_of(const std::exception& exception) {
   return {status_code_of(error.code()), error.what()};
 }
 
+grpc::Status authenticate(const grpc::CallbackServerContext& call, const ApiKey& api_key) {
+  const auto found = call.client_metadata().find("authorization");
+  const grpc::string_ref value = found != call.client_metadata().end() ? found->second : "";
+  if (api_key.admits({value.data(), value.size()})) return grpc::Status::OK;
+  return {grpc::StatusCode::UNAUTHENTICATED, std::string(kApiKeyRefusal)};
+}
+
+class RefusedStream final : public StreamWriter<v1::GenerateResponse> {
+ public:
+  explicit RefusedStream(const grpc::Status& status) : StreamWriter(merge_responses) {
+    finish(status);
+  }
+};
+
 class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
  public:
   GenerateStream(RequestService& service, const v1::GenerateRequest& request)
@@ -46,7 +60,10 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
 }  // namespace
 
 grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::Generate(
-    grpc::CallbackServerContext* /*context*/, const v1::GenerateRequest* request) {
+    grpc::CallbackServerContext* context, const v1::GenerateRequest* request) {
+  if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
+    return new RefusedStream(status);
+  }
   return new GenerateStream(service_, *request);
 }
 
@@ -80,6 +97,10 @@ grpc::ServerUnaryReactor* GenerationRpcs::answer(
     grpc::CallbackServerContext* context, size_t request_bytes,
     std::function<void(const ServedModel&)> fill_response) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
+    reactor->Finish(status);
+    return reactor;
+  }
   try {
     const ServedModel& model = service_.model();
     service_.text_workers().run(request_bytes, [=, &model, fill = std::move(fill_response)] {

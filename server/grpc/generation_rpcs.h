@@ -1,6 +1,7 @@
 #pragma once
 
 #include "outrider/v1/generation.grpc.pb.h"
+#include "server/access/api_key.h"
 #include "server/request/request_service.h"
 
 namespace outrider {
@@ -8,7 +9,8 @@ namespace outrider {
 // outrider.v1.Generation, as a thin adapter over the request path. No handler blocks.
 class GenerationRpcs final : public v1::Generation::CallbackService {
  public:
-  explicit GenerationRpcs(RequestService& service) : service_(service) {}
+  GenerationRpcs(RequestService& service, const ApiKey& api_key)
+      : service_(service), api_key_(api_key) {}
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
       grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override;
@@ -27,6 +29,7 @@ class GenerationRpcs final : public v1::Generation::CallbackService {
                                    std::function<void(const ServedModel&)> fill_response);
 
   RequestService& service_;
+  ApiKey api_key_;
 };
 
 }  // namespace outrider

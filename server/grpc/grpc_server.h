@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "server/access/access.h"
 #include "server/request/request_service.h"
 
 namespace outrider {
@@ -10,8 +11,8 @@ namespace outrider {
 // Serves outrider.v1.Generation, health and reflection. Destruction cancels the calls that remain.
 class GrpcServer {
  public:
-  // Listens at once, or throws. Port 0 picks a free one.
-  GrpcServer(RequestService& service, const std::string& host, int port);
+  // Listens at once, or throws. Port 0 picks a free one. Health and reflection need no API key.
+  GrpcServer(RequestService& service, const std::string& host, int port, const Access& access = {});
   ~GrpcServer();
 
   int port() const { return port_; }

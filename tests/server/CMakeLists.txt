@@ -1,4 +1,4 @@
-foreach(folder text chat hub metrics http)
+foreach(folder text chat hub http)
   add_subdirectory(${folder})
 endforeach()
 

@@ -225,7 +225,7 @@ TEST_F(GrpcTest, GenerateCommandKeepsControlCharactersFromTheTerminal) {
   std::ostringstream reply;
   std::ostringstream report;
   auto done = std::async(std::launch::async, [&] {
-    generate(address_, parse_command_line({"generate", "hi"}).request, reply, report);
+    generate({address_}, parse_command_line({"generate", "hi"}).request, reply, report);
   });
   engine_->emit(0, {.tokens = byte_tokens("\x1b[2J\a\r\x7f\xC2")});
   engine_->emit(0, {.tokens = byte_tokens("\x9B\t©\n"),
@@ -244,7 +244,7 @@ TEST(GenerateFlagsTest, EachFlagSetsItsField) {
       "--max-tokens 9 --min-tokens 2 --stop-token-ids 4,5 --ignore-eos --max-draft-tokens 0 "
       "--stop a,b --stop [c] hello");
   const CommandLine line = parse_command_line({std::istream_iterator<std::string>(words), {}});
-  EXPECT_EQ(line.address, "127.0.0.1:50051");
+  EXPECT_EQ(line.endpoint.address, "127.0.0.1:50051");
   expect_message(line.request, R"(
       prompt: 'hello' speculation { max_draft_tokens: 0 }
       sampling { temperature: 0.5 top_k: -1 top_p: 0.75 min_p: 0.25 seed: 18446744073709551615

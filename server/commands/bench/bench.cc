@@ -56,14 +56,14 @@ Comparison compare(const std::vector<Trace>& traces, const std::vector<Trace>& p
 
 }  // namespace
 
-void bench(const std::string& address, const BenchOptions& options,
+void bench(const Endpoint& endpoint, const BenchOptions& options,
            const v1::GenerateRequest& settings, std::ostream& table) {
   const bool is_random = options.prompts_file.empty();
   Prompts prompts = is_random ? Prompts() : read_prompts(expand_home(options.prompts_file));
   const int least_requests = options.requests.value_or(
       is_random ? kDefaultRandomRequests : static_cast<int>(prompts.size()));
 
-  const LoadClient client(address);
+  const LoadClient client(endpoint);
   const v1::GetServerInfoResponse server = client.server_info();
   const std::set<int> draft_lengths =
       choose_draft_lengths(options, server.speculative_config().num_speculative_tokens());

@@ -57,7 +57,9 @@ class Call final : public grpc::ClientReadReactor<v1::GenerateResponse> {
   Call(int number, Progress& progress, Trace& trace)
       : number_(number), progress_(progress), trace_(trace) {}
 
-  void start(v1::Generation::Stub& stub, const v1::GenerateRequest& request) {
+  void start(v1::Generation::Stub& stub, const Endpoint& endpoint,
+             const v1::GenerateRequest& request) {
+    authorize(context_, endpoint);
     trace_.sent_s = progress_.elapsed_s();
     stub.async()->Generate(&context_, &request, this);
     StartRead(&response_);
@@ -92,14 +94,15 @@ class Call final : public grpc::ClientReadReactor<v1::GenerateResponse> {
 
 }  // namespace
 
-LoadClient::LoadClient(std::string address)
-    : address_(std::move(address)), channel_(connect_to(address_)) {}
+LoadClient::LoadClient(Endpoint endpoint)
+    : endpoint_(std::move(endpoint)), channel_(connect_to(endpoint_)) {}
 
 v1::GetServerInfoResponse LoadClient::server_info() const {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kInfoTimeout);
+  authorize(context, endpoint_);
   v1::GetServerInfoResponse info;
-  require_ok(v1::Generation::Stub(channel_).GetServerInfo(&context, {}, &info), address_);
+  require_ok(v1::Generation::Stub(channel_).GetServerInfo(&context, {}, &info), endpoint_);
   return info;
 }
 
@@ -111,14 +114,14 @@ std::vector<Trace> LoadClient::run(std::span<const v1::GenerateRequest> requests
   std::deque<Call> calls;
   for (int i = 0; i < std::ssize(requests); ++i) {
     if (!progress.wait_for_successes(i + 1 - concurrency).ok()) break;
-    calls.emplace_back(i + 1, progress, traces[i]).start(stub, requests[i]);
+    calls.emplace_back(i + 1, progress, traces[i]).start(stub, endpoint_, requests[i]);
   }
   const grpc::Status status = progress.wait_for_successes(std::ssize(calls));
   if (!status.ok()) {
     for (Call& call : calls) call.cancel();
     progress.wait_for_ends(std::ssize(calls));
   }
-  require_ok(status, address_);
+  require_ok(status, endpoint_);
   return traces;
 }
 

@@ -2,19 +2,18 @@
 
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "outrider/v1/generation.pb.h"
 #include "server/commands/bench/summary.h"
-#include "server/commands/client.h"
+#include "server/commands/endpoint.h"
 
 namespace outrider {
 
 // One connection to the server under test. gRPC's own few threads serve all its streams.
 class LoadClient {
  public:
-  explicit LoadClient(std::string address);
+  explicit LoadClient(Endpoint endpoint);
 
   v1::GetServerInfoResponse server_info() const;
 
@@ -23,7 +22,7 @@ class LoadClient {
   std::vector<Trace> run(std::span<const v1::GenerateRequest> requests, int concurrency) const;
 
  private:
-  std::string address_;
+  Endpoint endpoint_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 

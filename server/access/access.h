@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+
+#include "server/access/api_key.h"
+#include "server/access/tls_identity.h"
+
+namespace outrider {
+
+// What guards a port. Both front ends get the same.
+struct Access {
+  ApiKey api_key;
+  std::optional<TlsIdentity> tls;
+};
+
+}  // namespace outrider

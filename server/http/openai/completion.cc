@@ -1,0 +1,117 @@
+#include "server/http/openai/completion.h"
+
+#include "server/http/openai/limits.h"
+#include "server/http/openai/responses.h"
+
+namespace outrider {
+namespace {
+
+// Bounds an event's size, and the time for which formatting it holds a connection's thread.
+constexpr size_t kEventTokens = 64;
+
+}  // namespace
+
+void Completion::start(CompletionKind kind, std::string body) {
+  const size_t bytes = body.size();
+  offload(bytes, [this, kind, text = std::move(body)] {
+    submit(read_completion_request(kind, text, service_.model().name));
+  });
+}
+
+// Large work goes to the text workers, and is skipped if the client has gone by its turn.
+void Completion::offload(size_t bytes, std::function<void()> work) {
+  try {
+    service_.text_workers().run(bytes, [weak = weak_from_this(), work = std::move(work)] {
+      const std::shared_ptr<Completion> self = weak.lock();
+      try {
+        if (self) work();
+      } catch (const std::exception& cause) {
+        self->abort(cause);
+      }
+    });
+  } catch (const std::exception& cause) {
+    abort(cause);
+  }
+}
+
+void Completion::submit(CompletionRequest request) {
+  const size_t choices = request.choices.size();
+  options_ = request.reply;
+  format_ = std::make_unique<ReplyFormat>(request, service_.model());
+  backlog_ = ReplyBacklog(choices, options_.stream ? kEventTokens : SIZE_MAX);
+  open_choices_ = choices;
+  for (int i = 0; i < std::ssize(request.choices); ++i) {
+    tickets_.push_back(service_.generate(
+        std::move(request.choices[i]), [this, i](const ReplyChunk& chunk) { receive(i, chunk); }));
+    if (const std::lock_guard lock(mutex_); error_) break;
+  }
+  update([this] { is_submitted_ = true; });
+}
+
+void Completion::receive(int index, const ReplyChunk& chunk) {
+  std::unique_lock lock(mutex_);
+  if (error_) return;
+  if (!chunk.tokens.empty() || chunk.summary) backlog_.push(index, chunk);
+  if (chunk.summary) --open_choices_;
+  if (chunk.error) {
+    error_ = as_api_error(*chunk.error);
+  } else if (unsent_tokens() > kMaxUnsentTokens) {
+    error_.emplace(400,
+                   concat("more than ", kMaxUnsentTokens,
+                          " tokens and alternatives are unsent; stream the reply and read it"));
+  }
+  const bool has_news = options_.stream || open_choices_ == 0 || error_;
+  if (has_news && std::exchange(is_awaited_, false)) wake_();
+}
+
+void Completion::update(const std::function<void()>& change) {
+  const std::lock_guard lock(mutex_);
+  change();
+  if (std::exchange(is_awaited_, false)) wake_();
+}
+
+void Completion::abort(const std::exception& cause) {
+  const bool is_api_error = dynamic_cast<const ApiError*>(&cause) != nullptr;
+  service_.metrics().count_refusal(is_api_error ? ErrorCode::kInvalidArgument
+                                                : as_error(cause).code());
+  update([&] { error_ = as_api_error(cause); });
+}
+
+std::optional<HttpPart> Completion::next() {
+  std::unique_lock lock(mutex_);
+  is_awaited_ = true;
+  if (error_ && !has_begun_) return error_response(*error_);
+  if (!is_submitted_) return std::nullopt;
+  return options_.stream ? next_events(std::move(lock)) : next_whole(std::move(lock));
+}
+
+std::optional<HttpPart> Completion::next_events(std::unique_lock<std::mutex> lock) {
+  if (backlog_.empty() && !error_) return std::nullopt;
+  is_awaited_ = false;
+  if (backlog_.empty() && error_) return HttpPart{.body = error_event(*error_) + kLastEvent};
+  const ChoiceDelta delta = backlog_.pop();
+  const bool is_last = backlog_.empty() && open_choices_ == 0;
+  lock.unlock();
+
+  HttpPart part = std::exchange(has_begun_, true) ? HttpPart() : event_stream();
+  part.body = format_->event(delta);
+  if (is_last) part.body += format_->closing_events();
+  part.is_last = is_last;
+  return part;
+}
+
+std::optional<HttpPart> Completion::next_whole(std::unique_lock<std::mutex> lock) {
+  if (whole_response_) return std::move(whole_response_);
+  if (open_choices_ > 0 || backlog_.empty()) return std::nullopt;
+  const size_t bytes = unsent_tokens() * sizeof(TokenLogprob);
+  const auto finished = std::make_shared<ReplyBacklog>(std::exchange(backlog_, ReplyBacklog()));
+  lock.unlock();
+
+  offload(bytes, [this, finished] {
+    HttpPart response = format_->whole_response(std::move(*finished));
+    update([&] { whole_response_ = std::move(response); });
+  });
+  return std::nullopt;
+}
+
+}  // namespace outrider

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ctime>
+
+#include "server/access/api_key.h"
+#include "server/http/transport/handler.h"
+#include "server/request/request_service.h"
+
+namespace outrider {
+
+// The OpenAI API, health, metrics and the playground, as a thin adapter over the request path.
+class HttpRoutes final : public HttpHandler {
+ public:
+  HttpRoutes(RequestService& service, const ApiKey& api_key)
+      : service_(service), api_key_(api_key) {}
+
+  std::optional<HttpPart> answer(const HttpRequest& head) override;
+  std::shared_ptr<HttpSource> start(HttpRequest request, HttpWake wake) override;
+  HttpPart refuse(int status, const std::string& message) override;
+
+ private:
+  // These throw what the client is to be told.
+  void require_access(const HttpRequest& head) const;
+  HttpPart get(const std::string& path) const;
+
+  RequestService& service_;
+  ApiKey api_key_;
+  std::time_t started_ = std::time(nullptr);
+};
+
+}  // namespace outrider

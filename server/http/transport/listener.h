@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/error.h"
+#include "server/access/tls_identity.h"
+#include "server/http/transport/handler.h"
+
+namespace outrider {
+
+// docs/http.md lists these for users.
+struct HttpLimits {
+  uint32_t head_bytes = 32 << 10;
+  size_t body_bytes = size_t{16} << 20;
+  size_t arriving_body_bytes = size_t{256} << 20;  // of all connections together
+  int connections = 1 << 16;                       // more wait in the kernel's backlog
+  // For a request's head, for its body, and for a client to take more of a response. It is above
+  // the 60 s for which load balancers keep an idle connection, so that they close it first.
+  std::chrono::milliseconds patience = std::chrono::seconds(75);
+};
+
+struct HttpOptions {
+  std::string host;
+  int port = 0;  // 0 picks a free one
+  std::optional<TlsIdentity> tls;
+  HttpLimits limits;
+};
+
+// Serves HTTP/1.1 on a few threads of its own. Destruction closes the connections that remain.
+class HttpListener {
+ public:
+  // Listens at once, or throws. The handler must outlive it.
+  HttpListener(HttpHandler& handler, const HttpOptions& options);
+  ~HttpListener();
+
+  int port() const;
+
+ private:
+  class Acceptor;
+  std::unique_ptr<Acceptor> acceptor_;
+};
+
+}  // namespace outrider
