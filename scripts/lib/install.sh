@@ -10,7 +10,12 @@ build_packages=(
   libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
   protobuf-compiler-grpc
 )
-test_packages=(clang-format-14 clang-tidy git libgmock-dev libgtest-dev python3-venv shellcheck)
+test_packages=(
+  clang-format-14 clang-tidy curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl
+  python3-venv shellcheck
+)
+# Ubuntu has Chromium only as a snap, so there the playground's test is skipped unless you add it.
+[[ $(cat /etc/debian_version 2>/dev/null) != 12.* ]] || test_packages+=(chromium chromium-driver)
 
 is_supported_system() {
   local system
