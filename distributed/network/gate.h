@@ -3,7 +3,6 @@
 // How a connection between hosts opens: the TLS handshake, then the caller names the link that it
 // is for, then the gate confirms with one byte.
 
-#include <compare>
 #include <functional>
 #include <list>
 
@@ -18,7 +17,10 @@ struct LinkName {
   int32_t from = 0;
   int32_t to = 0;
 
-  auto operator<=>(const LinkName&) const = default;
+  bool operator==(const LinkName&) const = default;
+  bool operator<(const LinkName& other) const {
+    return std::pair(from, to) < std::pair(other.from, other.to);
+  }
 };
 
 struct OpenedLink {

@@ -49,6 +49,7 @@ class Node {
     try {
       const auto interrupted = [this] { return signals_.count() > 0; };
       const Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
+      log_preparation(prepared);
       return prepared.model.config;
     } catch (const Error&) {
       stop_if_signalled();
