@@ -16,7 +16,6 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is still loading or draining"
 
-      # Also a GPU that hangs while its rank goes on sending heartbeats.
       - alert: OutriderStalled
         expr: >-
           outrider:num_requests_running > 0

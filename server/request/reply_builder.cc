@@ -29,6 +29,7 @@ ReplyChunk ReplyBuilder::push(Output output) {
   chunk.accepted_tokens = usage_.accepted_tokens - before.accepted_tokens;
   chunk.draft_tokens = usage_.draft_tokens - before.draft_tokens;
   usage_.cached_tokens = output.cached_tokens;
+  chunk.usage = usage_;
   chunk.tokens = std::move(output.tokens);
   chunk.tokens.resize(kept);
   chunk.logprobs = std::move(output.logprobs);

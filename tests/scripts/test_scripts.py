@@ -36,7 +36,7 @@ class Checkout:
         (root / "requirements-dev.txt").write_text("pytest==1\n")
         for name in ("apt-get", "sudo", "cmake", "ctest", "nvidia-smi"):
             self.fake(f"bin/{name}")
-        for path in ("build/outrider", "scripts/lint", "tests/deploy/install_tools.sh"):
+        for path in ("build/outrider", "scripts/lint", "scripts/install-tools"):
             self.fake(path)
         for name in ("python", "pip"):
             self.fake(f"cache/outrider/venv/bin/{name}")
