@@ -24,7 +24,8 @@ REDUCED_VOCAB_SIZE = 101
 
 TARGET = TinyModel(layers=8, intermediate_size=64)  # EAGLE-3's default taps are 2, 4 and 5
 PROMPT_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=21)
-# A random drafter mostly keeps to one id, so runs of each length give it each accepted length.
+# The draft model keeps to the first id, so runs of each length give it each accepted length. For a
+# head, dump_drafts sets the accepted lengths.
 REPLY_IDS = [FAVOURED_IDS[int(digit)] for digit in "01001100011100001111010"]
 
 

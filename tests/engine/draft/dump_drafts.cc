@@ -1,7 +1,7 @@
 // Decodes greedily at a fixed draft length, and writes what the drafter did in each step, for
 // comparison with a reference. OUT_PREFIX.json lists the tokens and the steps, and OUT_PREFIX.bin
-// holds every draft's logits as float32 [drafts, vocab_size]. A large bias on a few favoured ids
-// makes random weights agree part of the time.
+// holds every draft's logits as float32 [drafts, vocab_size]. A large bias keeps the target and
+// the drafter to the favoured ids, and REPLY_IDS is what the target is known to say.
 
 #include <fstream>
 
@@ -14,6 +14,31 @@
 
 namespace outrider {
 namespace {
+
+// Has the target verify other tokens than the drafts, so that steps accept 1, 2 and so on up to all
+// of them, and then none. A head takes its context from committed tokens alone, so it cannot tell.
+class AcceptanceCycle final : public DrafterWrapper {
+ public:
+  AcceptanceCycle(std::unique_ptr<Drafter> head, Device& device, std::vector<TokenId> text)
+      : DrafterWrapper(std::move(head)), device_(device), text_(std::move(text)) {}
+
+  DraftLogits propose(const DraftStep& step) override {
+    const DraftLogits logits = DrafterWrapper::propose(step);
+    int32_t length = 0;
+    device_.download(&length, step.table.length, sizeof length);
+    const int accepted = ++steps_ % (step.depth + 1);
+    std::vector<TokenId> tokens(text_.begin() + length, text_.end());
+    tokens.resize(step.depth);
+    if (accepted < step.depth) ++tokens[accepted];
+    device_.upload(step.table.tokens + length, tokens.data(), tokens.size() * sizeof(TokenId));
+    return logits;
+  }
+
+ private:
+  Device& device_;
+  std::vector<TokenId> text_;
+  int steps_ = 0;
+};
 
 std::string json_list(const std::vector<TokenId>& ids) {
   std::string text;
@@ -46,14 +71,18 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
   const EngineConfig config = config_of(arguments, placement);
   const auto device = placement.make_device();
   const auto communicator = make_communicator(*device, std::move(peers), max_reduce_bytes(config));
+  std::vector<TokenId> tokens = parse_ids(arguments[9]);
+  const std::vector<TokenId> text = parse_ids(arguments[9] + "," + arguments[7]);
   DraftRecording recording;
-  Worker worker(*device, *communicator, config, [&](const DrafterParts& parts) {
-    return std::make_unique<RecordingDrafter>(parts, recording);
-  });
+  Worker worker(*device, *communicator, config,
+                [&](const DrafterParts& parts) -> std::unique_ptr<Drafter> {
+                  auto drafter = std::make_unique<RecordingDrafter>(parts, recording);
+                  if (!is_head(config.speculation.method)) return drafter;
+                  return std::make_unique<AcceptanceCycle>(std::move(drafter), *device, text);
+                });
   worker.start(worker.kv_pages_possible());
 
-  std::vector<TokenId> tokens = parse_ids(arguments[9]);
-  Request request{tokens, {.temperature = 0}, std::stoi(arguments[7])};
+  Request request{tokens, {.temperature = 0}, static_cast<int>(text.size() - tokens.size())};
   for (const TokenId id : parse_ids(arguments[10]))
     request.sampling.logit_bias.push_back({id, 100});
   Scheduler scheduler(config, worker.kv_pages_possible());
@@ -82,7 +111,7 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
 
 int main(int argc, char** argv) {
   return outrider::run_tool(
-      {{"TARGET", "DRAFTER|mtp", "DEVICE", "DTYPE", "RANKS", "DRAFTS", "CHUNK_TOKENS", "MAX_TOKENS",
+      {{"TARGET", "DRAFTER|mtp", "DEVICE", "DTYPE", "RANKS", "DRAFTS", "CHUNK_TOKENS", "REPLY_IDS",
         "OUT_PREFIX", "PROMPT_IDS", "FAVOURED_IDS"},
        outrider::dump_drafts},
       argc, argv);

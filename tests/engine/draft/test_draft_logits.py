@@ -157,10 +157,12 @@ class Runs:
 
     def _run(self, case: Case, written: Written) -> Dump:
         out = self._folder / str(case)
+        prompt, reply, favoured = (
+            ",".join(map(str, ids)) for ids in (PROMPT_IDS, REPLY_IDS, FAVOURED_IDS)
+        )
         arguments = [
             *(self._program, written.target, written.drafter, self._device, case.dtype, case.ranks),
-            *(DRAFTS, case.chunk_tokens, len(REPLY_IDS), out),
-            *(",".join(map(str, ids)) for ids in (PROMPT_IDS, FAVOURED_IDS)),
+            *(DRAFTS, case.chunk_tokens, reply, out, prompt, favoured),
         ]
         command = [str(word) for word in arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -188,7 +190,7 @@ def runs(request, build_dir, device, tmp_path_factory):
     [
         *(Case(name) for name in DRAFTERS),
         *(Case(name, ranks=2) for name in ONE_OF_EACH_METHOD),
-        *(Case(name, "bfloat16") for name in ONE_OF_EACH_METHOD),
+        *(Case(name, "bfloat16") for name in [*ONE_OF_EACH_METHOD, "eagle3-qwen3"]),
     ],
     ids=str,
 )
@@ -200,6 +202,7 @@ def test_logits_match_the_reference(case, runs):
     assert drafts == [FAVOURED_IDS[i] for i in dump.logits[:, FAVOURED_IDS].argmax(1)]
     assert dump.tokens == PROMPT_IDS + REPLY_IDS
     assert any(0 < step["accepted"] < len(step["drafts"]) for step in dump.steps[:-2])
+    assert {step["accepted"] for step in dump.steps[:-2] if step["drafts"]} == {*range(DRAFTS + 1)}
 
 
 @pytest.mark.parametrize(
