@@ -28,6 +28,11 @@ ModelSpec target_spec(const EngineConfig& config) {
 ModelSpec draft_model_spec(const EngineConfig& config) {
   const std::string& folder = config.speculation.model_folder;
   ModelSpec spec = common_spec(config, folder, read_model_config(folder));
+  // Made-up weights can be as wide as a target that has no tokenizer to say where its padding
+  // starts.
+  if (config.load_format == LoadFormat::kRandom) {
+    spec.config.vocab_size = std::max(spec.config.vocab_size, config.vocab_size);
+  }
   spec.max_positions = config.max_draft_len;
   spec.max_logit_rows = config.max_num_seqs;
   spec.max_rows = std::max(2 * config.max_num_seqs, config.max_num_batched_tokens);

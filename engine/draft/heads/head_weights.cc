@@ -8,7 +8,6 @@
 namespace outrider {
 namespace {
 
-constexpr int kHeadRowUnit = 32;
 constexpr const char* kEmbeddingName = "embed_tokens.weight";
 
 // The target id of each row of a reduced LM head. d2t holds each id less its row.
@@ -99,7 +98,7 @@ class HeadLoader {
     const auto end = std::ranges::lower_bound(ids, head_rows_.end);
     weights_.head_ids.emplace(begin, end);
     head_rows_ = {static_cast<int>(begin - ids.begin()), static_cast<int>(end - ids.begin())};
-    head_width_ = std::max(kHeadRowUnit, round_up(head_rows_.size(), kHeadRowUnit));
+    head_width_ = std::max(kVocabUnit, round_up(head_rows_.size(), kVocabUnit));
   }
 
   Matrix by_head_rows(const std::string& name, int cols) {

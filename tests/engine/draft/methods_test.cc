@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
+#include "engine/resolve.h"
 #include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/tiny_model.h"
@@ -127,6 +130,22 @@ TEST_P(Methods, ScarceRowsGoToTheLikeliestDrafts) {
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(Methods);
+
+TEST(MethodNotes, SayWhatAHeadBorrowsFromTheTarget) {
+  const RandomModels models;
+  const auto borrows = [&](const char* method, const std::string& part) {
+    EngineOptions options = models.with(method);
+    options.device = DeviceKind::kCpu;
+    const std::vector<std::string> notes = resolve(options, GpuPolicy::kMustExist).notes;
+    return std::ranges::count(notes, "the drafter borrows the target's " + part) > 0;
+  };
+  for (const char* part : {"embedding", "LM head"}) {
+    EXPECT_TRUE(borrows("dflash", part));
+    EXPECT_TRUE(borrows("mtp", part));
+    EXPECT_FALSE(borrows("draft_model", part));
+  }
+  EXPECT_FALSE(borrows("eagle3", "LM head"));
+}
 
 TEST(MethodsOnCpuRanks, KeepThePromiseOnFourRanks) {
   on_rank_threads(DeviceKind::kCpu, 4, [](Device& device, Communicator& communicator) {

@@ -82,6 +82,7 @@ class World {
   bool one_in(size_t count) { return below(count) == 0; }
 
   // Most prompts continue an earlier text, which is often cut within two tokens of a page's edge.
+  // Some change one of its tokens, so that the same page follows different ones.
   Client make_client() {
     Client client;
     std::vector<TokenId>& text = client.text;
@@ -89,7 +90,9 @@ class World {
       text = earlier_texts_[below(earlier_texts_.size())];
       const size_t cut = one_in(2) ? below(8) * kPageTokens + below(3) : below(2 * text.size());
       text.resize(std::min(text.size(), cut));
-      client.left_in_cache = static_cast<int>(text.size()) - kPageTokens - 1;
+      const bool edits = !text.empty() && one_in(6);
+      if (edits) text[below(text.size())] = below(kPaperVocab);
+      client.left_in_cache = edits ? 0 : static_cast<int>(text.size()) - kPageTokens - 1;
     }
     for (int more = one_in(2) ? 0 : below(50); more > 0 || text.empty(); --more) {
       text.push_back(below(kPaperVocab));
