@@ -14,6 +14,8 @@ inline constexpr SamplerStages kSearchedTopKStage = 4;  // top_k by histograms o
 inline constexpr SamplerStages kNucleusStage = 8;       // top_p by histograms of mass
 inline constexpr SamplerStages kMassStage = 16;         // the allowed tokens' total probability
 inline constexpr SamplerStages kLogprobsStage = 32;
+// No pass of its own: it tells that a row's pick depends on the drafts before it.
+inline constexpr SamplerStages kPenaltyStage = 64;
 
 // The stages that also give exact probabilities. Lists yield the mass that passes the filters;
 // for other filters the nucleus search adds it up.

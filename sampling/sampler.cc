@@ -52,9 +52,13 @@ class ShardedSampler final : public Sampler {
   }
 
   void draft(const DraftArgs& args) override {
-    require(args.index >= 0 && args.index < options_.max_drafts, "draft index ", args.index,
+    const int last_index = args.index + args.indices - 1;
+    require(args.index >= 0 && last_index < options_.max_drafts, "draft index ", last_index,
             " is not below max_drafts");
-    require(args.rows.count <= options_.max_sequences, "more draft rows than max_sequences");
+    require(args.rows.count <= args.indices * options_.max_sequences,
+            "more draft rows than max_sequences");
+    require(args.indices == 1 || ((args.stages & kPenaltyStage) == 0 && !needs_draft_logits()),
+            "penalties and the ratio rule need drafts to be picked one index at a time");
     const Intent intent = options_.draft_method == DraftSampleMethod::kGreedy
                               ? Intent{.greedy = true}
                               : intent_for(args.stages, Purpose::kDraft);

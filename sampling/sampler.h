@@ -53,6 +53,9 @@ struct DraftArgs {
   TokenTable table;
   SamplerStages stages = 0;
   Pick* picks = nullptr;  // out [rows.count]
+  // How many drafts of each sequence the rows hold, from `index` on, in any order. More than one
+  // is refused with kPenaltyStage, and if Sampler::needs_draft_logits().
+  int indices = 1;
 };
 
 struct Verdict {

@@ -62,7 +62,12 @@ DraftLogits BlockHead::propose(const DraftStep& step) {
   if (weights_.confidence_hidden.present()) {
     ops_.linear({states, weights_.confidence_hidden, hidden_confidence_.top(states.rows)});
   }
-  for (int index = 0; index < step.depth; ++index) pick_with_markov_and_confidence(step, index);
+  const bool is_plain = !weights_.markov_in.present() && !weights_.confidence_hidden.present();
+  if (is_plain && picker_.can_pick_all(step)) {
+    picker_.pick_all(step);
+  } else {
+    for (int index = 0; index < step.depth; ++index) pick_with_markov_and_confidence(step, index);
+  }
   return picker_.picked_from(step);
 }
 

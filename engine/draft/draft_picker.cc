@@ -1,11 +1,16 @@
 #include "engine/draft/draft_picker.h"
 
 #include "core/for_each.h"
+#include "sampling/controls.h"
 
 namespace outrider {
 namespace {
 
 float* floats_of(const Matrix& matrix) { return static_cast<float*>(matrix.data); }
+
+int max_draft_rows(const EngineConfig& config) {
+  return config.max_num_seqs * config.speculation.max_drafts;
+}
 
 }  // namespace
 
@@ -14,11 +19,11 @@ DraftPicker::DraftPicker(const DrafterParts& parts, const Shape& shape)
       sampler_(parts.sampler),
       all_at_once_(shape.all_at_once),
       token_(device_, parts.config.max_num_seqs),
-      slot_(device_, parts.config.max_num_seqs),
-      position_(device_, parts.config.max_num_seqs),
-      picks_(device_, parts.config.max_num_seqs) {
+      slot_(device_, max_draft_rows(parts.config)),
+      position_(device_, max_draft_rows(parts.config)),
+      picks_(device_, max_draft_rows(parts.config)) {
   const int sequences = parts.config.max_num_seqs;
-  const int all_rows = sequences * parts.config.speculation.max_drafts;
+  const int all_rows = max_draft_rows(parts.config);
   const int kept_rows = sampler_.needs_draft_logits() ? all_rows : sequences;
   const Ops& ops = parts.backend.ops;
   output_ = MatrixBuffer(
@@ -68,10 +73,30 @@ void DraftPicker::pick(const DraftStep& step, int index, const Matrix& correctio
   advance(step, index + 1, confidence);
 }
 
+bool DraftPicker::can_pick_all(const DraftStep& step) const {
+  return all_at_once_ && !spread_.view().present() && !sampler_.needs_draft_logits() &&
+         (step.stages & kPenaltyStage) == 0;
+}
+
+void DraftPicker::pick_all(const DraftStep& step) {
+  const Matrix logits = head_output(step, 0, step.depth);
+  for_each(device_, logits.rows, PlaceEveryDraft{step, slot_.data(), position_.data()});
+  sampler_.draft(
+      {.rows = {floats_of(logits), logits.cols, logits.rows, slot_.data(), position_.data()},
+       .table = step.table,
+       .stages = step.stages,
+       .picks = picks_.data(),
+       .indices = step.depth});
+  for_each(device_, logits.rows, StoreEveryDraft{{step, picks_.data()}, slot_.data()});
+}
+
 void DraftPicker::advance(const DraftStep& step, int index, const Confidence& confidence) {
   for_each(device_, step.sequences,
-           AdvanceDraft{step, index, picks_.data(), confidence, sampler_.needs_draft_logits(),
-                        token_.data(), slot_.data(), position_.data()});
+           AdvanceDraft{{step, picks_.data(), confidence, sampler_.needs_draft_logits()},
+                        index,
+                        token_.data(),
+                        slot_.data(),
+                        position_.data()});
 }
 
 DraftLogits DraftPicker::picked_from(const DraftStep& step) const {

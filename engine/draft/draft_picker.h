@@ -13,35 +13,21 @@ struct Confidence {
   float bias = 0;
 };
 
-// Stores draft index - 1 of a sequence, and describes the row that predicts draft `index`.
-struct AdvanceDraft {
+// How picks become graded drafts in the table.
+struct DraftStore {
   DraftStep step;
-  int index;
   const Pick* picks;
   Confidence confidence;
   // The ratio rule is biased if whether a draft gets verified depends on which token was drawn.
   bool hides_sampled_picks;
-  TokenId* token;
-  int32_t* slot;
-  int32_t* position;
 
-  OUTRIDER_PORTABLE void operator()(int sequence) const {
-    if (index > 0 && index <= step.drafts[sequence] && step.looked_up[sequence] == 0) {
-      store(sequence, picks[sequence]);
-    }
-    const bool wanted = index < step.drafts[sequence];
-    slot[sequence] = wanted ? step.slot(sequence) : kNoSlot;
-    position[sequence] = wanted ? step.length(sequence) - 1 + index : 0;
-    token[sequence] = wanted ? step.tokens(sequence)[position[sequence]] : 0;
-  }
-
-  OUTRIDER_PORTABLE void store(int sequence, const Pick& pick) const {
+  OUTRIDER_PORTABLE void store(int sequence, int index, const Pick& pick) const {
     if (pick.id == kNoToken) {
-      step.drafts[sequence] = index - 1;
+      step.drafts[sequence] = index;
       return;
     }
-    step.tokens(sequence)[step.length(sequence) + index - 1] = pick.id;
-    step.grades[sequence].of[index - 1] = grade(sequence, pick);
+    step.tokens(sequence)[step.length(sequence) + index] = pick.id;
+    step.grades[sequence].of[index] = grade(sequence, pick);
   }
 
   OUTRIDER_PORTABLE Grade grade(int sequence, const Pick& pick) const {
@@ -55,6 +41,53 @@ struct AdvanceDraft {
       if (part != nullptr) score += part[sequence * kColumnUnit];
     }
     return grade_of_probability(1 / (1 + expf(-score)), sampled);
+  }
+};
+
+// Stores draft index - 1 of a sequence, and describes the row that predicts draft `index`.
+struct AdvanceDraft : DraftStore {
+  int index;
+  TokenId* token;
+  int32_t* slot;
+  int32_t* position;
+
+  OUTRIDER_PORTABLE void operator()(int sequence) const {
+    if (index > 0 && index <= step.drafts[sequence] && step.looked_up[sequence] == 0) {
+      store(sequence, index - 1, picks[sequence]);
+    }
+    const bool wanted = index < step.drafts[sequence];
+    slot[sequence] = wanted ? step.slot(sequence) : kNoSlot;
+    position[sequence] = wanted ? step.length(sequence) - 1 + index : 0;
+    token[sequence] = wanted ? step.tokens(sequence)[position[sequence]] : 0;
+  }
+};
+
+// Describes one of the [depth, sequences] rows that predict all of a step's drafts.
+struct PlaceEveryDraft {
+  DraftStep step;
+  int32_t* slot;
+  int32_t* position;
+
+  OUTRIDER_PORTABLE void operator()(int row) const {
+    const int index = row / step.sequences;
+    const int sequence = row % step.sequences;
+    const bool wanted = index < step.drafts[sequence] && step.looked_up[sequence] == 0;
+    slot[row] = wanted ? step.slot(sequence) : kNoSlot;
+    position[row] = wanted ? step.length(sequence) - 1 + index : 0;
+  }
+};
+
+// Stores the pick of such a row, unless an earlier draft of its sequence has no token.
+struct StoreEveryDraft : DraftStore {
+  const int32_t* slot;
+
+  OUTRIDER_PORTABLE void operator()(int row) const {
+    const int sequence = row % step.sequences;
+    bool wanted = slot[row] != kNoSlot;
+    for (int earlier = sequence; earlier < row; earlier += step.sequences) {
+      wanted &= picks[earlier].id != kNoToken;
+    }
+    if (wanted) store(sequence, row / step.sequences, picks[row]);
   }
 };
 
@@ -76,9 +109,9 @@ struct SpreadLogit {
   }
 };
 
-// Turns a drafter's logits into graded drafts in the table, one index after the other. A head
-// with a reduced vocabulary is spread over the target's, with -inf between, so that the sampler
-// and its noise know target ids alone.
+// Turns a drafter's logits into graded drafts in the table. A head with a reduced vocabulary is
+// spread over the target's, with -inf between, so that the sampler and its noise know target ids
+// alone.
 class DraftPicker {
  public:
   struct Shape {
@@ -98,6 +131,9 @@ class DraftPicker {
   // `correction` is optional, and shaped like head_output().
   void pick(const DraftStep& step, int index, const Matrix& correction = {},
             const Confidence& confidence = {});
+  // Does the work of pick() for every index in one call of the sampler, where that is possible.
+  bool can_pick_all(const DraftStep& step) const;
+  void pick_all(const DraftStep& step);
   DraftLogits picked_from(const DraftStep& step) const;
 
  private:

@@ -7,6 +7,8 @@
 namespace outrider {
 
 template void cuda_for_each(Device&, int, const AdvanceDraft&);
+template void cuda_for_each(Device&, int, const PlaceEveryDraft&);
+template void cuda_for_each(Device&, int, const StoreEveryDraft&);
 template void cuda_for_each(Device&, int, const SpreadLogit&);
 template void cuda_for_each(Device&, int, const PlaceDraftModelRows&);
 template void cuda_for_each(Device&, int, const ShiftTargetRow&);
