@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
+#include "core/cpu/thread_pool.h"
 #include "core/cuda/check.h"
 #include "core/portable.h"
 
@@ -11,6 +13,20 @@ namespace {
 
 constexpr size_t kStagingChunks = 4;
 constexpr size_t kStagingChunkBytes = size_t{4} << 20;
+constexpr int kMaxReaders = 8;
+
+void copy_on_host(std::byte* to, const std::byte* from, size_t bytes,
+                  std::optional<ThreadPool>& threads) {
+  constexpr size_t kPieceBytes = kStagingChunkBytes / kMaxReaders;
+  if (!threads) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  threads->parallel_for(static_cast<int>(ceil_div(bytes, kPieceBytes)), [&](int piece) {
+    const size_t begin = piece * kPieceBytes;
+    std::memcpy(to + begin, from + begin, std::min(kPieceBytes, bytes - begin));
+  });
+}
 
 class CudaEvent final : public Event {
  public:
@@ -118,12 +134,15 @@ void CudaDevice::advance_staging() {
 }
 
 void CudaDevice::upload(void* destination, const void* source, size_t bytes) {
+  // One thread reads a mapped file several times slower than the bus takes it.
+  std::optional<ThreadPool> readers;
+  if (bytes >= kStagingChunkBytes) readers.emplace(std::min(available_cores(), kMaxReaders));
   for (size_t done = 0; done < bytes;) {
     if (staging_.empty() || staging_used_bytes_ == kStagingChunkBytes) advance_staging();
     const size_t part = std::min(bytes - done, kStagingChunkBytes - staging_used_bytes_);
     auto* staged =
         static_cast<std::byte*>(staging_[staging_index_].memory.get()) + staging_used_bytes_;
-    std::memcpy(staged, static_cast<const std::byte*>(source) + done, part);
+    copy_on_host(staged, static_cast<const std::byte*>(source) + done, part, readers);
     copy(static_cast<std::byte*>(destination) + done, staged, part);
     staging_used_bytes_ += round_up<size_t>(part, 64);
     done += part;
