@@ -12,6 +12,7 @@ struct LaunchShape {
   // On Hopper and later, lets the kernel start while its predecessors still run. Every thread must
   // then call await_inputs() before it exits, writes anything, or reads anything but weights.
   bool starts_early = false;
+  unsigned cluster_blocks = 1;  // more needs Hopper or later
 };
 
 // Lets the next kernel start early, if it was launched so.
@@ -38,14 +39,22 @@ void launch(CudaDevice& device, void (*kernel)(Parameters...), const LaunchShape
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(shape.shared_bytes)));
   }
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2];
+  unsigned count = 0;
+  if (shape.starts_early && device.overlaps_kernels()) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster_blocks > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {shape.cluster_blocks, 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = shape.block,
                                   .dynamicSmemBytes = shape.shared_bytes,
                                   .stream = device.stream(),
-                                  .attrs = &early,
-                                  .numAttrs = shape.starts_early && device.overlaps_kernels()};
+                                  .attrs = attributes,
+                                  .numAttrs = count};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -46,6 +46,9 @@ Batch BatchBuffers::append(Batch batch, std::span<const Chunk> chunks, const Tok
     }
   }
   ensure(static_cast<size_t>(batch.rows) <= token_.size(), "too many rows for one batch");
+  // Attention starts on the spans in order, and ends soonest if the longest go first.
+  std::ranges::stable_sort(pieces, std::greater(),
+                           [](const PlacedChunk& piece) { return piece.chunk.positions.end; });
   pieces_.upload(pieces);
   const int count = static_cast<int>(pieces.size());
   for_each(device_, count, PlaceChunks{pieces_.data(), batch.span_count, table, writer()});

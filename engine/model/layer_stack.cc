@@ -123,8 +123,8 @@ void LayerStack::complete(int layer, const Batch& batch) {
   ops.linear({attended_.top(rows), weights.output, branch(rows)});
   backend_.communicator.all_reduce(branch(rows));
 
-  ops.linear({add_norm(weights.mlp_norm, rows), weights.gate_up, gate_up_.top(rows)});
-  ops.swiglu({gate_up_.top(rows), activated_.top(rows)});
+  ops.gated_linear({add_norm(weights.mlp_norm, rows), weights.gate_up, gate_up_.top(rows)},
+                   activated_.top(rows));
   ops.linear({activated_.top(rows), weights.down, branch(rows)});
   backend_.communicator.all_reduce(branch(rows));
 }

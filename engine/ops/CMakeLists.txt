@@ -3,7 +3,7 @@ outrider_library(ops
           cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/rope.cc
   CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
                cuda/embed.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc cuda/order_probe.cu
-               cuda/rope.cu cuda/streamed_linear.cu
+               cuda/rope.cu cuda/streamed_linear.cu cuda/tensor_map.cc cuda/tiled_linear.cu
   PUBLIC outrider::core
   CUDA_PRIVATE CUDA::cublasLt)
 

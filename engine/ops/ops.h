@@ -105,6 +105,12 @@ class Ops {
   virtual void rope(const RopeArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void swiglu(const SwigluArgs& args) = 0;
+
+  // The bits of linear() and then swiglu() of its output, which may be left unwritten.
+  virtual void gated_linear(const LinearArgs& args, const Matrix& out) {
+    linear(args);
+    swiglu({args.out, out});
+  }
 };
 
 std::unique_ptr<Ops> make_ops(Device& device);

@@ -1,5 +1,6 @@
 #include "core/cuda/element.cuh"
 #include "core/cuda/launch.cuh"
+#include "engine/ops/cuda/fast_math.cuh"
 #include "engine/ops/cuda/kernels.h"
 
 namespace outrider {
@@ -18,9 +19,7 @@ __global__ void swiglu_kernel(const Pack<T>* gate_up, Pack<T>* out, int packs) {
   const Pack<T> gate = gate_up[2 * row * packs + index];
   const Pack<T> up = gate_up[(2 * row + 1) * packs + index];
   Pack<T> result;
-  for (int i = 0; i < kColumnUnit; ++i) {
-    result.set(i, __fdividef(gate.get(i), 1.0F + __expf(-gate.get(i))) * up.get(i));
-  }
+  for (int i = 0; i < kColumnUnit; ++i) result.set(i, swiglu_of(gate.get(i), up.get(i)));
   out[row * packs + index] = result;
 }
 

@@ -75,15 +75,15 @@ __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, f
   }
 }
 
-// Grid: (blocks of queries x KV heads, splits). The last blocks see the most keys, so they go
-// first. A block is one warpgroup, or two that share the tiles.
+// Grid: (blocks of queries x KV heads, splits). A block is one warpgroup, or two that share the
+// tiles.
 template <class T, int kHeadDim, bool kSplit>
 __global__ void __launch_bounds__(kMaxThreads)
     attention_kernel(const __grid_constant__ AttentionPlan plan) {
   release_successor();
   const Batch& batch = plan.args.batch;
   const int warpgroups = blockDim.x / kWarpgroupThreads;
-  const int block = (gridDim.x - 1 - blockIdx.x) / plan.args.kv.heads;
+  const int block = blockIdx.x / plan.args.kv.heads;
   const int kv_head = blockIdx.x % plan.args.kv.heads;
   const int first_query = block % plan.blocks_per_span * warpgroups * kWarpgroupQueries;
   const int last_row = (first_query + warpgroups * kWarpgroupQueries - 1) / plan.group;

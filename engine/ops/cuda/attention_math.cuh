@@ -3,6 +3,7 @@
 // The softmax of one warp's 16 queries. Maxima are scaled scores, in units of log2.
 
 #include "core/cuda/element.cuh"
+#include "engine/ops/cuda/fast_math.cuh"
 
 namespace outrider {
 
@@ -27,12 +28,6 @@ __host__ __device__ constexpr bool starts_segment(int position) {
 }
 
 static_assert(segment_of(2047) + 1 == segment_of(2048) && segment_of(8191) + 1 == segment_of(8192));
-
-__device__ inline float fast_exp2(float x) {
-  float y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
 
 // What to subtract from scores. With no key seen yet, -inf minus -inf would be NaN.
 __device__ inline float reference_of(float maximum) { return maximum == -INFINITY ? 0 : maximum; }

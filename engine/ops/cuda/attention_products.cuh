@@ -19,8 +19,8 @@ __device__ void multiply_keys(Scores& scores, uint32_t (&queries)[kHeadDim / 16]
     const auto start = [&] {
 #pragma unroll
       for (int step = 0; step < kHeadDim / 16; ++step) {
-        start_warpgroup_product<T, false>(scores, queries[step], tile.keys, tile.place(0, 2 * step),
-                                          step > 0);
+        start_warpgroup_product<T, false>(
+            scores, queries[step], describe_operand(tile.keys, tile.place(0, 2 * step)), step > 0);
       }
     };
     run_warpgroup_products(scores, queries, start, meanwhile);
@@ -58,8 +58,9 @@ __device__ void multiply_values(float (&sums)[kHeadDim / 8][4], bool adds, const
       for (int step = 0; step < kTileKeys / 16; ++step) {
 #pragma unroll
         for (int chunk = 0; chunk < kHeadDim / 8; chunk += tile.kPanelChunks) {
-          start_warpgroup_product<T, true>(sums + chunk, rounded[step], tile.values(),
-                                           tile.place(step * 16, chunk), adds || step > 0);
+          start_warpgroup_product<T, true>(
+              sums + chunk, rounded[step],
+              describe_operand(tile.values(), tile.place(step * 16, chunk)), adds || step > 0);
         }
       }
     };

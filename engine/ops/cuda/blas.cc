@@ -8,13 +8,13 @@ namespace {
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 constexpr int kMaxAlgorithms = 8;
 
-void check(cublasStatus_t status) {
+void check_blas(cublasStatus_t status) {
   ensure(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt error: ", cublasLtGetStatusString(status));
 }
 
 cublasLtHandle_t make_handle() {
   cublasLtHandle_t handle = nullptr;
-  check(cublasLtCreate(&handle));
+  check_blas(cublasLtCreate(&handle));
   return handle;
 }
 
@@ -24,7 +24,7 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
   if (matrix.dtype == DType::kBFloat16) type = CUDA_R_16BF;
   if (matrix.dtype == DType::kFloat16) type = CUDA_R_16F;
   cublasLtMatrixLayoutOpaque_t layout;
-  check(cublasLtMatrixLayoutInit(&layout, type, matrix.cols, matrix.rows, matrix.cols));
+  check_blas(cublasLtMatrixLayoutInit(&layout, type, matrix.cols, matrix.rows, matrix.cols));
   return layout;
 }
 
@@ -32,10 +32,10 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
 struct Product {
   explicit Product(const LinearArgs& args)
       : weight(layout_of(args.weight)), in(layout_of(args.in)), out(layout_of(args.out)) {
-    check(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     const cublasOperation_t transpose = CUBLAS_OP_T;
-    check(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
-                                         sizeof transpose));
+    check_blas(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
+                                              sizeof transpose));
   }
 
   cublasLtMatmulDescOpaque_t operation{};
@@ -53,11 +53,12 @@ Blas::Blas(CudaDevice& device)
 
 std::vector<Blas::Algorithm> Blas::algorithms(const LinearArgs& args) const {
   cublasLtMatmulPreferenceOpaque_t preference;
-  check(cublasLtMatmulPreferenceInit(&preference));
-  check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                             &kWorkspaceBytes, sizeof kWorkspaceBytes));
+  check_blas(cublasLtMatmulPreferenceInit(&preference));
+  check_blas(cublasLtMatmulPreferenceSetAttribute(&preference,
+                                                  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                  &kWorkspaceBytes, sizeof kWorkspaceBytes));
   const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE;
-  check(cublasLtMatmulPreferenceSetAttribute(
+  check_blas(cublasLtMatmulPreferenceSetAttribute(
       &preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, sizeof schemes));
   Product product(args);
   cublasLtMatmulHeuristicResult_t results[kMaxAlgorithms];
@@ -66,7 +67,7 @@ std::vector<Blas::Algorithm> Blas::algorithms(const LinearArgs& args) const {
       handle_.get(), &product.operation, &product.weight, &product.in, &product.out, &product.out,
       &preference, kMaxAlgorithms, results, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
-  check(status);
+  check_blas(status);
   std::vector<Algorithm> found(count);
   for (int i = 0; i < count; ++i) found[i] = results[i].algo;
   return found;
@@ -85,10 +86,10 @@ void Blas::multiply(const LinearArgs& args, const Algorithm& algorithm) const {
   Product product(args);
   const float one = 1;
   const float zero = 0;
-  check(cublasLtMatmul(handle_.get(), &product.operation, &one, args.weight.data, &product.weight,
-                       args.in.data, &product.in, &zero, args.out.data, &product.out, args.out.data,
-                       &product.out, &algorithm, workspace_.get(), kWorkspaceBytes,
-                       device_.stream()));
+  check_blas(cublasLtMatmul(handle_.get(), &product.operation, &one, args.weight.data,
+                            &product.weight, args.in.data, &product.in, &zero, args.out.data,
+                            &product.out, args.out.data, &product.out, &algorithm, workspace_.get(),
+                            kWorkspaceBytes, device_.stream()));
 }
 
 }  // namespace outrider

@@ -16,6 +16,9 @@ constexpr int kLargestTimedBucket = 2304;
 // Below this, it may offer a fast one only for more rows, or for a shorter sum.
 constexpr int kWellServedRows = 128;
 constexpr double kClearlyFaster = 0.98;
+// From these efficiencies on, the tiled kernel beats cuBLASLt, and cuBLASLt with SwiGLU after it.
+constexpr double kTiledEfficiency = 0.95;
+constexpr double kGatedEfficiency = 0.9;
 
 }  // namespace
 
@@ -86,14 +89,32 @@ void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
   if (plan.max_rows >= max_rows) return;
   OrderProbe probe(device_, weight, out_dtype, max_rows);
   plan = plan_for(probe, max_rows);
+  plan.tiles_agree =
+      plan.streams_few_rows && out_dtype == weight.dtype && has_tiled_linear() &&
+      probe.agrees([&](const LinearArgs& args) { launch_tiled_linear(device_, args); }, max_rows);
 }
 
-void CudaLinear::run(const LinearArgs& args) const {
+const CudaLinear::Plan& CudaLinear::plan_of(const LinearArgs& args) const {
   const auto found =
       plans_.find({args.weight.rows, args.weight.cols, args.weight.dtype, args.out.dtype});
   ensure(found != plans_.end() && args.in.rows <= found->second.max_rows,
          "a product's shape was not prepared");
-  const Plan& plan = found->second;
+  return found->second;
+}
+
+bool CudaLinear::tiles(const LinearArgs& args, double least_efficiency) const {
+  return plan_of(args).tiles_agree && tiled_linear_efficiency(device_, args) >= least_efficiency;
+}
+
+void CudaLinear::run_gated(const LinearArgs& args, const Matrix& out) const {
+  if (tiles(args, kGatedEfficiency)) return launch_tiled_gated_linear(device_, args, out);
+  run(args);
+  launch_swiglu(device_, {args.out, out});
+}
+
+void CudaLinear::run(const LinearArgs& args) const {
+  if (tiles(args, kTiledEfficiency)) return launch_tiled_linear(device_, args);
+  const Plan& plan = plan_of(args);
   const int bucket = padded_rows(args.in.rows);
   const auto algorithm = plan.by_bucket.find(bucket);
   if ((plan.streams_few_rows && args.in.rows <= kStreamedRows) ||

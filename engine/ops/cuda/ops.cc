@@ -26,6 +26,9 @@ class CudaOps final : public Ops {
   void rope(const RopeArgs& args) override { launch_rope(device_, args); }
   void attention(const AttentionArgs& args) override { attention_.run(args); }
   void swiglu(const SwigluArgs& args) override { launch_swiglu(device_, args); }
+  void gated_linear(const LinearArgs& args, const Matrix& out) override {
+    linear_.run_gated(args, out);
+  }
 
  private:
   CudaDevice& device_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// One warp's tensor-core instructions. All of them exist from Ampere on.
+// One warp's tensor-core instructions, and the loads and stores in their layout.
 
 #include <cstdint>
 #include <type_traits>
@@ -38,6 +38,13 @@ __device__ inline void load_matrices_transposed(uint32_t (&out)[4], uint32_t add
                : "memory");
 }
 
+// The reverse of load_matrices(), from Hopper on.
+__device__ inline void store_matrices(uint32_t address, const uint32_t (&in)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(in[0]), "r"(in[1]), "r"(in[2]), "r"(in[3])
+               : "memory");
+}
+
 // c [16, 8] += a [16, 16] * b [16, 8]. Lane l holds, of c, columns 2 * (l % 4) and the next, in
 // row l / 4 (c[0], c[1]) and in row l / 4 + 8 (c[2], c[3]).
 template <class T>
@@ -65,6 +72,15 @@ __device__ uint32_t pack_pair(float first, float second) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
   return pair;
+}
+
+template <class T>
+__device__ float2 unpack_pair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return {__half2float(__ushort_as_half(pair)), __half2float(__ushort_as_half(pair >> 16))};
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  }
 }
 
 }  // namespace outrider

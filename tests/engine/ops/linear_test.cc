@@ -125,10 +125,47 @@ TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
   }
   if (on_cpu()) return;
-  // A GPU cuts these into wider strips, and their sums are longer than its ring of stages.
-  for (const LinearCase& test :
-       {LinearCase{6152, 1672, 40, few}, LinearCase{17000, 904, 40, few}}) {
+  // A GPU cuts these into wider strips, and their sums are longer than its ring of stages. The last
+  // has enough rows for Hopper's tiles.
+  for (const LinearCase& test : {LinearCase{6152, 1672, 40, few}, LinearCase{17000, 904, 40, few},
+                                 LinearCase{8424, 328, 1021, {1, 33, 300, 509}}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
+}
+
+// Every batch must give the bits of the two ops apart, applied to a few rows at a time.
+void check_gated_linear(Rig& rig, const LinearCase& test) {
+  constexpr int kFewRows = 16;
+  Ops& ops = rig.ops();
+  const int padded = ops.padded_rows(test.max_rows) + ops.padded_rows(kFewRows);
+  const Matrix in = rig.upload(rig.random(padded, test.inputs));
+  const Matrix weight = rig.upload(rig.random(test.outputs, test.inputs));
+  const Matrix gate_up = rig.blank(padded, test.outputs);
+  const Matrix out = rig.blank(padded, test.outputs / 2);
+  ops.prepare_linear(weight, rig.dtype(), test.max_rows);
+  for (int row = 0; row < test.max_rows; row += kFewRows) {
+    ops.linear({in.slice(row, kFewRows), weight, gate_up.top(kFewRows)});
+    ops.swiglu({gate_up.top(kFewRows), out.slice(row, kFewRows)});
+  }
+  const Table expected = rig.read(out);
+
+  for (const int rows : test.row_counts) {
+    rig.now_checking(concat(rows, " rows"));
+    rig.clear(out);
+    ops.gated_linear({in.top(rows), weight, gate_up.top(rows)}, out.top(rows));
+    const Table got = rig.read(out);
+    for (int row = 0; row < rows; ++row) rig.expect_same(got, row, expected[row]);
+    rig.expect_blank(got, rows);
+  }
+}
+
+// The larger shapes fill one and two waves of Hopper's tiles, and end inside a tile in every way.
+TEST_P(OpsTest, GatedLinearEqualsItsTwoOps) {
+  run_case("48 x 40", [](Rig& rig) { check_gated_linear(rig, {48, 40, 48, {1, 33, 48}}); });
+  if (on_cpu()) return;
+  for (const LinearCase& test :
+       {LinearCase{16848, 72, 256, {250}}, LinearCase{8400, 328, 1024, {300, 509, 1024}}}) {
+    run_large_case(test.name(), [&](Rig& rig) { check_gated_linear(rig, test); });
   }
 }
 

@@ -1,0 +1,69 @@
+#pragma once
+
+// Hopper's copy engine, which moves a box of a matrix for one instruction of one thread, and the
+// clusters of blocks that can share such a copy.
+
+#include "engine/ops/cuda/async_copy.cuh"
+#include "engine/ops/cuda/tensor_map.h"
+
+namespace outrider {
+
+struct Box {
+  const CUtensorMap& matrix;
+  int row;
+  int column;
+};
+
+// Arrives, and holds the phase open until loads have brought this many bytes.
+__device__ inline void arrive_expecting(PhaseBarrier& barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+               "r"(bytes)
+               : "memory");
+}
+
+// Arrives at the same barrier of one of the cluster's blocks.
+__device__ inline void arrive_in_block(PhaseBarrier& barrier, int block) {
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(shared_address(&barrier)),
+      "r"(block)
+      : "memory");
+}
+
+__device__ inline void synchronise_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+__device__ inline void load_box(uint32_t tile, const Box& box, PhaseBarrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(tile),
+      "l"(&box.matrix), "r"(box.column), "r"(box.row), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+// Fills the same tile, and counts at the same barrier, in both blocks of a cluster of two.
+__device__ inline void load_box_for_pair(uint32_t tile, const Box& box, PhaseBarrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(tile),
+      "l"(&box.matrix), "r"(box.column), "r"(box.row), "r"(shared_address(&barrier)),
+      "h"(uint16_t{0b11})
+      : "memory");
+}
+
+__device__ inline void store_box(const Box& box, uint32_t tile) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+      "cp.async.bulk.commit_group;" ::"l"(&box.matrix),
+      "r"(box.column), "r"(box.row), "r"(tile)
+      : "memory");
+}
+
+// Waits until at most kPending of this thread's stores still read their tiles.
+template <int kPending>
+__device__ void await_box_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace outrider

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <numbers>
+
+namespace outrider {
+
+__device__ inline float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// Every kernel that applies it uses this one form, so that all give the same bits.
+__device__ inline float swiglu_of(float gate, float up) {
+  return gate * fast_reciprocal(1 + fast_exp2(gate * -std::numbers::log2e_v<float>)) * up;
+}
+
+}  // namespace outrider

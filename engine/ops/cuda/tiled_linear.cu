@@ -1,0 +1,238 @@
+// A product for many rows on Hopper, which can apply SwiGLU to its sums before they leave the
+// registers. Pairs of blocks stay resident and take tiles in turn. The two blocks of a pair have
+// different rows and the same outputs, so each loads half of the weights for both. In a block, one
+// thread feeds a ring of stages, and two warpgroups multiply.
+
+#include <algorithm>
+
+#include "core/cuda/launch.cuh"
+#include "engine/ops/cuda/box_copy.cuh"
+#include "engine/ops/cuda/fast_math.cuh"
+#include "engine/ops/cuda/kernels.h"
+#include "engine/ops/cuda/warpgroup.cuh"
+
+namespace outrider {
+namespace {
+
+constexpr int kPairBlocks = 2;
+constexpr int kMultiplyingWarps = 2 * kWarpgroupWarps;
+constexpr int kThreads = (kMultiplyingWarps + 1) * kWarpSize;
+constexpr int kWarpRows = 16;
+constexpr int kStages = 4;
+
+// A stage holds three panels: the block's rows of the input, and each half of a tile's weights.
+constexpr int kPanelRows = kMultiplyingWarps * kWarpRows;
+constexpr int kRowBytes = 2 * kBoxColumns;
+constexpr int kPanelBytes = kPanelRows * kRowBytes;
+constexpr int kStageBytes = (1 + kPairBlocks) * kPanelBytes;
+constexpr int kTileRows = kPairBlocks * kPanelRows;
+constexpr int kTileWeights = kPairBlocks * kPanelRows;
+
+// After the ring, each warp has two boxes through which its outputs leave.
+constexpr int kOutBoxBytes = kWarpRows * kRowBytes;
+constexpr int kSharedBytes = kStages * kStageBytes + kMultiplyingWarps * 2 * kOutBoxBytes;
+
+using Sums = float[kTileWeights / 8][4];
+
+struct TiledProduct {
+  CUtensorMap in;
+  CUtensorMap weight;
+  CUtensorMap out;
+  int inputs;
+  int row_tiles;
+  int tiles;
+  int tile_outputs;
+  int half_distance;  // in the weight's rows, from a tile's first half to its second
+
+  // Tiles that run at the same time share their weights, which so are read from memory once.
+  __device__ int first_row(int tile) const {
+    return tile % row_tiles * kTileRows + blockIdx.x % kPairBlocks * kPanelRows;
+  }
+  __device__ int first_output(int tile) const { return tile / row_tiles * tile_outputs; }
+};
+
+struct RingBarriers {
+  PhaseBarrier filled[kStages];
+  PhaseBarrier drained[kStages];
+};
+
+struct StageRing {
+  uint32_t memory;
+  RingBarriers& barriers;
+  unsigned turn = 0;
+
+  __device__ int lap() const { return turn / kStages; }
+  __device__ uint32_t inputs() const { return memory + turn % kStages * kStageBytes; }
+  __device__ uint32_t weights() const { return inputs() + kPanelBytes; }
+  __device__ PhaseBarrier& filled() const { return barriers.filled[turn % kStages]; }
+  __device__ PhaseBarrier& drained() const { return barriers.drained[turn % kStages]; }
+
+  // Tells both blocks of the pair that this warp is done with the stage before this one.
+  __device__ void release_previous() const {
+    const int lane = threadIdx.x % kWarpSize;
+    if (lane < kPairBlocks) arrive_in_block(barriers.drained[(turn - 1) % kStages], lane);
+  }
+};
+
+[[maybe_unused]] __device__ inline void load_tile(const TiledProduct& product, int tile,
+                                                  StageRing& ring) {
+  const int half = blockIdx.x % kPairBlocks;
+  const int row = product.first_row(tile);
+  const int weight_row = product.first_output(tile) + half * product.half_distance;
+  for (int column = 0; column < product.inputs; column += kBoxColumns, ++ring.turn) {
+    if (ring.lap() > 0) ring.drained().await_phase(ring.lap() - 1);
+    arrive_expecting(ring.filled(), kStageBytes);
+    load_box_for_pair(ring.weights() + half * kPanelBytes, {product.weight, weight_row, column},
+                      ring.filled());
+    load_box(ring.inputs(), {product.in, row, column}, ring.filled());
+  }
+}
+
+template <class T>
+__device__ void multiply_tile(Sums& sums, int inputs, int warpgroup, StageRing& ring) {
+  const int own_rows = warpgroup * kWarpgroupWarps * kWarpRows * kRowBytes;
+  pin(sums);
+  for (int column = 0; column < inputs; column += kBoxColumns, ++ring.turn) {
+    ring.filled().await_phase(ring.lap());
+    open_products();
+#pragma unroll
+    for (int offset = 0; offset < kRowBytes; offset += 2 * kChunkBytes) {
+      start_wide_product<T>(sums, describe_operand(ring.inputs() + own_rows, offset),
+                            describe_operand(ring.weights(), offset), column + offset > 0);
+    }
+    commit_products();
+    await_products<1>();
+    if (column > 0) ring.release_previous();
+  }
+  await_products<0>();
+  pin(sums);
+  ring.release_previous();
+}
+
+// The two neighbouring outputs that a lane has from `element` on in a group of 8 columns. A gate
+// and its up are rounded first, as they are when they pass through memory.
+template <class T, bool kGated>
+__device__ uint32_t output_pair(const Sums& sums, int group, int element) {
+  const auto pair_of = [&](int from) {
+    return pack_pair<T>(sums[from][element], sums[from][element + 1]);
+  };
+  if constexpr (kGated) {
+    const float2 gates = unpack_pair<T>(pair_of(group));
+    const float2 ups = unpack_pair<T>(pair_of(group + kPanelRows / 8));
+    return pack_pair<T>(swiglu_of(gates.x, ups.x), swiglu_of(gates.y, ups.y));
+  } else {
+    return pair_of(group);
+  }
+}
+
+template <class T, bool kGated>
+__device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes) {
+  constexpr int kBoxGroups = kBoxColumns / 8;
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int number = 0; number < (kGated ? kPanelRows : kTileWeights) / kBoxColumns; ++number) {
+    const uint32_t box = boxes + number % 2 * kOutBoxBytes;
+    if (lane == 0) await_box_stores<1>();
+    __syncwarp();
+#pragma unroll
+    for (int group = 0; group < kBoxGroups; group += 2) {
+      uint32_t pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        pairs[i] = output_pair<T, kGated>(sums, number * kBoxGroups + group + i / 2, i % 2 * 2);
+      }
+      store_matrices(box + swizzled<kBoxGroups>(lane % 16, group + lane / 16), pairs);
+    }
+    publish_to_warpgroups();
+    __syncwarp();
+    if (lane == 0) store_box({first.matrix, first.row, first.column + number * kBoxColumns}, box);
+  }
+}
+
+template <class T, bool kGated>
+__device__ void take_tiles(const TiledProduct& product, StageRing ring) {
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int first_tile = blockIdx.x / kPairBlocks;
+  const int pairs = gridDim.x / kPairBlocks;
+  if (warp == kMultiplyingWarps) {
+    if (threadIdx.x % kWarpSize != 0) return;
+    for (int tile = first_tile; tile < product.tiles; tile += pairs) load_tile(product, tile, ring);
+    return;
+  }
+  const uint32_t boxes = ring.memory + kStages * kStageBytes + warp * 2 * kOutBoxBytes;
+  Sums sums = {};
+  for (int tile = first_tile; tile < product.tiles; tile += pairs) {
+    multiply_tile<T>(sums, product.inputs, warp / kWarpgroupWarps, ring);
+    const int row = product.first_row(tile) + warp * kWarpRows;
+    store_rows<T, kGated>(sums, {product.out, row, product.first_output(tile)}, boxes);
+  }
+  await_box_stores<0>();
+}
+
+template <class T, bool kGated>
+__global__ void __launch_bounds__(kThreads, 1)
+    tiled_linear_kernel(const __grid_constant__ TiledProduct product) {
+  if constexpr (kHasWarpgroups) {
+    extern __shared__ __align__(1024) std::byte memory[];
+    __shared__ RingBarriers barriers;
+    release_successor();
+    if (threadIdx.x < kStages) {
+      barriers.filled[threadIdx.x].initialise(1);
+      barriers.drained[threadIdx.x].initialise(kPairBlocks * kMultiplyingWarps);
+      publish_to_warpgroups();
+    }
+    synchronise_cluster();
+    await_inputs();
+    take_tiles<T, kGated>(product, {shared_address(memory), barriers});
+    __syncwarp();
+    synchronise_cluster();  // the other block may still arrive at this one's barriers
+  }
+}
+
+int tile_count(const LinearArgs& args) {
+  return ceil_div(args.in.rows, kTileRows) * ceil_div(args.weight.rows, kTileWeights);
+}
+
+template <bool kGated>
+void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
+  const TiledProduct product{.in = make_tensor_map(args.in, kPanelRows),
+                             .weight = make_tensor_map(args.weight, kPanelRows),
+                             .out = make_tensor_map(out, kWarpRows),
+                             .inputs = args.in.cols,
+                             .row_tiles = ceil_div(args.in.rows, kTileRows),
+                             .tiles = tile_count(args),
+                             .tile_outputs = kGated ? kPanelRows : kTileWeights,
+                             .half_distance = kGated ? out.cols : kPanelRows};
+  const int pairs = std::min(product.tiles, device.multiprocessors() / kPairBlocks);
+  const LaunchShape shape{.grid = pairs * kPairBlocks,
+                          .block = kThreads,
+                          .shared_bytes = kSharedBytes,
+                          .starts_early = true,
+                          .cluster_blocks = kPairBlocks};
+  with_element_type(out.dtype, [&]<class T>(T) {
+    launch(device, tiled_linear_kernel<T, kGated>, shape, product);
+  });
+}
+
+}  // namespace
+
+bool has_tiled_linear() {
+  cudaFuncAttributes kernel;
+  check(cudaFuncGetAttributes(&kernel, tiled_linear_kernel<__half, false>));
+  return kernel.sharedSizeBytes > 0;  // without Hopper's instructions it is empty
+}
+
+double tiled_linear_efficiency(const CudaDevice& device, const LinearArgs& args) {
+  const int turns = round_up(tile_count(args), device.multiprocessors() / kPairBlocks);
+  return 1.0 * args.in.rows * args.weight.rows / (1.0 * turns * kTileRows * kTileWeights);
+}
+
+void launch_tiled_linear(CudaDevice& device, const LinearArgs& args) {
+  launch_tiles<false>(device, args, args.out);
+}
+
+void launch_tiled_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
+  launch_tiles<true>(device, args, out);
+}
+
+}  // namespace outrider
