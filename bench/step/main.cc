@@ -6,9 +6,12 @@
 #include <map>
 
 #include "bench/step/floor.h"
+#include "bench/step/invariance.h"
+#include "bench/step/lone_rank.h"
 #include "bench/step/step_timer.h"
 #include "core/backend.h"
 #include "engine/resolve.h"
+#include "engine/step/specs.h"
 
 namespace outrider {
 namespace {
@@ -16,6 +19,11 @@ namespace {
 constexpr int kShortContext = 512;
 constexpr int kLongContext = 32768;
 constexpr int kVerifiedDrafts = 7;
+constexpr int kPrefillTokens = 2048;
+constexpr int kPrefillTurns = 5;
+constexpr std::string_view kTargetFigures[] = {
+    "plain_b1_over_floor", "plain_b64_over_floor", "long_b1_over_floor",
+    "prefill_over_floor",  "verify8_over_plain",   "engine_b256_tokens_per_second"};
 
 EngineConfig bench_config(const std::string& folder, int sequences,
                           const SpeculationOptions& speculation = {}) {
@@ -30,16 +38,34 @@ EngineConfig bench_config(const std::string& folder, int sequences,
       .config;
 }
 
+// With lookup too, as by default.
+SpeculationOptions drafting(const std::string& drafter, int drafts) {
+  return {.method = DraftMethod::kDraftModel,
+          .model_folder = drafter,
+          .max_drafts = drafts,
+          .detects_method = true,
+          .lookup = true};
+}
+
 class StepBench {
  public:
   StepBench(std::filesystem::path folder, std::string only)
       : folder_(std::move(folder)), only_(std::move(only)) {}
 
   void run() {
-    if (!only_.ends_with("_step_over_plain")) time_target();
-    time_drafter("eagle3", folder_, folder_.string() + "-eagle3", 4);
+    const SpeculationOptions eagle3 = drafting(folder_.string() + "-eagle3", 4);
+    if (only_.empty() || std::ranges::count(kTargetFigures, only_) > 0) time_target();
+    time_drafter("eagle3", folder_, eagle3);
     const std::filesystem::path shapes = folder_.parent_path();
-    time_drafter("dflash", shapes / "qwen3-8b", shapes / "qwen3-8b-dflash", 15);
+    time_drafter("dflash", shapes / "qwen3-8b", drafting(shapes / "qwen3-8b-dflash", 15));
+    for (const int ranks : {2, 4, 8}) {
+      time_shard(concat("plain_shard_of_", ranks), ranks, {});
+      time_shard(concat("eagle3_shard_of_", ranks), ranks, eagle3);
+    }
+    if (wanted("promise_same_logit_rows")) {
+      figures_["promise_same_logit_rows"] =
+          check_row_invariance(*device_, bench_config(folder_, 1));
+    }
     require(!figures_.empty(), "there is no figure called ", only_);
     std::cout << R"({"gpu": ")" << device_->name() << '"';
     for (const auto& [name, value] : figures_) std::cout << ", \"" << name << "\": " << value;
@@ -59,7 +85,7 @@ class StepBench {
     EngineConfig config = bench_config(folder_, 256);
     config.speculation.max_drafts = kVerifiedDrafts;
     config.max_draft_len = config.max_model_len;
-    StepTimer timer(*device_, config);
+    StepTimer timer(*device_, *alone_, config);
     Floor floor(*device_, read_model_config(folder_));
     const auto plain = [&](const std::string& name, int sequences, int context) {
       if (!wanted(name + "_over_floor")) return;
@@ -72,8 +98,7 @@ class StepBench {
     plain("plain_b1", 1, kShortContext);
     plain("plain_b64", 64, 1024);
     plain("long_b1", 1, kLongContext);
-    if (wanted("prefill_over_floor"))
-      report("prefill", timer.prefill_ms(2048), "floor", floor.products_ms(2048, 1));
+    if (wanted("prefill_over_floor")) time_prefill(timer, floor);
     if (wanted("verify8_over_plain")) {
       for (const int context : {kShortContext, kLongContext}) {
         const double ratio =
@@ -87,24 +112,42 @@ class StepBench {
     }
   }
 
-  // The plain step has no drafter at all, and the whole step has lookup too, as by default.
-  void time_drafter(const std::string& name, const std::string& target, const std::string& drafter,
-                    int drafts) {
+  // Both run at the GPU's power limit, where whichever goes first has a cooler chip. So they take
+  // turns.
+  void time_prefill(StepTimer& timer, Floor& floor) {
+    std::vector<double> own_ms;
+    std::vector<double> floor_ms;
+    for (int turn = 0; turn < kPrefillTurns; ++turn) {
+      floor_ms.push_back(floor.products_ms(kPrefillTokens, 1));
+      own_ms.push_back(timer.prefill_ms(kPrefillTokens));
+    }
+    report("prefill", median(own_ms), "floor", median(floor_ms));
+  }
+
+  // The plain step has no drafter at all.
+  void time_drafter(const std::string& name, const std::string& target,
+                    const SpeculationOptions& speculation) {
     if (!wanted(name + "_step_over_plain")) return;
-    const SpeculationOptions speculation{.method = DraftMethod::kDraftModel,
-                                         .model_folder = drafter,
-                                         .max_drafts = drafts,
-                                         .detects_method = true,
-                                         .lookup = true};
-    const double ms = StepTimer(*device_, bench_config(target, 1, speculation))
-                          .decode_ms(1, kShortContext, drafts);
-    report(name + "_step", ms, "plain",
-           StepTimer(*device_, bench_config(target, 1)).decode_ms(1, kShortContext));
+    const auto step_ms = [&](const SpeculationOptions& options) {
+      return StepTimer(*device_, *alone_, bench_config(target, 1, options))
+          .decode_ms(1, kShortContext, options.max_drafts);
+    };
+    report(name + "_step", step_ms(speculation), "plain", step_ms({}));
+  }
+
+  void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {
+    if (!wanted(name + "_ms")) return;
+    const EngineConfig config = bench_config(folder_, 1, speculation);
+    LoneRank rank(*device_, ranks, max_reduce_bytes(config));
+    StepTimer timer(*device_, rank, config);
+    figures_[name + "_collectives"] = rank.collectives();  // it has captured just one step
+    figures_[name + "_ms"] = timer.decode_ms(1, kShortContext, speculation.max_drafts);
   }
 
   std::filesystem::path folder_;
   std::string only_;
   std::unique_ptr<Device> device_ = make_device({.kind = DeviceKind::kCuda});
+  std::unique_ptr<Communicator> alone_ = make_communicator(*device_);
   std::map<std::string, double> figures_;
 };
 

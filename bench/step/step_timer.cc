@@ -34,10 +34,8 @@ Request random_request(int tokens, uint64_t seed, int vocab_size) {
 
 }  // namespace
 
-StepTimer::StepTimer(Device& device, const EngineConfig& config)
-    : config_(config),
-      communicator_(make_communicator(device)),
-      worker_(device, *communicator_, config, [](const DrafterParts& parts) {
+StepTimer::StepTimer(Device& device, Communicator& communicator, const EngineConfig& config)
+    : config_(config), worker_(device, communicator, config, [](const DrafterParts& parts) {
         const bool idle = parts.config.speculation.method == DraftMethod::kNone;
         return idle ? std::make_unique<Drafter>() : make_drafter(parts);
       }) {

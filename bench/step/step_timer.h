@@ -9,7 +9,7 @@ class StepTimer {
  public:
   // If the config names no drafter, drafts cost nothing, and a step with drafts times the target
   // and the verification alone.
-  StepTimer(Device& device, const EngineConfig& config);
+  StepTimer(Device& device, Communicator& communicator, const EngineConfig& config);
 
   // The median step while the sequences' contexts pass `context`.
   double decode_ms(int sequences, int context, int drafts = 0);
@@ -18,7 +18,6 @@ class StepTimer {
 
  private:
   EngineConfig config_;
-  std::unique_ptr<Communicator> communicator_;
   Worker worker_;
 };
 

@@ -1,0 +1,107 @@
+#include "bench/step/invariance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "core/hash.h"
+#include "engine/model/batch_buffers.h"
+#include "engine/model/decoder.h"
+#include "engine/step/specs.h"
+
+namespace outrider {
+namespace {
+
+constexpr int kMaxRows = 2048;
+constexpr int kProbeTokens = 300;
+constexpr int kComparedRows = 8;
+constexpr int kSlotPages = kMaxRows / kPageTokens;
+enum Role : uint8_t { kProbe, kBefore, kAfter, kRoles };  // each has the slot of its number
+
+ModelSpec all_rows_spec(const EngineConfig& config) {
+  ModelSpec spec = target_spec(config);
+  spec.max_rows = spec.max_logit_rows = kMaxRows;
+  return spec;
+}
+
+class ProbedModel {
+ public:
+  ProbedModel(Device& device, const EngineConfig& config)
+      : device_(device),
+        decoder_({device, *communicator_, *ops_}, all_rows_spec(config)),
+        logits_(device, DType::kFloat32, kMaxRows, decoder_.shard().vocab_width) {
+    std::vector<int32_t> numbers(tokens_.size());
+    std::iota(numbers.begin(), numbers.end(), 0);
+    pages_.upload({numbers.data(), pages_.size()});
+    for (int32_t& number : numbers) number = static_cast<int>(mix_bits(number) % config.vocab_size);
+    tokens_.upload(numbers);
+    decoder_.allocate_kv(kRoles * kSlotPages, {pages_.data(), kSlotPages});
+  }
+
+  // The logits of the probe's last positions, up to kComparedRows, amid rows of other sequences.
+  std::vector<float> run(int rows_before, Range positions, int rows_after) {
+    const Chunk chunks[] = {
+        {kBefore, {0, rows_before}}, {kProbe, positions}, {kAfter, {0, rows_after}}};
+    const Batch batch = buffers_.append(buffers_.uniform(0, 0), chunks,
+                                        {.tokens = tokens_.data(), .stride = kMaxRows});
+    decoder_.forward(batch, batch);
+    decoder_.logits(logits_.top(batch.rows));
+    const int rows = std::min(positions.size(), kComparedRows);
+    const Matrix kept = logits_.view().slice(rows_before + positions.size() - rows, rows);
+    std::vector<float> values(kept.size());
+    device_.copy(values.data(), kept.data, kept.bytes());
+    device_.synchronize();
+    return values;
+  }
+
+ private:
+  Device& device_;
+  std::unique_ptr<Communicator> communicator_ = make_communicator(device_);
+  std::unique_ptr<Ops> ops_ = make_ops(device_);
+  Decoder decoder_;
+  MatrixBuffer logits_;
+  BatchBuffers buffers_{device_, kMaxRows};
+  Buffer<TokenId> tokens_{device_, size_t{kRoles} * kMaxRows};
+  Buffer<int32_t> pages_{device_, size_t{kRoles} * kSlotPages};
+};
+
+std::vector<float> one_row_at_a_time(ProbedModel& model) {
+  std::vector<float> last_rows;
+  std::vector<float> previous;
+  for (int position = 0; position < kProbeTokens; ++position) {
+    std::vector<float> row = model.run(0, {position, position + 1}, 0);
+    ensure(std::ranges::all_of(row, [](float x) { return std::isfinite(x); }) && row != previous,
+           "the logits at position ", position, " would make the comparison meaningless");
+    if (position >= kProbeTokens - kComparedRows) {
+      last_rows.insert(last_rows.end(), row.begin(), row.end());
+    }
+    previous = std::move(row);
+  }
+  return last_rows;
+}
+
+}  // namespace
+
+int check_row_invariance(Device& device, const EngineConfig& config) {
+  ProbedModel model(device, config);
+  const std::vector<float> standard = one_row_at_a_time(model);
+  int compared = 0;
+  for (const int rows :
+       {2, 5, 8, 9, 16, 17, 32, 33, 64, 100, 129, 256, 300, 512, 1000, 1280, 2048}) {
+    for (const int own : {1, 5, 16, kProbeTokens}) {
+      const int others = rows - own;
+      if (others < 0) continue;
+      for (const int before : {0, others / 2, others}) {
+        const auto got = model.run(before, {kProbeTokens - own, kProbeTokens}, others - before);
+        const float* expected = &standard[standard.size() - got.size()];
+        ensure(std::memcmp(got.data(), expected, got.size() * sizeof(float)) == 0, own,
+               " rows from row ", before, " of ", rows, " have other logits than alone");
+        compared += std::min(own, kComparedRows);
+      }
+    }
+  }
+  return compared;
+}
+
+}  // namespace outrider
