@@ -35,10 +35,10 @@ bool is_transient(CURLcode code) {
 // One request and its response, without redirects.
 class Exchange {
  public:
-  Exchange(const HttpRequest& request, const Interruption& interruption, std::string_view host)
+  Exchange(const HubRequest& request, const Interruption& interruption, std::string_view host)
       : request_(request), interruption_(interruption), host_(host) {}
 
-  HttpResponse perform(CURL* curl) {
+  HubResponse perform(CURL* curl) {
     curl_ = curl;
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &on_bytes<&Exchange::take_header>);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, this);
@@ -110,28 +110,28 @@ class Exchange {
     return self.succeeds([&] { self.check_alive(); }) ? 0 : 1;
   }
 
-  const HttpRequest& request_;
+  const HubRequest& request_;
   const Interruption& interruption_;
   std::string_view host_;
   CURL* curl_ = nullptr;
-  HttpResponse response_;
+  HubResponse response_;
   Clock::time_point last_heard_ = Clock::now();
   std::exception_ptr failure_;
 };
 
 }  // namespace
 
-std::string HttpResponse::header(const std::string& name) const {
+std::string HubResponse::header(const std::string& name) const {
   const auto entry = headers.find(name);
   return entry == headers.end() ? "" : entry->second;
 }
 
-HttpClient::HttpClient(const HubSettings& settings, const Interruption& interruption)
+HubClient::HubClient(const HubSettings& settings, const Interruption& interruption)
     : settings_(settings), interruption_(interruption), curl_(curl_easy_init(), curl_easy_cleanup) {
   ensure(curl_ != nullptr, "cannot start libcurl");
 }
 
-void HttpClient::prepare(const std::string& url, const HttpRequest& request) {
+void HubClient::prepare(const std::string& url, const HubRequest& request) {
   CURL* curl = curl_.get();
   curl_easy_reset(curl);  // open connections stay
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
@@ -152,12 +152,12 @@ void HttpClient::prepare(const std::string& url, const HttpRequest& request) {
   }
 }
 
-HttpResponse HttpClient::send(const HttpRequest& request) {
+HubResponse HubClient::send(const HubRequest& request) {
   std::string url = settings_.endpoint + request.path;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     interruption_.check();
     prepare(url, request);
-    HttpResponse response = Exchange(request, interruption_, host_of(url)).perform(curl_.get());
+    HubResponse response = Exchange(request, interruption_, host_of(url)).perform(curl_.get());
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
     const bool is_final =

@@ -20,7 +20,7 @@ class TransientError : public Error {
   explicit TransientError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
 
-struct HttpResponse {
+struct HubResponse {
   int status = 0;
   std::map<std::string, std::string> headers;  // names in lower case
 
@@ -28,27 +28,27 @@ struct HttpResponse {
   std::string header(const std::string& name) const;  // empty if absent
 };
 
-struct HttpRequest {
+struct HubRequest {
   std::string path;                // below the endpoint, already escaped
   std::chrono::seconds timeout{};  // the longest silence
   int64_t first_byte = 0;
   std::string final_header;  // a redirect that has this header is not followed
   // Takes the body of a successful response. Without it, only the headers are asked for.
-  std::function<void(const HttpResponse&, std::string_view)> receive;
+  std::function<void(const HubResponse&, std::string_view)> receive;
 };
 
 // Requests to the hub. They follow redirects, and carry the token only to the hub's own scheme,
 // host and port. Errors never quote an address beyond its host, since the rest may be a secret.
-class HttpClient {
+class HubClient {
  public:
   // Both arguments must outlive it.
-  HttpClient(const HubSettings& settings, const Interruption& interruption);
+  HubClient(const HubSettings& settings, const Interruption& interruption);
 
   // Returns a response of any status. Throws TransientError if the connection fails or stalls.
-  HttpResponse send(const HttpRequest& request);
+  HubResponse send(const HubRequest& request);
 
  private:
-  void prepare(const std::string& url, const HttpRequest& request);
+  void prepare(const std::string& url, const HubRequest& request);
 
   const HubSettings& settings_;
   const Interruption& interruption_;

@@ -40,7 +40,7 @@ std::string unquote(std::string tag) {
   return tag;
 }
 
-int64_t first_byte_of(const HttpResponse& response) {
+int64_t first_byte_of(const HubResponse& response) {
   if (response.status != 206) return 0;
   const std::string range = response.header("content-range");  // "bytes 100-199/200"
   return leading_number(range.substr(range.find(' ') + 1));
@@ -50,7 +50,7 @@ int64_t first_byte_of(const HttpResponse& response) {
 
 Listing Repository::list(const std::string& revision) {
   std::string body;
-  const auto append = [&](const HttpResponse&, std::string_view bytes) {
+  const auto append = [&](const HubResponse&, std::string_view bytes) {
     require(body.size() < kMaxListingBytes, "the hub's list of files is too long");
     body += bytes;
   };
@@ -64,9 +64,9 @@ Listing Repository::list(const std::string& revision) {
 
 // For a large file, the hub gives the checksum and size in its redirect to the storage host.
 RemoteFile Repository::describe(const std::string& commit, const std::string& file) {
-  const HttpResponse response = http_.send({.path = path_of(commit, file),
-                                            .timeout = settings_.metadata_timeout,
-                                            .final_header = "x-linked-size"});
+  const HubResponse response = http_.send({.path = path_of(commit, file),
+                                           .timeout = settings_.metadata_timeout,
+                                           .final_header = "x-linked-size"});
   const bool linked = response.headers.contains("x-linked-size");
   if (!linked || response.status >= 400) require_success(response, file);
   const std::string linked_tag = response.header("x-linked-etag");
@@ -83,7 +83,7 @@ RemoteFile Repository::describe(const std::string& commit, const std::string& fi
 
 void Repository::read(const RemoteFile& file, int64_t first_byte, const Receive& receive) {
   std::optional<int64_t> offset;
-  const auto pass_on = [&](const HttpResponse& response, std::string_view bytes) {
+  const auto pass_on = [&](const HubResponse& response, std::string_view bytes) {
     if (!offset) offset = first_byte_of(response);
     receive(*offset, bytes);
     *offset += std::ssize(bytes);
@@ -99,7 +99,7 @@ std::string Repository::path_of(const std::string& commit, const std::string& fi
   return concat("/", name_, "/resolve/", commit, "/", escape_url(file, "/"));
 }
 
-void Repository::require_success(const HttpResponse& response, const std::string& subject) const {
+void Repository::require_success(const HubResponse& response, const std::string& subject) const {
   if (response.ok()) return;
   const int status = response.status;
   const std::string answer = concat(" (HTTP ", status, ")");

@@ -41,11 +41,11 @@ class Repository {
 
  private:
   std::string path_of(const std::string& commit, const std::string& file) const;
-  void require_success(const HttpResponse& response, const std::string& subject) const;
+  void require_success(const HubResponse& response, const std::string& subject) const;
 
   std::string name_;
   const HubSettings& settings_;
-  HttpClient http_;
+  HubClient http_;
 };
 
 }  // namespace outrider
