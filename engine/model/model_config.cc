@@ -165,7 +165,8 @@ void settle_context(std::optional<int> window, ModelConfig& config) {
 void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
   const ConfigField quantization = root["quantization_config"];
   quantization.check(!quantization.given(), "quantised checkpoints are not supported");
-  root["hidden_act"].check(root["hidden_act"].text("silu") == "silu", "only silu is supported");
+  const std::string activation = root["hidden_act"].text("silu");
+  root["hidden_act"].check(activation == "silu" || activation == "swish", "only silu is supported");
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
   // Qwen2 has its three biases whatever this key says.
   root["attention_bias"].check(config.qkv_bias || !root["attention_bias"].flag(),

@@ -22,6 +22,11 @@ std::string label(const std::string& name, const StoredTensor& tensor) {
   return concat("tensor ", name, " in ", tensor.file.filename().string());
 }
 
+bool is_rope_table(const std::string& name) {
+  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".rotary_emb.cos_cached") ||
+         name.ends_with(".rotary_emb.sin_cached");
+}
+
 template <class Integer>
 std::vector<int64_t> widened(std::span<const std::byte> bytes) {
   std::vector<Integer> values(bytes.size() / sizeof(Integer));
@@ -162,8 +167,8 @@ void WeightSource::skip(std::string_view prefix) {
 void WeightSource::require_all_used(std::string_view prefix) const {
   if (!checkpoint_) return;
   for (const auto& [name, tensor] : checkpoint_->tensors()) {
-    // Old versions of Transformers saved the RoPE frequencies, which follow from the config.
-    if (!name.starts_with(prefix) || name.ends_with(".rotary_emb.inv_freq")) continue;
+    // Old versions of Transformers saved the RoPE tables, which follow from the config.
+    if (!name.starts_with(prefix) || is_rope_table(name)) continue;
     require(used_.contains(name), label(name, tensor),
             " has no place in the model that config.json describes");
   }
