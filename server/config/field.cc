@@ -1,5 +1,6 @@
 #include "server/config/field.h"
 
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <sstream>
@@ -29,13 +30,13 @@ std::optional<T> parse(const std::string& written) {
 }
 
 std::string read_text(const Setting& setting) {
-  std::string text = trim(text_of(setting));
+  std::string text = trimmed_value(setting);
   if (!setting.is_string || text.empty()) refuse_value(setting, "a string that is not empty");
   return text;
 }
 
 bool read_switch(const Setting& setting) {
-  const std::string text = trim(text_of(setting));
+  const std::string text = trimmed_value(setting);
   if (text == "true" || text == "True" || text == "TRUE") return true;
   if (text == "false" || text == "False" || text == "FALSE") return false;
   refuse_value(setting, "true or false");
@@ -50,6 +51,13 @@ std::string read_model(const Setting& setting) {
   require(written.find_first_of("./~") != 0, setting.origin, ": ", setting.key, ": ",
           folder.lexically_normal().string(), " is not a folder");
   return written;
+}
+
+// A template, or a PEM key as it is or in base64, which no message may repeat.
+bool is_file_content(const std::string& text) {
+  return std::ranges::any_of(
+      std::array{"\n", "{{", "{%", "-----BEGIN", "LS0tLS1CRUdJT"},
+      [&](const char* sign) { return text.find(sign) != std::string::npos; });
 }
 
 std::vector<int> read_index_list(const Setting& setting) {
@@ -71,6 +79,8 @@ void refuse_value(const Setting& setting, std::string_view expected) {
   fail(ErrorCode::kInvalidArgument, setting.origin, ": ", setting.key, " must be ", expected,
        ", not ", quote, text_of(setting), quote);
 }
+
+std::string trimmed_value(const Setting& setting) { return trim(text_of(setting)); }
 
 int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest) {
   std::string text = text_of(setting);
@@ -95,6 +105,8 @@ Field model_field(std::string& target) {
 
 Field file_field(std::string& target) {
   const auto read = [&target](const Setting& setting) {
+    require(!is_file_content(text_of(setting)), setting.origin, ": ", setting.key,
+            " must be the path of a file, not what the file holds");
     target = (setting.folder / expand_home(read_text(setting))).lexically_normal();
     std::error_code ignored;
     require(fs::is_regular_file(target, ignored), setting.origin, ": ", setting.key, ": ", target,
@@ -131,7 +143,7 @@ Field number_field(double& target, std::string syntax, double lowest, double hig
 
 Field secret_field(std::string& target) {
   const auto read = [&target](const Setting& setting) {
-    target = trim(text_of(setting));
+    target = trimmed_value(setting);
     const bool is_plain = std::ranges::all_of(target, [](char c) { return c > ' ' && c <= '~'; });
     require(setting.is_string && !target.empty() && is_plain, setting.origin, ": ", setting.key,
             " must be a string of printable ASCII characters without spaces");

@@ -21,6 +21,9 @@ struct Field {
 // Throws "ORIGIN: KEY must be EXPECTED, not VALUE".
 [[noreturn]] void refuse_value(const Setting& setting, std::string_view expected);
 
+// The value without the blanks round it.
+std::string trimmed_value(const Setting& setting);
+
 int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest);
 
 Field text_field(std::string& target, std::string syntax);
@@ -43,7 +46,7 @@ Field integer_field(T& target, int64_t lowest, int64_t highest) {
 template <class T>
 Field integer_field(std::optional<T>& target, int64_t lowest, int64_t highest) {
   const auto read = [=, &target](const Setting& setting) {
-    if (setting.value != "auto") target = read_integer(setting, lowest, highest);
+    if (trimmed_value(setting) != "auto") target = read_integer(setting, lowest, highest);
   };
   return {"N", read, [&target] { return target ? std::to_string(*target) : "auto"; }};
 }
@@ -61,7 +64,8 @@ Field choice_field(T& target, const Choices<T>& choices) {
   std::string syntax;
   for (const auto& choice : choices) syntax += (syntax.empty() ? "" : "|") + choice.first;
   const auto read = [=, &target](const Setting& setting) {
-    const auto found = std::ranges::find(choices, setting.value, &std::pair<std::string, T>::first);
+    const auto found =
+        std::ranges::find(choices, trimmed_value(setting), &std::pair<std::string, T>::first);
     if (found == choices.end()) refuse_value(setting, "one of " + syntax);
     target = found->second;
   };

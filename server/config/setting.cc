@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/json_file.h"
+#include "server/config/relaxed_json.h"
 
 namespace outrider {
 namespace {
@@ -16,31 +17,6 @@ using Json = nlohmann::json;
 using ParseEvent = Json::parse_event_t;
 
 constexpr int kMaxDepth = 8;
-
-// The index just past the string, comment or single character that starts at `start`.
-size_t skip_lexeme(std::string_view text, size_t start) {
-  const auto past = [&](std::string_view closer) {
-    const size_t found = text.find(closer, start + 2);
-    return found == std::string_view::npos ? text.size() : found + closer.size();
-  };
-  if (text.substr(start, 2) == "//") return past("\n");
-  if (text.substr(start, 2) == "/*") return past("*/");
-  size_t end = start + 1;
-  if (text[start] != '"') return end;
-  while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
-  return end + 1;
-}
-
-// Overwrites them with spaces, so that lines and columns keep their numbers.
-void blank_trailing_commas(std::string& text) {
-  char* previous = nullptr;
-  for (size_t at = 0; at < text.size(); at = skip_lexeme(text, at)) {
-    const char next = text[at];
-    if (std::string_view(" \t\r\n/").find(next) != std::string_view::npos) continue;
-    if (previous != nullptr && *previous == ',' && (next == '}' || next == ']')) *previous = ' ';
-    previous = &text[at];
-  }
-}
 
 struct Source {
   std::string text;
@@ -55,7 +31,7 @@ struct Source {
 class Flattener {
  public:
   explicit Flattener(Source source) : source_(std::move(source)) {
-    blank_trailing_commas(source_.text);
+    source_.text = to_strict_json(std::move(source_.text));
     stream_.str(source_.text);
   }
 
@@ -65,14 +41,11 @@ class Flattener {
         visit(depth, event, parsed);
         return true;
       };
-      const Json root = Json::parse(stream_, on_event, /*allow_exceptions=*/true,
-                                    /*ignore_comments=*/true);
+      const Json root = Json::parse(stream_, on_event);
       require(root.is_object(), source_.name, " must hold a JSON object: {\"key\": value, ...}");
     } catch (const Json::exception& error) {
-      const std::string_view message = error.what();  // "[json.exception.KIND] words"
       const std::string near = settings_.empty() ? "" : " (the last key was " + last().key + ")";
-      fail(ErrorCode::kInvalidArgument, origin(), ": ", message.substr(message.find(' ') + 1),
-           near);
+      fail(ErrorCode::kInvalidArgument, origin(), ": ", syntax_problem(error), near);
     }
     return std::move(settings_);
   }
@@ -108,7 +81,8 @@ class Flattener {
     if (!source_.is_file) return source_.name;
     const std::streamoff position = stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
     for (; counted_bytes_ < position; ++counted_bytes_) {
-      if (source_.text[counted_bytes_] == '\n') ++line_;
+      const char* next = &source_.text[counted_bytes_];
+      if (next[0] == '\n' || (next[0] == '\r' && next[1] != '\n')) ++line_;
     }
     return concat(source_.name, ':', line_);
   }

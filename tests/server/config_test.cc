@@ -80,6 +80,29 @@ TEST_F(ConfigTest, EveryKeyReachesItsField) {
   EXPECT_TRUE(engine.speculation.mtp_after_final_norm);
 }
 
+TEST_F(ConfigTest, EveryDeploymentKeyReachesItsField) {
+  const auto file = [&](const char* name) { return folder_.write(name, "").string(); };
+  const std::vector files = {file("conf/chat.jinja"), file("conf/tls/cert.pem"), file("key.pem")};
+  const Config config = load(R"({
+    "model": "a/b", "chat_template": "chat.jinja", "http_port": 81, "api_key": "for-clients",
+    "tls_cert": "./tls/cert.pem", "tls_key": "../key.pem", "enable_prefix_caching": false,
+    "tensor_parallel_size": 3, "nnodes": 3, "node_rank": 2, "master_addr": "first",
+    "master_port": 82, "cluster_key": "for-the-other-nodes"})");
+  EXPECT_EQ((std::vector{config.chat_template, config.tls_cert, config.tls_key}), files);
+  EXPECT_EQ(config.http_port, 81);
+  EXPECT_EQ(config.api_key, "for-clients");
+  EXPECT_FALSE(config.engine.enable_prefix_caching);
+  const ClusterOptions& cluster = config.engine.cluster;
+  EXPECT_EQ(cluster.nodes, 3);
+  EXPECT_EQ(cluster.node_rank, 2);
+  EXPECT_EQ(address_of(cluster.master_addr, cluster.master_port), "first:82");
+  EXPECT_EQ(cluster.key, "for-the-other-nodes");
+
+  const Config defaults = load(R"({"model": "a/b"})");
+  EXPECT_TRUE(defaults.enable_http && defaults.engine.enable_prefix_caching);
+  EXPECT_FALSE(load(R"({"model": "a/b", "enable_http": false})").enable_http);
+}
+
 TEST_F(ConfigTest, TheMethodIsDetectedUnlessItIsNamed) {
   const auto speculation = [&](const char* object) {
     return load(R"({"model": "a/b"})", {"--speculative-config", object}).engine.speculation;
@@ -143,6 +166,15 @@ TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
   EXPECT_TRUE(config.engine.enforce_eager);
 }
 
+TEST_F(ConfigTest, ReadsAndCountsEachSystemsLineEnds) {
+  for (const char* end : {"\n", "\r\n", "\r"}) {
+    const std::string start = concat("{ // a", end, R"("model": "a/b", /*)", end, "*/ ");
+    EXPECT_EQ(load(concat(start, R"("device": " cpu ", // b)", end, '}')).engine.device,
+              DeviceKind::kCpu);
+    EXPECT_THAT(refusal(start + R"("device": 1})"), HasSubstr("outrider.json:3: device must be"));
+  }
+}
+
 TEST_F(ConfigTest, FoldersAreRelativeToTheFileOrHome) {
   const auto target = canonical(folder_.write("conf/models/t/config.json", "{}").parent_path());
   const Config config = load(R"({"model": "models/t"})");
@@ -186,6 +218,13 @@ TEST_F(ConfigTest, MistakesNameTheKeyAndLine) {
       {R"("speculative_config": {"method": "ngram", "model": "x"})", "model has no use"},
       {R"("speculative_config": {"method": "ngram", "lookup": false})", "lookup cannot be off"},
       {R"("speculative_config": {"method": "mtp", "revision": "v2"})", "revision needs"},
+      {R"("http_port": -1)", "http_port must be a whole number from 0 to 65535"},
+      {R"("enable_http": false, "http_port": 80)", "http_port has no use with enable_http off"},
+      {R"("chat_template": "gone.jinja")", "conf/gone.jinja is not a file"},
+      {R"("chat_template": "{{ messages }}")", "chat_template must be the path of a file"},
+      {R"("nnodes": 0)", "nnodes must be a whole number from 1"},
+      {R"("master_port": 0)", "master_port must be a whole number from 1"},
+      {R"("rank_timeout": NaN)", "the last key was rank_timeout"},
       {R"("host": localhost)", "the last key was host"},
       {R"("devices": [[[[[[[[[[0]]]]]]]]]])", "nested too deeply"},
   };
@@ -193,6 +232,9 @@ TEST_F(ConfigTest, MistakesNameTheKeyAndLine) {
     EXPECT_THAT(refusal_of_member(member),
                 AllOf(HasSubstr("outrider.json:2"), HasSubstr(expected)));
   }
+  EXPECT_THAT(refusal("{} /* open"), HasSubstr("outrider.json:1: parse error"));
+  EXPECT_THAT(refusal("{}", {"--model", "a/b", "--tls-key", folder_.write("key.pem", "")}),
+              HasSubstr("tls_cert and tls_key go together"));
   EXPECT_THAT(refusal("[1]"), HasSubstr("must hold a JSON object"));
   EXPECT_THAT(refusal("{}"), HasSubstr("model is not set"));
   EXPECT_THAT(refusal({"\xFF\xFE{\0}\0", 6}), HasSubstr("save it as UTF-8"));
@@ -207,13 +249,28 @@ TEST_F(ConfigTest, MistakesNameTheFlag) {
 }
 
 TEST_F(ConfigTest, SecretsAreNeverShown) {
-  EXPECT_THAT(refusal_of_member(R"("api_key": "hunter2 b")"),
-              AllOf(HasSubstr("api_key must be"), Not(HasSubstr("hunter2"))));
-  const Config config = load(R"({"model": "a/b", "api_key": "hunter2"})");
-  EXPECT_EQ(config.api_key, "hunter2");
+  const Config config =
+      load(R"({"model": "a/b", "api_key": "hunter2", "cluster_key": "hunter2-of-the-cluster"})");
   EXPECT_THAT(describe(config, {}), testing::Each(Not(HasSubstr("hunter2"))));
   EXPECT_THAT(refusal("{}", {"--apikey=hunter2"}),
               AllOf(HasSubstr("--api-key"), Not(HasSubstr("hunter2"))));
+}
+
+TEST_F(ConfigTest, AMistakeNearASecretDoesNotShowIt) {
+  for (const char* key : {"api_key", "cluster_key"}) {
+    for (const char* value :
+         {R"("90210 b")", R"("90210)", R"("90210" x)", R"("90210\q")", R"("90210" "host": "h")",
+          R"(["90210"])", "90210", "90210x", "90210e999"}) {
+      EXPECT_THAT(refusal_of_member(concat('"', key, "\": ", value)),
+                  AllOf(HasSubstr("outrider.json:"), HasSubstr(key), Not(HasSubstr("90210"))))
+          << value;
+    }
+  }
+  for (const char* pem : {R"("-----BEGIN PRIVATE KEY----- 90210")", R"("LS0tLS1CRUdJTiBQ90210")",
+                          R"(["-----BEGIN PRIVATE KEY-----", "90210"])", R"("90210\n")"}) {
+    EXPECT_THAT(refusal_of_member(concat(R"("tls_key": )", pem)),
+                AllOf(HasSubstr("tls_key must be the path"), Not(HasSubstr("90210"))));
+  }
 }
 
 TEST_F(ConfigTest, DescriptionHoldsWhatTheEngineSettled) {

@@ -5,6 +5,8 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/json_file.h"
+#include "server/config/relaxed_json.h"
+#include "server/config/setting.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -31,7 +33,7 @@ std::vector<Line> lines_of(std::string_view text) {
 }
 
 Json parse_or_discard(std::string_view text) {
-  return Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return Json::parse(to_strict_json(std::string(text)), nullptr, /*allow_exceptions=*/false);
 }
 
 void set_chat(const Json& messages, const std::string& place, v1::Chat& chat) {
@@ -79,38 +81,69 @@ v1::GenerateRequest request_of(const Json& entry, const std::string& place) {
   return request;
 }
 
-bool holds_json_lines(const std::filesystem::path& path, const Line& first) {
+// Broken JSON must not pass for lines of text.
+bool is_meant_as_json(const std::filesystem::path& path, std::string_view first_line) {
   const std::string extension = path.extension();
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json" ||
-         parse_or_discard(first.text).is_object();
+         first_line == "[" || first_line == "{" || parse_or_discard(first_line).is_object();
+}
+
+Prompts prompts_of_text(std::string_view text) {
+  Prompts prompts;
+  for (const Line& line : lines_of(text)) prompts.emplace_back().set_prompt(std::string(line.text));
+  return prompts;
+}
+
+Prompts prompts_of_json_lines(const std::vector<Line>& lines, const std::string& name) {
+  Prompts prompts;
+  for (const Line& line : lines) {
+    const std::string place = concat(name, ':', line.number);
+    const Json entry = parse_or_discard(line.text);
+    require(!entry.is_discarded(), place, ": neither this line nor the whole file is valid JSON");
+    prompts.push_back(request_of(entry, place));
+  }
+  return prompts;
+}
+
+// A list of numbers is one prompt's token ids.
+Prompts prompts_of_json(const Json& whole, const std::string& name) {
+  if (!whole.is_array() || (!whole.empty() && whole.front().is_number()))
+    return {request_of(whole, name)};
+  Prompts prompts;
+  for (const Json& entry : whole) {
+    prompts.push_back(request_of(entry, concat(name, ", entry ", prompts.size() + 1)));
+  }
+  return prompts;
+}
+
+Prompts parse_prompts(const std::string& text, const std::filesystem::path& path) {
+  const std::string json = to_strict_json(text);
+  const std::vector<Line> lines = lines_of(json);
+  const std::string_view first_line = lines.empty() ? "" : lines.front().text;
+  const bool is_json = is_meant_as_json(path, first_line);
+  try {
+    const Json whole = Json::parse(json);
+    if (whole.is_structured()) return prompts_of_json(whole, path);
+  } catch (const Json::exception& error) {
+    const bool may_be_json_lines = lines.empty() || !parse_or_discard(first_line).is_discarded();
+    require(!is_json || may_be_json_lines, path.string(), ": ", syntax_problem(error));
+  }
+  return is_json ? prompts_of_json_lines(lines, path) : prompts_of_text(text);
 }
 
 }  // namespace
 
 Prompts read_prompts(const std::filesystem::path& path) {
   const std::string name = path.string();
-  const std::string text = read_text_file(path);
+  for (const char* extension : {".csv", ".tsv", ".xlsx", ".parquet"}) {
+    require(path.extension() != extension, name,
+            " is a table; save its prompts as JSON, or one on each line of a .txt file");
+  }
+  const std::string text = read_text_file(expand_home(name));
   require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
           " is UTF-16; save it as UTF-8");
   require_utf8(text, name);
-
-  Prompts prompts;
-  const Json whole = parse_or_discard(text);
-  if (whole.is_array() && (whole.empty() || !whole.front().is_number())) {
-    for (const Json& entry : whole) {
-      prompts.push_back(request_of(entry, concat(name, ", entry ", prompts.size() + 1)));
-    }
-  } else if (whole.is_object()) {
-    prompts.push_back(request_of(whole, name));
-  } else if (const std::vector<Line> lines = lines_of(text); !lines.empty()) {
-    const bool is_json = holds_json_lines(path, lines.front());
-    for (const Line& line : lines) {
-      const std::string place = concat(name, ':', line.number);
-      const Json entry = is_json ? parse_or_discard(line.text) : Json(line.text);
-      require(!entry.is_discarded(), place, ": neither this line nor the whole file is valid JSON");
-      prompts.push_back(request_of(entry, place));
-    }
-  }
+  Prompts prompts = parse_prompts(text, path);
   require(!prompts.empty(), name, " holds no prompt");
   return prompts;
 }

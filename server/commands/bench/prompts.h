@@ -10,7 +10,8 @@ namespace outrider {
 // Requests with nothing but their input set.
 using Prompts = std::vector<v1::GenerateRequest>;
 
-// Reads text with one prompt on each line, JSON lines, or one JSON list. Gives at least one.
+// Reads text with one prompt on each line, JSON lines, or one JSON list. JSON may have comments
+// and trailing commas. Gives at least one prompt.
 Prompts read_prompts(const std::filesystem::path& path);
 
 // The same arguments give the same prompts, and a larger count only adds to them.
