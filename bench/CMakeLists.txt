@@ -1,4 +1,5 @@
 add_subdirectory(sampling)
+add_subdirectory(text)
 
 if(NOT OUTRIDER_WITH_CUDA)
   return()
