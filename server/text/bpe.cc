@@ -1,9 +1,9 @@
 #include "server/text/bpe.h"
 
 #include <algorithm>
-#include <queue>
 #include <utility>
 
+#include "server/text/merge_queue.h"
 #include "server/text/sentencepiece.h"
 #include "server/text/utf8.h"
 
@@ -132,16 +132,14 @@ void Bpe::apply_merges(std::vector<TokenId>& tokens) const {
     const bool is_pair = left >= 0 && links[left].next < count;
     return is_pair ? merges_.find(pair_key(tokens[left], tokens[links[left].next])) : nullptr;
   };
-  using Candidate = std::pair<int32_t, int32_t>;  // rank, position of the left token
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+  MergeQueue candidates(tokens.size());
   const auto offer = [&](int32_t left) {
-    if (const Merge* merge = merge_at(left)) candidates.emplace(merge->rank, left);
+    if (const Merge* merge = merge_at(left)) candidates.push(merge->rank, left);
   };
 
   for (int32_t i = 0; i < count; ++i) offer(i);
   while (!candidates.empty()) {
-    const auto [rank, left] = candidates.top();
-    candidates.pop();
+    const auto [rank, left] = candidates.pop();
     const Merge* merge = tokens[left] == kMergedAway ? nullptr : merge_at(left);
     if (merge == nullptr || merge->rank != rank) continue;
     const int32_t right = links[left].next;

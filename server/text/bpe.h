@@ -19,7 +19,7 @@ class Bpe {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  // Appends one word's tokens, in time n log n.
+  // Appends one word's tokens.
   void encode(std::string_view word, std::vector<TokenId>& ids) const;
 
  private:

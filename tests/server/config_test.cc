@@ -254,6 +254,8 @@ TEST_F(ConfigTest, SecretsAreNeverShown) {
   EXPECT_THAT(describe(config, {}), testing::Each(Not(HasSubstr("hunter2"))));
   EXPECT_THAT(refusal("{}", {"--apikey=hunter2"}),
               AllOf(HasSubstr("--api-key"), Not(HasSubstr("hunter2"))));
+  EXPECT_THAT(refusal("{}", {"--api-key", "first", "hunter2"}),
+              AllOf(HasSubstr("a key is one word"), Not(HasSubstr("hunter2"))));
 }
 
 TEST_F(ConfigTest, AMistakeNearASecretDoesNotShowIt) {

@@ -1,6 +1,7 @@
 """SentencePiece-style tokenizers, trained here with the pipelines of Llama 2 and Mistral."""
 
 import functools
+import itertools
 import json
 import random
 
@@ -138,6 +139,20 @@ def test_characters_without_bytes_are_unknown(parity, fuse, byte_tokens):
 
 def test_a_megabyte_as_one_word(parity):
     parity.check_ids(parity.save(mistral()), ["the " * 2**17 + "ha" * 2**18, " " * 30_000])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merges_in_any_order(parity, seed):
+    """A converted vocabulary has every way to make a token, so a merge can enable an earlier one."""
+    rng = random.Random(seed)
+    words = ["".join(each) for size in range(1, 6) for each in itertools.product("ab", repeat=size)]
+    merges = [(word[:cut], word[cut:]) for word in words for cut in range(1, len(word))]
+    tokenizer = mistral()
+    tokenizer.model = models.BPE(
+        {word: i for i, word in enumerate(SPECIAL + words)}, rng.sample(merges, 100)
+    )
+    texts = ["".join(rng.choices("ab", [1, 1 + i % 9], k=20 * i)) for i in range(100)]
+    parity.check_ids(parity.save(tokenizer), texts)
 
 
 def test_bytes_that_form_no_character_spare_their_neighbours(parity):
