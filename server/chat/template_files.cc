@@ -18,19 +18,21 @@ json read_if_present(const fs::path& file) {
 }
 
 // Null if `value` is no object, or lacks the key.
-json member(const json& value, const char* key) {
-  return value.is_object() ? value.value(key, json()) : json();
+const json& member(const json& value, const char* key) {
+  static const json null;
+  return value.contains(key) ? value[key] : null;
 }
 
 // The value is the template itself, or a list of named ones.
 std::optional<TemplateSource> read_embedded_template(const fs::path& file) {
-  const json value = member(read_if_present(file), "chat_template");
+  const json root = read_if_present(file);
+  const json& value = member(root, "chat_template");
   if (value.is_null()) return std::nullopt;
   const std::string origin = concat(file.filename().string(), ": chat_template");
   if (value.is_string()) return TemplateSource{value.get<std::string>(), origin};
   require(value.is_array(), origin, " must be a string or a list of named templates");
   for (const json& entry : value) {
-    const json text = member(entry, "template");
+    const json& text = member(entry, "template");
     if (member(entry, "name") == "default" && text.is_string()) {
       return TemplateSource{text.get<std::string>(), origin};
     }
@@ -41,7 +43,7 @@ std::optional<TemplateSource> read_embedded_template(const fs::path& file) {
 // Older files hold an object in place of each string.
 void add_special_tokens(const json& file, std::map<std::string, std::string>& tokens) {
   for (const auto& entry : file.items()) {
-    const json text = entry.value().is_object() ? member(entry.value(), "content") : entry.value();
+    const json& text = entry.value().is_object() ? member(entry.value(), "content") : entry.value();
     if (entry.key().ends_with("_token") && text.is_string())
       tokens[entry.key()] = text.get<std::string>();
   }
@@ -61,7 +63,7 @@ std::map<std::string, std::string> read_special_tokens(const fs::path& model_fol
   std::map<std::string, std::string> tokens;
   const json config = read_if_present(model_folder / kTokenizerConfig);
   add_special_tokens(config, tokens);
-  if (const json extra = member(config, "extra_special_tokens"); extra.is_object()) {
+  if (const json& extra = member(config, "extra_special_tokens"); extra.is_object()) {
     add_special_tokens(extra, tokens);
   }
   // Transformers lets this older file override a config from before added_tokens_decoder.

@@ -66,7 +66,7 @@ Value sort_filter(const Value& subject, const Invocation& call) {
   const auto [reverse, case_sensitive, path] =
       call.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", nullptr}});
   return sorted(items_of(subject, call.budget), {path, case_sensitive, call.budget},
-                reverse.is_true());
+                reverse.integer() != 0);
 }
 
 Value dictsort_filter(const Value& subject, const Invocation& call) {
@@ -74,7 +74,7 @@ Value dictsort_filter(const Value& subject, const Invocation& call) {
       call.bind({{"case_sensitive", false}, {"by", "key"}, {"reverse", false}});
   require(by.view() == "key" || by.view() == "value", "dictsort sorts by 'key' or 'value'");
   const SortKey key{by.view() == "key" ? 0 : 1, case_sensitive, call.budget};
-  return sorted(pairs_of(subject.dict(), call.budget), key, reverse.is_true());
+  return sorted(pairs_of(subject.dict(), call.budget), key, reverse.integer() != 0);
 }
 
 template <bool kLargest>
