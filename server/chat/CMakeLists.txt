@@ -1,6 +1,6 @@
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
-# The first batch has the two sources that parse JSON.
+# Three batches, of which only the first parses the JSON library.
 outrider_library(chat
   SOURCES chat_template.cc template_files.cc jinja/json_reader.cc
           jinja/expression_parser.cc jinja/lexer.cc jinja/literals.cc jinja/parser.cc
@@ -8,6 +8,8 @@ outrider_library(chat
           jinja/access.cc jinja/comparison.cc jinja/invocation.cc jinja/marked_text.cc
           jinja/operators.cc jinja/printer.cc jinja/strings.cc jinja/value.cc
           jinja/evaluator.cc jinja/filters.cc jinja/globals.cc jinja/json_writer.cc
-          jinja/list_filters.cc jinja/methods.cc jinja/predicates.cc jinja/renderer.cc
+          jinja/list_filters.cc jinja/markup.cc jinja/methods.cc jinja/predicates.cc
+          jinja/renderer.cc
   PUBLIC outrider::text
   PRIVATE outrider::json_file PkgConfig::UTF8PROC)
+set_target_properties(outrider_chat PROPERTIES UNITY_BUILD_BATCH_SIZE 9)

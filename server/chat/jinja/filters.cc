@@ -6,6 +6,7 @@
 #include "server/chat/jinja/access.h"
 #include "server/chat/jinja/json_writer.h"
 #include "server/chat/jinja/list_filters.h"
+#include "server/chat/jinja/markup.h"
 #include "server/chat/jinja/operators.h"
 #include "server/chat/jinja/printer.h"
 #include "server/chat/jinja/strings.h"
@@ -28,6 +29,11 @@ Value length_filter(const Value& subject, const Invocation& call) {
 Value string_filter(const Value& subject, const Invocation& call) {
   call.bind_nothing();
   return to_string(subject, call.budget);
+}
+
+Value safe_filter(const Value& subject, const Invocation& call) {
+  call.bind_nothing();
+  return as_markup(subject, call.budget);
 }
 
 Value trim_filter(const Value& subject, const Invocation& call) {
@@ -110,6 +116,7 @@ constexpr Builtin kScalarFilters[] = {
     {"length", length_filter},
     {"lower", case_filter<Casing::kLower>},
     {"replace", replace_filter},
+    {"safe", safe_filter},
     {"string", string_filter},
     {"title", case_filter<Casing::kTitleFilter>},
     {"tojson", to_json},

@@ -21,12 +21,14 @@ class MarkedText {
   std::string_view view() const { return bytes_; }
   // Sorted. None is empty, and no two touch.
   std::span<const ByteRange> client_ranges() const { return client_ranges_; }
+  bool is_markup() const { return is_markup_; }  // see markup.h
 
  private:
   friend class TextBuilder;
 
   std::string bytes_;
   std::vector<ByteRange> client_ranges_;
+  bool is_markup_ = false;
 };
 
 // Puts new text together at the budget's cost. A `part` is a view into its `source`.
@@ -42,6 +44,10 @@ class TextBuilder {
 
   size_t size() const { return text_.bytes_.size(); }
   MarkedText finish() { return std::move(text_); }
+  MarkedText finish_as_markup() {
+    text_.is_markup_ = true;
+    return finish();
+  }
 
  private:
   void mark(ByteRange range);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "server/chat/jinja/comparison.h"
+#include "server/chat/jinja/markup.h"
 #include "server/chat/jinja/printer.h"
 
 namespace outrider::jinja {
@@ -126,7 +127,8 @@ Value apply_operator(std::string_view symbol, const Value& left, const Value& ri
 
 Value add(const Value& left, const Value& right, Budget& budget) {
   if (left.is(Value::Kind::kString) && right.is(Value::Kind::kString)) {
-    return concatenate(left, right, budget);
+    const bool has_markup = left.text().is_markup() || right.text().is_markup();
+    return has_markup ? add_markup(left, right, budget) : concatenate(left, right, budget);
   }
   if (are_integral(left, right)) {
     int64_t sum = 0;

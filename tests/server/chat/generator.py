@@ -44,7 +44,7 @@ _FORMS = {
         ($A)|tojson(indent=$I) ; d|tojson(sort_keys=$B, ensure_ascii=$B) ; ($S)|tojson(true)
         ($A)|tojson(separators=($S, $S)) ; ($S)|indent($I, $B, blank=$B) ; ($W)|first|d($S)
         ($S)|last|d ; ($W)|max|d ; ($S if $B else $S) ; ($S or $S) ; d.get($S, $S)|string
-        ($S)|default($S, $B)
+        ($S)|default($S, $B) ; (($S + ($A)|safe + $S) ~ '')
     """),
     "I": _choices("""
         $I + $I ; $I - $I ; $I * $I ; $I // $I ; $I % $I ; (n ** (($I) % 4)) ; -($I) ; +($I) ; ($I)

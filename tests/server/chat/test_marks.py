@@ -27,6 +27,7 @@ def bracketed(answer: dict) -> str:
         ("{{ d }} {{ d | tojson }}", "{'«k»': ['«v»', 1]} {\"«k»\": [\"«v»\", 1]}"),
         ("{% macro f(a) %}[{{ a }}]{% endmacro %}{{ f(c[1]) * 2 }}", "[«é»][«é»]"),
         ("{% set a %}1{{ c }}2{% endset %}{{ a | indent(1) }}", "1« é,b»\n 2"),
+        ("{{ '<' | safe + '<' + c }}", "<&lt;« é,b\n»"),
         ("{{ strftime_now(c) }}", "« é,b\n»"),
     ],
 )
