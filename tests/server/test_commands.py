@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from bench.client import serve
 from tests.server.harness import run_outrider, update_json
 
 
@@ -65,6 +66,22 @@ def test_check_needs_no_gpu(build_dir, config_file):
     assert "speculative_config.method=draft_model\n" in result.stdout
     # Two models of two layers, each with the key and value of one head of 32 bfloat16 numbers.
     assert f"{2 * 2 * 2 * 32 * 2:.1f} B of KV cache per token" in result.stdout
+
+
+def test_a_made_up_draft_may_have_less_padding(build_dir, target, draft, device, tmp_path):
+    for folder in (target, draft):  # without the tokenizer, which would say where padding starts
+        (tmp_path / folder.name).mkdir()
+        shutil.copy(folder / "config.json", tmp_path / folder.name)
+    flags = ["--model", tmp_path / target.name, "--speculative-config.model", tmp_path / draft.name]
+    flags += ["--load-format", "random", "--device", device, "--max-model-len", 64]
+    last_id = json.loads((target / "config.json").read_text())["vocab_size"] - 1
+    with serve(
+        build_dir, [*flags, "--max-num-seqs", 1, "--speculative-config.adaptive=false"]
+    ) as server:
+        stopping = {"max_tokens": 8, "ignore_eos": True}
+        reply = server.client.generate(tokens={"ids": [last_id] * 2}, stopping=stopping)
+    assert len(reply.token_ids) == 8
+    assert reply.usage.draft_tokens > 0
 
 
 def swap_two_tokens(folder):

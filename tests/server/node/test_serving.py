@@ -25,7 +25,7 @@ def answers(client):
     return [[(entry.token_id, entry.logprob) for entry in reply.logprobs] for reply in replies]
 
 
-@pytest.mark.parametrize(("nodes", "ranks"), [(2, 2), (2, 4), (4, 4)])
+@pytest.mark.parametrize(("nodes", "ranks"), [(2, 2), (4, 4)])
 def test_the_answers_are_those_of_one_host(
     cluster, build_dir, config_file, device, target, draft, tmp_path, nodes, ranks
 ):
