@@ -16,7 +16,7 @@ TRAFFIC: Flags = [
 def measure(rig: Rig, results: Results) -> None:
     """Needs the GPU to itself."""
     target, head = rig.checkpoints / "target", rig.checkpoints / "good"
-    idle_bytes = _gpu_bytes_in_use()
+    idle_bytes = gpu_bytes_in_use()
     start_s = time.monotonic()
     flags = ["--max-num-seqs", str(MAX_SEQUENCES), *head_flags(head, adaptive=True)]
     with rig.serve(target, flags) as server:
@@ -24,7 +24,7 @@ def measure(rig: Rig, results: Results) -> None:
         info = server.client.server_info()
         results.add({"gpu": info.device_name})
         rig.load(server, TRAFFIC)
-        used_bytes = _gpu_bytes_in_use() - idle_bytes
+        used_bytes = gpu_bytes_in_use() - idle_bytes
     files = [*target.glob("*.safetensors"), *head.glob("*.safetensors")]
     weight_bytes = sum(file.stat().st_size for file in files)
     kv_bytes = info.kv_cache_tokens * rig.shape.kv_bytes_per_token
@@ -37,7 +37,7 @@ def measure(rig: Rig, results: Results) -> None:
     results.add({name: size / 2**30 for name, size in sizes.items()})
 
 
-def _gpu_bytes_in_use() -> int:
+def gpu_bytes_in_use() -> int:
     """Of all GPUs together, since nvidia-smi may number them otherwise than CUDA."""
     command = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return sum(map(int, subprocess.check_output(command, text=True, timeout=30).split())) << 20

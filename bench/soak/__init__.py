@@ -1,0 +1,1 @@
+"""Mixed traffic for a long time, with every reply checked. docs/robustness.md describes it."""

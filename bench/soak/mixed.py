@@ -1,0 +1,123 @@
+"""Rounds of mixed traffic against a server whose KV pool is far too small for it."""
+
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench.client import Server
+from bench.results import Results
+from bench.soak import probes
+from bench.soak.clients import Clients
+from bench.soak.memory import Memory
+from bench.soak.probes import expect
+from bench.soak.rig import Rig
+from bench.soak.transcript import Call, Transcript, read_to_the_end
+from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Visit, Workload
+
+CLIENTS = 48
+REQUESTS_PER_ROUND = 400  # the server drops an HTTP client that stalls for over a minute
+
+_POOL: list[str | int | Path] = [
+    *("--max-model-len", CONTEXT_TOKENS, "--kv-cache-tokens", CONTEXT_TOKENS),
+    *("--max-num-seqs", 32, "--max-num-batched-tokens", 64),
+]
+# The traffic must really have done these. Each is a metric.
+_EVENTS = {
+    "preemptions": "num_preemptions_total",
+    "prefix_hit_tokens": "prefix_cache_hits_total",
+    "accepted_drafts": "spec_decode_num_accepted_tokens_total",
+    "verified_drafts": "spec_decode_num_draft_tokens_total",
+    "cut_short": 'request_success_total{finished_reason="abort"}',
+    "refused_as_invalid": 'request_refused_total{reason="invalid"}',
+    "tokens": "generation_tokens_total",
+}
+
+References = dict[Request, Transcript]
+
+
+def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
+    """Raises at the first wrong reply. Returns the memory in use after each round."""
+    workload = Workload(max(requests // 10, 1), seed)
+    references = ask_alone(rig, workload.requests)
+    drafter: list[str | int | Path] = [
+        *("--speculative-config.model", rig.models / "draft"),
+        *("--speculative-config.num-speculative-tokens", MAX_DRAFTS),
+        "--speculative-config.adaptive=false",  # which would soon see that drafts do not pay here
+    ]
+    memory = []
+    with rig.serve([*_POOL, *drafter]) as server, Clients(server, rig.build_dir) as clients:
+        soak = Soak(server, clients, references)
+        start_s = time.monotonic()
+        for done in range(0, requests, REQUESTS_PER_ROUND):
+            soak.run_round(workload.visits(min(REQUESTS_PER_ROUND, requests - done)))
+            memory.append(probes.memory_mib(server, rig.device))
+            sizes = ", ".join(f"{holder} {mib:.1f} MiB" for holder, mib in memory[-1].items())
+            print(f"round {len(memory)}: {sizes}", file=sys.stderr)
+        metrics = probes.metrics(server)
+    results.add({"requests": requests, "seconds": round(time.monotonic() - start_s, 1)})
+    results.add(soak.tally)
+    for event, name in _EVENTS.items():
+        results.add({event: int(metrics[name])})
+        expect(metrics[name] > 0, f"the traffic caused no {event}")
+    return memory
+
+
+def ask_alone(rig: Rig, requests: list[Request]) -> References:
+    """What each request gets by itself, with no drafter and no prefix cache."""
+    flags = [*_POOL, "--no-enable-prefix-caching"]
+    with rig.serve(flags) as server, Clients(server, rig.build_dir) as clients:
+        references = {request: clients.ask(Visit(request=request)) for request in requests}
+    for request, reference in references.items():
+        status = reference.refusal.status if reference.refusal else None
+        expected = (None,) if request.is_valid else ("INVALID_ARGUMENT", "400")
+        expect(status in expected, f"by itself, {request} gets {reference}")
+    return references
+
+
+class Soak:
+    def __init__(self, server: Server, clients: Clients, references: References) -> None:
+        self._server = server
+        self._clients = clients
+        self._references = references
+        self.tally: Counter[str] = Counter()
+
+    def run_round(self, visits: list[Visit]) -> None:
+        """Stalled clients stay so until all others are served and the engine has emptied."""
+        self._cached_marker_tokens()
+        expect(self._cached_marker_tokens() > 0, "the marker did not enter the prefix cache")
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            calls = list(pool.map(self._begin, visits))
+        probes.await_idle(self._server)
+        for visit, call in zip(visits, calls, strict=True):
+            if visit.conduct.stalls:
+                self._end(visit, call)
+        self.tally.update(f"clients that {visit.conduct.value}" for visit in visits)
+        expect(self._cached_marker_tokens() == 0, "the traffic evicted nothing from the cache")
+        self.tally["rounds that evicted a cached prompt"] += 1
+        probes.await_idle(self._server)
+
+    def _begin(self, visit: Visit) -> Call:
+        call = self._clients.send(visit)
+        if visit.conduct is not Conduct.READS:
+            for _ in range(visit.parts_to_read):
+                if not call.read_part():
+                    break
+        if not visit.conduct.stalls:
+            self._end(visit, call)
+        return call
+
+    def _end(self, visit: Visit, call: Call) -> None:
+        reference = self._references[visit.request]
+        if visit.conduct.reads_to_the_end:
+            is_right = read_to_the_end(call) == reference
+        else:
+            is_right = call.transcript.begins(reference)
+        call.close()
+        expect(is_right, f"{visit}\ngot {call.transcript}\nand by itself {reference}")
+
+    def _cached_marker_tokens(self) -> int:
+        """Sends a prompt that is no part of the traffic. No metric counts evictions."""
+        reply = self._server.client.generate(tokens={"ids": [7] * 40}, stopping={"max_tokens": 1})
+        return int(reply.usage.cached_tokens)

@@ -1,0 +1,43 @@
+"""A tiny target with its draft model, and servers on them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.client import Server, serve
+from bench.soak.http_call import MODEL_NAME
+from bench.soak.probes import expect
+from tests.support.tiny_models import TinyModel, write_draft, write_model
+
+LONGEST_CONTEXT_TOKENS = 1 << 18
+
+_CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}rider:"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rig:
+    build_dir: Path
+    models: Path
+    device: str
+    ranks: int = 1
+
+    def write_models(self) -> None:
+        model = TinyModel(query_heads=2, max_positions=LONGEST_CONTEXT_TOKENS)
+        target = write_model(self.models / "target", model)
+        (target / "chat_template.jinja").write_text(_CHAT_TEMPLATE)
+        write_draft(self.models / "draft", target)
+
+    @contextmanager
+    def serve(self, flags: Sequence[str | int | Path]) -> Iterator[Server]:
+        common: list[str | int | Path] = [
+            *("--model", self.models / "target", "--served-model-name", MODEL_NAME),
+            *("--device", self.device, "--tensor-parallel-size", self.ranks, "--cpu-threads", 1),
+        ]
+        with serve(self.build_dir, [*common, *flags]) as server:
+            yield server
+            server.process.terminate()
+            status = server.process.wait(timeout=60)
+            expect(status == 0, f"the server exited with {status}:\n{server.log()}")
