@@ -8,9 +8,9 @@ outrider_library(engine_test_support
   PUBLIC outrider::engine outrider::test_support)
 
 outrider_test(engine
-  SOURCES ranks/messages_test.cc ranks/watchdog_test.cc resolve_test.cc draft/lookup_test.cc
-          draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc step/promise_test.cc
-          step/ratio_rule_test.cc
+  SOURCES nodes/wiring_test.cc ranks/messages_test.cc ranks/watchdog_test.cc resolve_test.cc
+          draft/lookup_test.cc draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc
+          step/promise_test.cc step/ratio_rule_test.cc
   LIBRARIES outrider::engine_test_support)
 
 # Programs for the Python tests.

@@ -80,6 +80,15 @@ TEST(KvPages, ASharedPageCountsOnceAndStaysUntilItsLastHolderGoes) {
   EXPECT_EQ(pages.take(), a[0]);
 }
 
+TEST(KvPages, APageThatIsComputedAgainOutlastsWhatContinuesIt) {
+  KvPages pages(3, 0);
+  pages.release(write_pages(pages, "a"));
+  pages.release(write_pages(pages, "ab"));
+  pages.take();
+  pages.take();
+  EXPECT_EQ(find_pages(pages, "ab").size(), 1);
+}
+
 TEST(KvPages, TwinsLeadToBothContinuationsAndLeaveOneCopy) {
   KvPages pages(6, 0);
   pages.release(write_pages(pages, "z"));

@@ -50,7 +50,7 @@ class World {
  public:
   World(DraftMethod method, uint64_t seed, Events& events)
       : config_(world_config(method, seed)),
-        pages_(config_.max_model_len / kPageTokens + static_cast<int>(seed % 29)),
+        pages_(config_.max_model_len / kPageTokens + static_cast<int>(seed % 17)),
         scheduler_(config_, pages_, fickle_costs()),
         device_(config_, pages_, seed),
         random_(seed),
@@ -107,7 +107,7 @@ class World {
     for (int choices = 1 + below(3); choices > 0 && open_.size() < kMaxOpenRequests; --choices) {
       client.request = {.prompt = client.text,
                         .sampling = {.seed = random_() % 2, .stop_token_ids = {kStopToken}},
-                        .max_tokens = 1 + below(kMaxReplyTokens),
+                        .max_tokens = one_in(2) ? kMaxReplyTokens : 1 + below(kMaxReplyTokens),
                         .max_draft_tokens = one_in(4) ? 0 : 1 + below(5)};
       open_[scheduler_.add(client.request)] = client;
     }
