@@ -44,6 +44,7 @@ class KvPages {
     PrefixId before = kEmptyPrefix;
     std::array<TokenId, kPageTokens + kMaxTokensAhead> tokens = {};
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied "< 0" for a pointer
     auto operator<=>(const Key&) const = default;
   };
 

@@ -138,8 +138,11 @@ bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
   if (wants_drafts && !prefill_drafter(sequence, sequence.prefilled, planning)) return false;
   if (sequence.unprefilled() > 0) return false;
   // A preempted sequence waits a step for its features, and so drafts as if nothing had happened.
-  sequence.is_decoding = drafter_.reads_features && sequence.length() > sequence.prompt_length;
-  return !sequence.is_decoding;
+  if (drafter_.reads_features && sequence.length() > sequence.prompt_length) {
+    sequence.is_decoding = true;
+    return false;
+  }
+  return true;
 }
 
 // Whether the drafter has all that it needs before `end`, after what this step has room for.
