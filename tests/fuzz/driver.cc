@@ -18,7 +18,7 @@ std::string verdict_on(std::string_view input) {
     fuzz(input);
     return "accepted";
   } catch (const Error& error) {
-    check_property(*error.what() != '\0', "a refusal gives a reason");
+    check_property(error.code() == ErrorCode::kInvalidArgument, error.what());
     return concat("refused: ", error.what());
   }
 }

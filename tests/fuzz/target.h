@@ -6,8 +6,9 @@
 
 namespace outrider {
 
-// Each fuzz target defines this. It throws an Error if the code under test refuses the input, and
-// otherwise checks what that code has promised of its result. Any other exception is a finding.
+// Each fuzz target defines this. It throws kInvalidArgument if the code under test refuses the
+// input, and otherwise checks what that code has promised of its result. Any other exception is a
+// finding.
 void fuzz(std::string_view input);
 
 // Aborts, since an exception would pass for a refusal.

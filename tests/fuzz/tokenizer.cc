@@ -9,18 +9,10 @@
 #include "server/text/detokenizer.h"
 #include "server/text/utf8.h"
 #include "tests/fuzz/memory_file.h"
+#include "tests/fuzz/text.h"
 
 namespace outrider {
 namespace {
-
-bool is_utf8(std::string_view text) {
-  try {
-    require_utf8(text, "the text");
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids) {
   for (const bool skip_special_tokens : {false, true}) {
@@ -41,8 +33,8 @@ void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids) {
 void check_encoding(const Tokenizer& tokenizer, std::string_view text) {
   const std::vector<TokenId> bare = tokenizer.encode(text, /*add_special_tokens=*/false);
   const std::vector<TokenId> framed = tokenizer.encode(text, /*add_special_tokens=*/true);
-  check_property(std::ranges::search(framed, bare).begin() != framed.end() || bare.empty(),
-                 "special tokens only go round the text");
+  const auto found = std::search(framed.begin(), framed.end(), bare.begin(), bare.end());
+  check_property(found != framed.end() || bare.empty(), "special tokens only go round the text");
   check_decoding(tokenizer, framed);
   const ByteRange plain{text.size() / 3, text.size() / 2};
   check_decoding(tokenizer, tokenizer.encode(text, /*add_special_tokens=*/false, {&plain, 1}));
@@ -70,9 +62,9 @@ void check_round_trip(std::string_view text) {
 }  // namespace
 
 void fuzz(std::string_view input) {
-  const size_t file_bytes = std::min(input.find('\0'), input.size());
-  const Tokenizer tokenizer(MemoryFile(input.substr(0, file_bytes)).path());
-  std::string bytes(input.substr(std::min(file_bytes + 1, input.size())));
+  const auto [file, rest] = split_at_zero(input);
+  const Tokenizer tokenizer(MemoryFile(file).path());
+  std::string bytes(rest);
 
   std::vector<TokenId> ids;
   for (const unsigned char byte : bytes) {

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from tests.fuzz.seeds import checkpoints, tokenizer
+from tests.fuzz.seeds import checkpoints, messages, template, tokenizer
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "safetensors": checkpoints.safetensors_files,
     "pytorch_archive": checkpoints.pytorch_archives,
     "tokenizer": tokenizer.tokenizers_with_text,
+    "messages": messages.control_messages,
+    "template": template.templates_with_variables,
 }
