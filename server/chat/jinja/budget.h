@@ -22,6 +22,8 @@ inline constexpr int kMaxRenderDepth = 1024;
 
 // About what the heap gives up for a string, container or function, apart from its content.
 inline constexpr size_t kObjectBytes = 128;
+// What it costs to compare a name with another, apart from its bytes.
+inline constexpr size_t kLookupBytes = 16;
 
 // The work left to one rendering. Whatever loops, scans or allocates pays first, and nothing is
 // refunded, so the budget bounds both time and memory.

@@ -9,7 +9,7 @@ std::vector<const Value*> Invocation::match(std::span<const std::string_view> na
   std::vector<const Value*> arguments(names.size());
   for (size_t i = 0; i < positional.size(); ++i) arguments[i] = &positional[i];
   for (const auto& [name, value] : named) {
-    budget.spend_bytes(names.size(), name.size() + sizeof(name));
+    budget.spend_bytes(names.size(), name.size() + kLookupBytes);
     const size_t i = std::find(names.begin(), names.end(), name) - names.begin();
     require(i < names.size(), callee, " has no argument '", name, "'");
     require(arguments[i] == nullptr, callee, " got the argument '", name, "' twice");

@@ -18,7 +18,7 @@ class Scope {
 
   Value get(std::string_view name, Budget& budget) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
-      budget.spend_bytes(name.size() + sizeof(name));
+      budget.spend_bytes(name.size() + kLookupBytes);
       const auto found = scope->variables_.find(name);
       if (found != scope->variables_.end()) return found->second;
     }
