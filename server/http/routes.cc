@@ -58,7 +58,7 @@ std::optional<HttpPart> HttpRoutes::answer(const HttpRequest& head) {
 
 std::shared_ptr<HttpSource> HttpRoutes::start(HttpRequest request, HttpWake wake) {
   const auto kind = request.path == kChatPath ? CompletionKind::kChat : CompletionKind::kText;
-  const auto completion = std::make_shared<Completion>(service_, std::move(wake));
+  const auto completion = std::make_shared<Completion>(service_, formatter_, std::move(wake));
   completion->start(kind, std::move(request.body));
   return completion;
 }

@@ -26,6 +26,7 @@ class HttpRoutes final : public HttpHandler {
   RequestService& service_;
   ApiKey api_key_;
   std::time_t started_ = std::time(nullptr);
+  TaskQueue formatter_;
 };
 
 }  // namespace outrider

@@ -19,7 +19,7 @@ void ReplyBacklog::push(int index, const ReplyChunk& chunk) {
   delta->tokens.insert(delta->tokens.end(), chunk.tokens.begin(), chunk.tokens.end());
   for (int i = 0; i < std::ssize(chunk.tokens); ++i) delta->origins.push_back(origin_of(chunk, i));
   delta->logprobs.insert(delta->logprobs.end(), chunk.logprobs.begin(), chunk.logprobs.end());
-  delta->usage = chunk.summary ? chunk.summary->usage : chunk.usage;
+  delta->usage = chunk.usage;
   delta->summary = chunk.summary;
   tokens_ += chunk.tokens.size();
 }

@@ -6,32 +6,34 @@
 namespace outrider {
 namespace {
 
-// Bounds an event's size, and the time for which formatting it holds a connection's thread.
+// These bound the time for which formatting holds a connection's thread.
 constexpr size_t kEventTokens = 64;
+constexpr size_t kShortReplyTokens = 2048;  // alternatives included
 
 }  // namespace
 
 void Completion::start(CompletionKind kind, std::string body) {
   const size_t bytes = body.size();
-  offload(bytes, [this, kind, text = std::move(body)] {
-    submit(read_completion_request(kind, text, service_.model().name));
-  });
-}
-
-// Large work goes to the text workers, and is skipped if the client has gone by its turn.
-void Completion::offload(size_t bytes, std::function<void()> work) {
   try {
-    service_.text_workers().run(bytes, [weak = weak_from_this(), work = std::move(work)] {
-      const std::shared_ptr<Completion> self = weak.lock();
-      try {
-        if (self) work();
-      } catch (const std::exception& cause) {
-        self->abort(cause);
-      }
-    });
+    service_.text_workers().run(
+        bytes, as_task([this, kind, text = std::move(body)] {
+          submit(read_completion_request(kind, text, service_.model().name));
+        }));
   } catch (const std::exception& cause) {
     abort(cause);
   }
+}
+
+// The task never throws, and does nothing if the client has gone by its turn.
+std::function<void()> Completion::as_task(std::function<void()> work) {
+  return [weak = weak_from_this(), work = std::move(work)] {
+    const std::shared_ptr<Completion> self = weak.lock();
+    try {
+      if (self) work();
+    } catch (const std::exception& cause) {
+      self->abort(cause);
+    }
+  };
 }
 
 void Completion::submit(CompletionRequest request) {
@@ -103,14 +105,14 @@ std::optional<HttpPart> Completion::next_events(std::unique_lock<std::mutex> loc
 std::optional<HttpPart> Completion::next_whole(std::unique_lock<std::mutex> lock) {
   if (whole_response_) return std::move(whole_response_);
   if (open_choices_ > 0 || backlog_.empty()) return std::nullopt;
-  const size_t bytes = unsent_tokens() * sizeof(TokenLogprob);
+  if (unsent_tokens() <= kShortReplyTokens) return format_->whole_response(std::move(backlog_));
   const auto finished = std::make_shared<ReplyBacklog>(std::exchange(backlog_, ReplyBacklog()));
   lock.unlock();
 
-  offload(bytes, [this, finished] {
+  formatter_.post(as_task([this, finished] {
     HttpPart response = format_->whole_response(std::move(*finished));
     update([&] { whole_response_ = std::move(response); });
-  });
+  }));
   return std::nullopt;
 }
 

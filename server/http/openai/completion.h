@@ -16,24 +16,27 @@ namespace outrider {
 // choices. The status goes out with the first token, so that a stream can still be refused.
 class Completion final : public HttpSource, public std::enable_shared_from_this<Completion> {
  public:
-  Completion(RequestService& service, HttpWake wake) : service_(service), wake_(std::move(wake)) {}
+  // `formatter` writes long replies that are not streamed.
+  Completion(RequestService& service, TaskQueue& formatter, HttpWake wake)
+      : service_(service), formatter_(formatter), wake_(std::move(wake)) {}
 
   void start(CompletionKind kind, std::string body);
   std::optional<HttpPart> next() override;
 
  private:
-  void offload(size_t bytes, std::function<void()> work);
+  std::function<void()> as_task(std::function<void()> work);
   void submit(CompletionRequest request);
   void receive(int index, const ReplyChunk& chunk);
   void update(const std::function<void()>& change);
   void abort(const std::exception& cause);
 
-  // These take the lock of mutex_, and release it before they format anything.
+  // These take over the lock of mutex_, so that no sink has to wait while they format.
   std::optional<HttpPart> next_events(std::unique_lock<std::mutex> lock);
   std::optional<HttpPart> next_whole(std::unique_lock<std::mutex> lock);
   size_t unsent_tokens() const { return backlog_.tokens() * (1 + options_.logprobs.value_or(0)); }
 
   RequestService& service_;
+  TaskQueue& formatter_;
   HttpWake wake_;
   // Set before the first choice is submitted.
   ReplyOptions options_;

@@ -7,6 +7,7 @@
 
 #include "server/http/openai/logprobs.h"
 #include "server/http/openai/responses.h"
+#include "server/text/utf8.h"
 
 namespace outrider {
 namespace {
@@ -59,12 +60,7 @@ ReplyFormat::ReplyFormat(const CompletionRequest& request, const ServedModel& mo
       model_(model),
       choices_per_prompt_(request.choices_per_prompt),
       id_(make_reply_id(options_)),
-      choices_(request.choices.size()) {
-  if (!model.tokenizer) return;
-  for (Choice& choice : choices_) {
-    choice.detokenizer.emplace(*model.tokenizer, /*skip_special_tokens=*/true);
-  }
-}
+      choices_(request.choices.size()) {}
 
 std::string ReplyFormat::event(const ChoiceDelta& delta) {
   nlohmann::json chunk = envelope(nlohmann::json::array({format_choice(delta)}));
@@ -153,12 +149,15 @@ ReplyFormat::Pieces ReplyFormat::decode_pieces(const ChoiceDelta& delta) {
   Choice& choice = choices_[delta.index];
   Pieces pieces;
   for (const TokenId token : delta.tokens) {
-    pieces.texts.push_back(choice.detokenizer ? choice.detokenizer->push(token) : "");
+    if (model_.tokenizer && !model_.tokenizer->is_special(token)) {
+      choice.unfinished_character += model_.tokenizer->bytes(token);
+    }
+    pieces.texts.push_back(take_characters(choice.unfinished_character));
     pieces.offsets.push_back(choice.characters);
     choice.characters += count_characters(pieces.texts.back());
   }
-  if (delta.summary && choice.detokenizer && !pieces.texts.empty()) {
-    pieces.texts.back() += choice.detokenizer->flush();
+  if (delta.summary && !choice.unfinished_character.empty() && !pieces.texts.empty()) {
+    pieces.texts.back() += kReplacementCharacter;
   }
   return pieces;
 }

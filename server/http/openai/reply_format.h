@@ -2,7 +2,6 @@
 
 #include <ctime>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +9,6 @@
 #include "server/http/openai/request.h"
 #include "server/http/transport/handler.h"
 #include "server/request/served_model.h"
-#include "server/text/detokenizer.h"
 
 namespace outrider {
 
@@ -28,13 +26,13 @@ class ReplyFormat {
 
  private:
   struct Choice {
-    std::optional<Detokenizer> detokenizer;
+    std::string unfinished_character;
     size_t characters = 0;
     bool has_begun = false;
     Usage usage;
   };
 
-  // The tokens of a delta, decoded one by one.
+  // The tokens of a delta, decoded one by one as a continuation of the prompt.
   struct Pieces {
     std::vector<std::string> texts;
     std::vector<size_t> offsets;  // in characters, from the start of the reply

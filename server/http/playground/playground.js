@@ -51,12 +51,11 @@ class Pane {
   }
 
   async stream({ path, body }, extraFields, signal) {
-    const started = performance.now();
     const request = { method: "POST", body: JSON.stringify({ ...body, ...extraFields }), signal };
     for await (const { choices: [choice] } of eventsOf(await callApi(path, request))) {
       this.text += choice.text ?? choice.delta.content;
       this.#appendTokens(choice.speculation.tokens);
-      this.#showSpeed(started);
+      this.#showSpeed();
       this.#showAcceptance(choice.speculation);
     }
   }
@@ -72,10 +71,9 @@ class Pane {
     this.#show(".count", this.tokens);
   }
 
-  #showSpeed(started) {
+  #showSpeed() {
     const now = performance.now();
     this.#first ??= { time: now, tokens: this.tokens };
-    this.#show(".latency", `${Math.round(this.#first.time - started)} ms`);
     if (now === this.#first.time) return;
     this.tokensPerSecond = (1000 * (this.tokens - this.#first.tokens)) / (now - this.#first.time);
     this.#show(".speed", this.tokensPerSecond.toFixed(1));

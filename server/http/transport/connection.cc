@@ -128,8 +128,9 @@ HttpWake HttpConnection::make_wake() {
 
 void HttpConnection::pull() {
   if (phase_ != Phase::kResponding || !output_.empty()) return;
+  renew_deadline();  // in case the source throws
+  if (const auto part = source_->next()) return respond(*part);
   deadline_ = Clock::time_point::max();  // the client is not to blame for this wait
-  if (const auto part = source_->next()) respond(*part);
 }
 
 void HttpConnection::respond(const HttpPart& part) {
