@@ -1,0 +1,112 @@
+// What a real engine cannot be made to do on cue. The Python tests cover the rest.
+
+#include "server/http/openai/completion.h"
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+#include <semaphore>
+
+#include "server/http/openai/limits.h"
+#include "tests/server/byte_model.h"
+#include "tests/server/fake_engine.h"
+
+namespace outrider {
+namespace {
+
+using nlohmann::json;
+
+class CompletionTest : public testing::Test {
+ protected:
+  void start(const std::string& body) {
+    auto engine = std::make_unique<FakeEngine>();
+    engine_ = engine.get();
+    service_.open(byte_model(), std::move(engine));
+    completion_->start(CompletionKind::kText, body);
+  }
+
+  HttpPart next_part() {
+    while (true) {
+      if (std::optional<HttpPart> part = completion_->next()) return *part;
+      ensure(wakes_.try_acquire_for(kPatience), "the completion never woke its connection");
+    }
+  }
+
+  static json first_event(const HttpPart& part) {
+    const size_t begin = part.body.find('{');
+    return json::parse(part.body.substr(begin, part.body.find('\n') - begin));
+  }
+
+  RequestService service_;
+  FakeEngine* engine_ = nullptr;
+  std::counting_semaphore<> wakes_{0};
+  TaskQueue formatter_;
+  std::shared_ptr<Completion> completion_ =
+      std::make_shared<Completion>(service_, formatter_, [this] { wakes_.release(); });
+};
+
+TEST_F(CompletionTest, EachTokenHasItsOrigin) {
+  start(R"({"prompt": "p", "return_speculation": true})");
+  engine_->emit(0, {.tokens = byte_tokens("ab"), .draft_tokens = 3, .accepted_tokens = 1});
+  engine_->emit(0, {.tokens = byte_tokens("c\xC3"), .draft_tokens = 1, .accepted_tokens = 1});
+  engine_->emit(0, {.tokens = byte_tokens("\xA9"), .finish = FinishReason::kLength});
+  EXPECT_EQ(json::parse(next_part().body)["choices"][0]["speculation"]["tokens"], json::parse(R"([
+      {"text": "a", "origin": "draft"}, {"text": "b", "origin": "correction"},
+      {"text": "c", "origin": "draft"}, {"text": "", "origin": "target"},
+      {"text": "é", "origin": "target"}])"));
+}
+
+TEST_F(CompletionTest, AFailureBeforeTheFirstTokenIsAStatus) {
+  start(R"({"prompt": "p", "stream": true})");
+  engine_->emit(0, {.error = Error(ErrorCode::kInternal, "the logits are NaN")});
+  EXPECT_EQ(next_part().status, 500);
+}
+
+TEST_F(CompletionTest, ALaterFailureIsTheLastEventAndEndsTheOtherChoices) {
+  start(R"({"prompt": "p", "stream": true, "n": 2})");
+  engine_->emit(0, {.tokens = byte_tokens("a")});
+  EXPECT_EQ(next_part().status, 200);
+  engine_->emit(0, {.tokens = byte_tokens("b"), .error = Error(ErrorCode::kUnavailable, "gone")});
+  EXPECT_EQ(first_event(next_part())["choices"][0]["text"], "b");
+  const HttpPart last = next_part();
+  EXPECT_TRUE(last.is_last);
+  EXPECT_EQ(first_event(last)["error"]["message"], "gone");
+  completion_.reset();
+  EXPECT_TRUE(engine_->was_cancelled(1));
+}
+
+TEST_F(CompletionTest, UnsentTokensAreBounded) {
+  start(R"({"prompt": "p", "logprobs": 20})");
+  const size_t tokens = kMaxUnsentTokens / 21 + 1;
+  engine_->emit(
+      0, {.tokens = std::vector<TokenId>(tokens, 'a'), .logprobs = std::vector<Logprobs>(tokens)});
+  EXPECT_EQ(next_part().status, 400);
+}
+
+TEST(ReplyBacklogTest, MergingKeepsEachChoicesOrderAndBoundsADelta) {
+  constexpr int kChoices = 3;
+  constexpr size_t kDeltaTokens = 8;
+  std::mt19937 random(1);
+  ReplyBacklog backlog(kChoices, kDeltaTokens);
+  std::array<std::vector<TokenId>, kChoices> pushed;
+  std::array<std::vector<TokenId>, kChoices> popped;
+  size_t longest = 0;
+  for (TokenId step = 0; step < 5000 || !backlog.empty(); ++step) {
+    if (step < 5000 && (backlog.empty() || random() % 5 > 0)) {
+      const int index = random() % kChoices;
+      backlog.push(index, {.tokens = {step}});
+      pushed[index].push_back(step);
+      continue;
+    }
+    const ChoiceDelta delta = backlog.pop();
+    popped[delta.index].insert(popped[delta.index].end(), delta.tokens.begin(), delta.tokens.end());
+    longest = std::max(longest, delta.tokens.size());
+  }
+  EXPECT_EQ(popped, pushed);
+  EXPECT_EQ(longest, kDeltaTokens);
+  EXPECT_EQ(backlog.tokens(), 0);
+}
+
+}  // namespace
+}  // namespace outrider
