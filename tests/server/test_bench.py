@@ -33,8 +33,8 @@ def test_compares_speculation_with_plain_decoding(bench):
     assert result.returncode == 0, result.stderr
     cases = [(run["concurrency"], run["max_draft_tokens"]) for run in runs]
     assert cases == [(1, 0), (1, 8), (2, 0), (2, 8)]
-    assert len({run["replies_hash"] for run in runs}) == 1
     for plain, drafted in (runs[:2], runs[2:]):
+        assert plain["replies_hash"] == drafted["replies_hash"]
         assert (plain["prompt_tokens"], plain["completion_tokens"]) == (15, 120)
         assert (plain["accepted_length"], plain["speedup"]) == (1, None)
         assert (drafted["accepted_length"], drafted["same_replies"]) == (8, 3)  # 5 steps
@@ -47,6 +47,13 @@ def test_compares_speculation_with_plain_decoding(bench):
     _, reseeded = bench(*flags, "--seed", 100, "--max-draft-tokens", 3)
     assert reseeded[0]["replies_hash"] != runs[0]["replies_hash"]
     assert (reseeded[0]["accepted_length"], reseeded[0]["same_replies"]) == (4, None)
+
+
+def test_random_prompts_are_new_to_the_cache_unless_two_runs_are_compared(bench):
+    result, runs = bench("--concurrency", "1,2", "--requests", 2, "--prompt-tokens", 40)
+    assert [run["cached_tokens"] for run in runs] == [0, 64, 0, 64]  # two pages of each prompt
+    assert result.stdout.count(" 80% ") == 2
+    assert "--no-enable-prefix-caching" in result.stdout
 
 
 def test_every_form_of_a_prompt_file_gives_the_same_replies(bench, tokenizer, tmp_path):

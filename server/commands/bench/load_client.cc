@@ -75,6 +75,7 @@ class Call final : public grpc::ClientReadReactor<v1::GenerateResponse> {
     if (!ids.empty()) trace_.arrivals.push_back({progress_.elapsed_s(), ids.size()});
     trace_.token_ids.insert(trace_.token_ids.end(), ids.begin(), ids.end());
     trace_.prompt_tokens = response_.usage().prompt_tokens();  // the last message's stand
+    trace_.cached_tokens = response_.usage().cached_tokens();
     trace_.steps = response_.usage().steps();
     StartRead(&response_);
   }

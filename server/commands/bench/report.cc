@@ -1,5 +1,6 @@
 #include "server/commands/bench/report.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -15,7 +16,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kColumns = 11;
+constexpr int kColumns = 12;
 constexpr int kCellWidth = 8;
 using Row = std::array<std::string, kColumns>;
 
@@ -43,6 +44,7 @@ Row row_of(const RunResult& run) {
   const auto& comparison = run.comparison;
   return {concat(run.concurrency),
           concat(run.max_draft_tokens),
+          cell(100.0 * summary.cached_tokens / summary.prompt_tokens, 0) + '%',
           cell(summary.first_token.median_ms, 1),
           cell(summary.first_token.p99_ms, 1),
           per_token ? cell(per_token->median_ms, 2) : "-",
@@ -63,6 +65,7 @@ Json json_of(const RunResult& run) {
           {"max_draft_tokens", run.max_draft_tokens},
           {"requests", summary.requests},
           {"prompt_tokens", summary.prompt_tokens},
+          {"cached_tokens", summary.cached_tokens},
           {"completion_tokens", summary.completion_tokens},
           {"seconds", summary.seconds},
           {"first_token_median_ms", summary.first_token.median_ms},
@@ -83,10 +86,10 @@ Report::Report(v1::GetServerInfoResponse server, std::ostream& table, std::strin
     : server_(std::move(server)), table_(table), json_file_(std::move(json_file)) {
   save();
   table_ << printable(describe(server_)) << "\n\n"
-         << "                     first token, ms     per token, ms          tokens/s accepted"
-            "              same\n";
-  print_row({"streams", "drafts", "median", "p99", "median", "p99", "overall", "steady", "length",
-             "speed-up", "replies"},
+         << "                     prompt   first token, ms     per token, ms          tokens/s"
+            " accepted              same\n";
+  print_row({"streams", "drafts", "cached", "median", "p99", "median", "p99", "overall", "steady",
+             "length", "speed-up", "replies"},
             table_);
 }
 
@@ -94,6 +97,14 @@ void Report::add(const RunResult& run) {
   runs_.push_back(run);
   print_row(row_of(run), table_);
   save();
+}
+
+void Report::finish() const {
+  const auto hit_cache = [](const RunResult& run) { return run.summary.cached_tokens > 0; };
+  if (std::ranges::none_of(runs_, hit_cache)) return;
+  table_
+      << "\nCached prompts flatter a run's first token, overall tokens/s and speed-up. To compare\n"
+         "like with like, read the steady column, or serve with --no-enable-prefix-caching.\n";
 }
 
 void Report::save() const {

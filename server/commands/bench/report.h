@@ -30,6 +30,7 @@ class Report {
   Report(v1::GetServerInfoResponse server, std::ostream& table, std::string json_file);
 
   void add(const RunResult& run);
+  void finish() const;  // prints what a reader of the table must be warned of
 
  private:
   void save() const;

@@ -71,6 +71,7 @@ RunSummary summarize(std::span<const Trace> traces, int concurrency) {
   double steps = 0;
   for (const Trace& trace : traces) {
     summary.prompt_tokens += trace.prompt_tokens;
+    summary.cached_tokens += trace.cached_tokens;
     summary.completion_tokens += std::ssize(trace.token_ids);
     summary.seconds = std::max(summary.seconds, trace.arrivals.back().at_s);
     steps += trace.steps;

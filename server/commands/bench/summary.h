@@ -20,6 +20,7 @@ struct Trace {
   std::vector<int32_t> token_ids;
   int prompt_tokens = 0;
   int steps = 0;
+  int cached_tokens = 0;
 };
 
 // Over the requests of a run.
@@ -31,6 +32,7 @@ struct Latency {
 struct RunSummary {
   int requests = 0;
   int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;  // of prompt_tokens
   int64_t completion_tokens = 0;
   double seconds = 0;
   double tokens_per_second = 0;
