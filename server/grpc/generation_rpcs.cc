@@ -1,6 +1,7 @@
 #include "server/grpc/generation_rpcs.h"
 
 #include "server/grpc/messages.h"
+#include "server/grpc/request_parser.h"
 #include "server/grpc/stream_writer.h"
 
 namespace outrider {
@@ -59,12 +60,27 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
 
 }  // namespace
 
-grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::Generate(
-    grpc::CallbackServerContext* context, const v1::GenerateRequest* request) {
+// Generate's handler is the generated one, except that it gets the request's bytes unparsed.
+GenerationRpcs::GenerationRpcs(RequestService& service, const ApiKey& api_key)
+    : service_(service), api_key_(api_key) {
+  using Handler =
+      grpc::internal::CallbackServerStreamingHandler<grpc::ByteBuffer, v1::GenerateResponse>;
+  const auto* methods = v1::GenerateRequest::descriptor()->file()->FindServiceByName("Generation");
+  MarkMethodCallback(
+      methods->FindMethodByName("Generate")->index(),
+      new Handler([this](auto* context, auto* request) { return generate(context, *request); }));
+}
+
+grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::generate(
+    grpc::CallbackServerContext* context, const grpc::ByteBuffer& request) {
   if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
     return new RefusedStream(status);
   }
-  return new GenerateStream(service_, *request);
+  try {
+    return new GenerateStream(service_, parse_generate_request(request));
+  } catch (const std::exception& cause) {
+    return new RefusedStream(status_of(cause));
+  }
 }
 
 grpc::ServerUnaryReactor* GenerationRpcs::Tokenize(grpc::CallbackServerContext* context,

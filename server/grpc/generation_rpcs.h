@@ -9,11 +9,8 @@ namespace outrider {
 // outrider.v1.Generation, as a thin adapter over the request path. No handler blocks.
 class GenerationRpcs final : public v1::Generation::CallbackService {
  public:
-  GenerationRpcs(RequestService& service, const ApiKey& api_key)
-      : service_(service), api_key_(api_key) {}
+  GenerationRpcs(RequestService& service, const ApiKey& api_key);
 
-  grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
-      grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override;
   grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
                                      const v1::TokenizeRequest* request,
                                      v1::TokenizeResponse* response) override;
@@ -25,6 +22,8 @@ class GenerationRpcs final : public v1::Generation::CallbackService {
                                           v1::GetServerInfoResponse* response) override;
 
  private:
+  grpc::ServerWriteReactor<v1::GenerateResponse>* generate(grpc::CallbackServerContext* context,
+                                                           const grpc::ByteBuffer& request);
   grpc::ServerUnaryReactor* answer(grpc::CallbackServerContext* context, size_t request_bytes,
                                    std::function<void(const ServedModel&)> fill_response);
 
