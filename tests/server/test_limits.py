@@ -29,9 +29,10 @@ VOCAB_SIZE = 1100  # room for more ids than logit_bias takes
 # It does as much work as its kwargs ask for, and gives a short prompt whatever the messages hold.
 TEMPLATE = """
 {%- for _ in range(items | default(0)) %}{% endfor %}
-{%- for _ in range(thousands | default(0)) %}{% for _ in range(1000) %}{% endfor %}{% endfor %}
-{%- for _ in range(built | default(0)) %}{% set text = 'a' * 1048576 %}{% endfor %}
-{%- for _ in range(printed | default(0)) %}{{ 'a' * 1048576 }}{% endfor %}
+{%- set kib, thousand = 'a' * 1024, range(1000) %}
+{%- for _ in range(thousands | default(0)) %}{% for _ in thousand %}{% endfor %}{% endfor %}
+{%- for _ in range(built | default(0)) %}{% set mib = kib * 1024 %}{% endfor %}
+{%- for _ in range(printed | default(0)) %}{{ kib * 1024 }}{% endfor %}
 {%- macro descend(levels) %}{% if levels %}{{ descend(levels - 1) }}{% endif %}{% endmacro %}
 {{- descend(levels | default(0)) }}{{ messages | length }}"""
 
@@ -90,6 +91,11 @@ def nested(depth):
     return '{"a":' * depth + "0" + "}" * depth
 
 
+def chat_nested(server, depth):
+    body = json.dumps({"messages": [MESSAGE], "max_tokens": 1, "chat_template_kwargs": None})
+    return post(server, body.replace("null", nested(depth - 1)), "chat/completions")
+
+
 def said(total_bytes):
     return [{"role": "user", "content": "a" * (total_bytes - len("user"))}]
 
@@ -122,17 +128,21 @@ GRPC_LIMITS = {
     "request_id": Limit(
         256, 15 * MIB, "request_id.*256", lambda s, n: generate(s, request_id="a" * n)
     ),
-    "stop_strings": Limit(64, 5 * MIB, "stop.*64", lambda s, n: generate(s, {"stop": ["a"] * n})),
+    "stop_strings": Limit(
+        64, 5 * MIB, "stop.*(64|fields)", lambda s, n: generate(s, {"stop": ["a"] * n})
+    ),
     "stop_bytes": Limit(KIB, 15 * MIB, "stop.*1024", lambda s, n: generate(s, {"stop": ["a" * n]})),
     "logit_bias": Limit(
         1024,
-        MIB,
-        "logit_bias.*1024",
+        100_000,
+        "logit_bias.*(1024|fields)",
         lambda s, n: generate(s, sampling={"logit_bias": dict.fromkeys(range(n), 1)}),
     ),
     "logprobs": Limit(20, 2**31 - 1, "logprobs.*20", lambda s, n: generate(s, logprobs=n)),
     "detokenize": Limit(MIB, 4 * MIB, "ids.*1048576", lambda s, n: s.client.detokenize([1] * n)),
-    "messages": Limit(10_000, MIB, "messages.*10000", lambda s, n: chat(s, [MESSAGE] * n)),
+    "messages": Limit(
+        10_000, 100_000, "messages.*10000|131072 fields", lambda s, n: chat(s, [MESSAGE] * n)
+    ),
     "message_bytes": Limit(8 * MIB, 15 * MIB, "messages.*8388608", lambda s, n: chat(s, said(n))),
     "kwargs_bytes": Limit(
         MIB, 15 * MIB, "kwargs.*1048576", lambda s, n: chat(s, kwargs="{}".ljust(n))
@@ -146,11 +156,7 @@ HTTP_LIMITS = {
         32,
         MIB,
         "deeper than 32",
-        lambda s, n: post(
-            s,
-            f'{{"messages": [{json.dumps(MESSAGE)}], "max_tokens": 1, "chat_template_kwargs": {nested(n - 1)}}}',
-            "chat/completions",
-        ),
+        chat_nested,
     ),
     "prompt_tokens": Limit(
         CONTEXT_TOKENS - 1, 2_000_000, "max_model_len", lambda s, n: complete(s, prompt=[1] * n)
@@ -164,7 +170,7 @@ HTTP_LIMITS = {
     ),
     "logit_bias": Limit(
         1024,
-        MIB,
+        100_000,
         "logit_bias.*1024",
         lambda s, n: complete(s, logit_bias=dict.fromkeys(range(n), 1)),
     ),
@@ -232,11 +238,20 @@ def test_size_of_a_grpc_message(capped):
     assert str(16 * MIB) in details
 
 
-def test_a_grpc_message_full_of_empty_chat_messages(capped):
-    """Each takes two bytes on the wire, and many times that once it is parsed."""
-    code, details = failure_of(lambda: chat(capped, [{}] * (8 * MIB - 16)))
+def refusal_of_bytes(server, request: bytes):
+    call = server.client.channel.unary_stream("/outrider.v1.Generation/Generate")
+    code, details = failure_of(lambda: list(call(request)))
     assert code == grpc.StatusCode.INVALID_ARGUMENT
-    assert "messages" in details
+    return details
+
+
+def test_fields_in_a_grpc_message(capped):
+    """An empty one takes two bytes on the wire, and many times that once it is parsed."""
+    chat_of_14_mib = b"\x22\x80\x80\x80\x07"
+    empty_message, unknown_string = b"\x0a\x00", b"\x7a\x00"
+    assert "messages takes" in refusal_of_bytes(capped, chat_of_14_mib + empty_message * 7 * MIB)
+    assert "unknown field takes" in refusal_of_bytes(capped, unknown_string * 7 * MIB)
+    assert "not a valid GenerateRequest" in refusal_of_bytes(capped, chat_of_14_mib)
 
 
 def test_size_of_an_http_body(capped):

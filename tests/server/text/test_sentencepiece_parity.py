@@ -143,7 +143,7 @@ def test_a_megabyte_as_one_word(parity):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_merges_in_any_order(parity, seed):
-    """A converted vocabulary has every way to make a token, so a merge can enable an earlier one."""
+    """A converted vocabulary has every way to make a token: a merge can enable an earlier one."""
     rng = random.Random(seed)
     words = ["".join(each) for size in range(1, 6) for each in itertools.product("ab", repeat=size)]
     merges = [(word[:cut], word[cut:]) for word in words for cut in range(1, len(word))]
