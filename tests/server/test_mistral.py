@@ -1,0 +1,49 @@
+"""A model like Mistral 7B v0.1, with a sliding window and a SentencePiece-style tokenizer."""
+
+import re
+
+import pytest
+
+from bench.client import serve
+from tests.server.harness import run_outrider, update_json
+from tests.server.text.test_sentencepiece_parity import mistral
+from tests.support.tiny_models import TinyModel, write_model
+
+WINDOW_TOKENS = 48
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    tokenizer = mistral()
+    model = TinyModel(
+        architecture="mistral", vocab_size=tokenizer.get_vocab_size(), sliding_window=WINDOW_TOKENS
+    )
+    written = write_model(tmp_path_factory.mktemp("mistral"), model)
+    tokenizer.save(str(written / "tokenizer.json"))
+    update_json(written / "tokenizer_config.json", eos_token="</s>")
+    return written
+
+
+def test_a_reply_keeps_its_first_space_and_ends_at_the_window(build_dir, device, folder):
+    tokenizer = mistral()
+    prompt = "The ferry leaves"
+    word = min(token for token in tokenizer.get_vocab() if re.fullmatch("▁[a-z]+", token))
+    one_word = {"temperature": 0, "logit_bias": {tokenizer.token_to_id(word): 100}}
+    flags = ["--model", folder, "--device", device, "--kv-cache-tokens", 1024]
+    with serve(build_dir, flags) as server:
+        reply = server.client.generate(prompt=prompt, sampling=one_word)
+        assert "sliding_window" in server.log()
+    assert reply.finish_reason == "length"
+    assert reply.text == word.replace("▁", " ") * (
+        WINDOW_TOKENS - len(tokenizer.encode(prompt).ids)
+    )
+
+
+def test_a_context_beyond_the_window_is_refused(build_dir, folder):
+    result = run_outrider(
+        build_dir, "check", "--model", folder, "--max-model-len", WINDOW_TOKENS + 1
+    )
+    assert result.returncode == 1
+    assert (
+        f"sliding_window is not supported, so its context ends at {WINDOW_TOKENS}" in result.stderr
+    )
