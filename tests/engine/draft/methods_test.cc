@@ -96,6 +96,21 @@ TEST_P(Methods, DraftAlikeWithChunksAndPreemption) {
   }
 }
 
+// A penalty makes a block's drafts be picked one after another, even if it moves no logit.
+TEST_P(Methods, ABlockGivesTheSameDraftsInOnePickAsInMany) {
+  std::vector<Request> requests = method_requests(6, 48);
+  for (Request& request : requests) {
+    request.sampling.repetition_penalty = 1;
+    request.sampling.presence_penalty = request.sampling.frequency_penalty = 0;
+  }
+  const Outcome at_once = run(models_.with("dflash"), requests);
+  for (Request& request : requests) request.sampling.presence_penalty = 1e-30F;
+  const Outcome in_turn = run(models_.with("dflash"), requests);
+  EXPECT_GT(at_once.accepted, 0);
+  EXPECT_LT(at_once.accepted, at_once.drafted);
+  EXPECT_EQ(acceptance_of(at_once), acceptance_of(in_turn));
+}
+
 // Drafting pays for one or two sequences and not for more, so it stops while a burst of short
 // requests passes. A drafter that equals the target shows any gap in its KV as a rejection.
 TEST_P(Methods, ADraftModelCatchesUpAfterStepsWithoutDrafts) {

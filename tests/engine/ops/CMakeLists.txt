@@ -3,4 +3,7 @@ outrider_test(ops
           attention_invariance_test.cc cpu_test.cc embed_test.cc layer_test.cc linear_test.cc
           norm_test.cc rope_test.cc
   LIBRARIES outrider::ops)
-set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 6)
+if(OUTRIDER_WITH_CUDA)
+  target_sources(ops_test PRIVATE cuda/products_test.cc)
+endif()
+set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
