@@ -73,7 +73,7 @@ grpc::Status ask_health(const std::shared_ptr<grpc::Channel>& channel,
 grpc::Status ask_health_either_way(const Endpoint& endpoint,
                                    health::HealthCheckResponse& response) {
   gpr_set_log_function([](gpr_log_func_args* /*failed_handshake*/) {});
-  const grpc::Status status = ask_health(connect_unverified(endpoint.address), response);
+  grpc::Status status = ask_health(connect_unverified(endpoint.address), response);
   if (status.ok() || status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED) return status;
   return ask_health(connect_to(endpoint), response);
 }

@@ -234,3 +234,9 @@ def test_speculation_report(http):
     [plain] = complete(http, return_speculation=True, max_draft_tokens=0).json()["choices"]
     assert {token["origin"] for token in plain["speculation"]["tokens"]} == {"target"}
     assert "speculation" not in complete(http).json()["choices"][0]
+
+
+def test_prompts_stay_out_of_the_log(http, chat_server):
+    complete(http, prompt="my secret")
+    assert http.post("/v1/completions", content='{"prompt": "my secret').status_code == 400
+    assert "my secret" not in chat_server.log()
