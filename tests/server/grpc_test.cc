@@ -202,7 +202,7 @@ TEST_F(GrpcTest, NothingIsServedUntilTheModelHasLoaded) {
     return watch->Read(&report) ? report.status() : Report::UNKNOWN;
   };
   EXPECT_EQ(next_status(), Report::NOT_SERVING);
-  EXPECT_THAT(error_of([&] { require_ready(address_); }), HasSubstr("not ready"));
+  EXPECT_THAT(error_of([&] { require_ready({address_}); }), HasSubstr("not ready"));
   EXPECT_EQ(GenerateCall(*stub_, "prompt: 'a'").finish().error_code(),
             grpc::StatusCode::UNAVAILABLE);
   grpc::ClientContext unary;
@@ -210,7 +210,7 @@ TEST_F(GrpcTest, NothingIsServedUntilTheModelHasLoaded) {
   EXPECT_EQ(stub_->Tokenize(&unary, {}, &ids).error_code(), grpc::StatusCode::UNAVAILABLE);
   open();
   EXPECT_EQ(next_status(), Report::SERVING);
-  EXPECT_NO_THROW(require_ready(address_));
+  EXPECT_NO_THROW(require_ready({address_}));
   server_.set_serving(false);
   EXPECT_EQ(next_status(), Report::NOT_SERVING);
 }
