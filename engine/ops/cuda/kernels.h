@@ -17,10 +17,8 @@ void launch_swiglu(CudaDevice& device, const SwigluArgs& args);
 inline constexpr int kStreamedRows = 32;
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args);
 
-// A product for many rows with a 16-bit output, if the GPU and the build are Hopper's. Its
-// efficiency is the share of the tensor cores' time that does not go to padding or to waiting.
+// A product for many rows with a 16-bit output, if the GPU and the build are Hopper's.
 bool has_tiled_linear();
-double tiled_linear_efficiency(const CudaDevice& device, const LinearArgs& args);
 void launch_tiled_linear(CudaDevice& device, const LinearArgs& args);
 void launch_tiled_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out);
 

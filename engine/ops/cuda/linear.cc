@@ -16,9 +16,9 @@ constexpr int kLargestTimedBucket = 2304;
 // Below this, it may offer a fast one only for more rows, or for a shorter sum.
 constexpr int kWellServedRows = 128;
 constexpr double kClearlyFaster = 0.98;
-// From these efficiencies on, the tiled kernel beats cuBLASLt, and cuBLASLt with SwiGLU after it.
-constexpr double kTiledEfficiency = 0.95;
-constexpr double kGatedEfficiency = 0.9;
+constexpr int kFewestTiledRows = 128;
+// About what SwiGLU as a kernel of its own adds to the time of its product.
+constexpr double kSwigluShare = 0.06;
 
 }  // namespace
 
@@ -45,18 +45,14 @@ std::vector<Blas::Algorithm> CudaLinear::candidates(const LinearArgs& args) cons
 }
 
 // All that agree give the same bits, so choosing among them by the clock changes no answer.
-std::optional<Blas::Algorithm> CudaLinear::agreeing_algorithm(OrderProbe& probe, int rows) const {
-  const bool timed = rows <= kLargestTimedBucket;
-  std::optional<Blas::Algorithm> best;
-  double best_seconds = 0;
+CudaLinear::Route CudaLinear::agreeing_algorithm(OrderProbe& probe, int rows) const {
+  Route best;
   for (const Blas::Algorithm& algorithm : candidates(probe.operands(rows))) {
     const auto multiply = [&](const LinearArgs& args) { blas_.multiply(args, algorithm); };
     if (!probe.agrees(multiply, rows)) continue;
-    if (!timed) return algorithm;
     const double seconds = probe.seconds(multiply, rows);
-    if (best && seconds > kClearlyFaster * best_seconds) continue;
-    best = algorithm;
-    best_seconds = seconds;
+    if (!best.algorithm || seconds < kClearlyFaster * best.seconds) best = {algorithm, seconds};
+    if (rows > kLargestTimedBucket) break;
   }
   return best;
 }
@@ -69,7 +65,8 @@ CudaLinear::Plan CudaLinear::plan_for(OrderProbe& probe, int max_rows) const {
     Plan plan{.max_rows = max_rows, .streams_few_rows = streams_few_rows};
     buckets = 0;
     for (int rows = kSmallestBucket; rows <= max_rows; rows = padded_rows(rows + 1), ++buckets) {
-      if (const auto found = agreeing_algorithm(probe, rows)) plan.by_bucket[rows] = *found;
+      const Route route = agreeing_algorithm(probe, rows);
+      if (route.algorithm) plan.by_bucket[rows] = route;
     }
     return plan;
   };
@@ -83,46 +80,50 @@ CudaLinear::Plan CudaLinear::plan_for(OrderProbe& probe, int max_rows) const {
   return blas_only.by_bucket.size() == buckets ? blas_only : mixed;
 }
 
+void CudaLinear::try_tiles(OrderProbe& probe, Plan& plan) const {
+  const auto multiply = [&](const LinearArgs& args) { launch_tiled_linear(device_, args); };
+  if (!plan.streams_few_rows || !has_tiled_linear() || !probe.agrees(multiply, plan.max_rows))
+    return;
+  for (auto& [rows, route] : plan.by_bucket) {
+    if (rows < kFewestTiledRows) continue;
+    const double seconds = probe.seconds(multiply, rows);
+    route.tiles = seconds < route.seconds;
+    route.tiles_gated = seconds < (1 + kSwigluShare) * route.seconds;
+  }
+}
+
 void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
   max_rows = padded_rows(max_rows);
   Plan& plan = plans_[{weight.rows, weight.cols, weight.dtype, out_dtype}];
   if (plan.max_rows >= max_rows) return;
   OrderProbe probe(device_, weight, out_dtype, max_rows);
   plan = plan_for(probe, max_rows);
-  plan.tiles_agree =
-      plan.streams_few_rows && out_dtype == weight.dtype && has_tiled_linear() &&
-      probe.agrees([&](const LinearArgs& args) { launch_tiled_linear(device_, args); }, max_rows);
+  if (out_dtype == weight.dtype) try_tiles(probe, plan);
 }
 
-const CudaLinear::Plan& CudaLinear::plan_of(const LinearArgs& args) const {
+CudaLinear::Route CudaLinear::route_of(const LinearArgs& args) const {
   const auto found =
       plans_.find({args.weight.rows, args.weight.cols, args.weight.dtype, args.out.dtype});
   ensure(found != plans_.end() && args.in.rows <= found->second.max_rows,
          "a product's shape was not prepared");
-  return found->second;
-}
-
-bool CudaLinear::tiles(const LinearArgs& args, double least_efficiency) const {
-  return plan_of(args).tiles_agree && tiled_linear_efficiency(device_, args) >= least_efficiency;
-}
-
-void CudaLinear::run_gated(const LinearArgs& args, const Matrix& out) const {
-  if (tiles(args, kGatedEfficiency)) return launch_tiled_gated_linear(device_, args, out);
-  run(args);
-  launch_swiglu(device_, {args.out, out});
+  const Plan& plan = found->second;
+  const auto route = plan.by_bucket.find(padded_rows(args.in.rows));
+  const bool streams = plan.streams_few_rows && args.in.rows <= kStreamedRows;
+  return streams || route == plan.by_bucket.end() ? Route() : route->second;
 }
 
 void CudaLinear::run(const LinearArgs& args) const {
-  if (tiles(args, kTiledEfficiency)) return launch_tiled_linear(device_, args);
-  const Plan& plan = plan_of(args);
+  const Route route = route_of(args);
+  if (route.tiles) return launch_tiled_linear(device_, args);
+  if (!route.algorithm) return launch_streamed_linear(device_, args);
   const int bucket = padded_rows(args.in.rows);
-  const auto algorithm = plan.by_bucket.find(bucket);
-  if ((plan.streams_few_rows && args.in.rows <= kStreamedRows) ||
-      algorithm == plan.by_bucket.end()) {
-    launch_streamed_linear(device_, args);
-  } else {
-    blas_.multiply({args.in.top(bucket), args.weight, args.out.top(bucket)}, algorithm->second);
-  }
+  blas_.multiply({args.in.top(bucket), args.weight, args.out.top(bucket)}, *route.algorithm);
+}
+
+void CudaLinear::run_gated(const LinearArgs& args, const Matrix& out) const {
+  if (route_of(args).tiles_gated) return launch_tiled_gated_linear(device_, args, out);
+  run(args);
+  launch_swiglu(device_, {args.out, out});
 }
 
 }  // namespace outrider

@@ -25,18 +25,24 @@ class CudaLinear {
 
  private:
   using Shape = std::tuple<int, int, DType, DType>;  // outputs, inputs, weight's and out's dtype
+  // How to multiply a number of rows. By default it is the streamed kernel.
+  struct Route {
+    std::optional<Blas::Algorithm> algorithm;
+    double seconds = 0;  // that the algorithm took
+    bool tiles = false;  // the tiled kernel is faster
+    bool tiles_gated = false;
+  };
   struct Plan {
     int max_rows = 0;
     bool streams_few_rows = true;
-    bool tiles_agree = false;
-    std::map<int, Blas::Algorithm> by_bucket;  // a bucket without one takes the streamed kernel
+    std::map<int, Route> by_bucket;
   };
 
-  const Plan& plan_of(const LinearArgs& args) const;
-  bool tiles(const LinearArgs& args, double least_efficiency) const;
-  Plan plan_for(OrderProbe& probe, int max_rows) const;
   std::vector<Blas::Algorithm> candidates(const LinearArgs& args) const;
-  std::optional<Blas::Algorithm> agreeing_algorithm(OrderProbe& probe, int rows) const;
+  Route agreeing_algorithm(OrderProbe& probe, int rows) const;
+  Plan plan_for(OrderProbe& probe, int max_rows) const;
+  void try_tiles(OrderProbe& probe, Plan& plan) const;
+  Route route_of(const LinearArgs& args) const;
 
   CudaDevice& device_;
   Blas blas_;

@@ -195,8 +195,7 @@ __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ri
       fragments.template add_to<T>(sums);
       fragments.template load<kChunks>(ring.weights(output) + run, ring.inputs(row) + run);
     }
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) ring.barriers().drained.arrive();
+    ring.barriers().drained.arrive();
   }
   fragments.template add_to<T>(sums);
   store_sums<T>(sums, args.out, blockIdx.y * kRows + row, blockIdx.x * ring.strip.outputs + output);
@@ -211,7 +210,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   release_successor();
   if (threadIdx.x < strip.stages) {
     barriers[threadIdx.x].filled.initialise(kCopyThreads);
-    barriers[threadIdx.x].drained.initialise(strip.multiplying_warps());
+    barriers[threadIdx.x].drained.initialise(strip.multiplying_warps() * kWarpSize);
   }
   __syncthreads();
   const Cursor<kRows, kChunks> ring{strip, shared_address(memory), barriers};

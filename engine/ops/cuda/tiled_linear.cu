@@ -189,18 +189,15 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-int tile_count(const LinearArgs& args) {
-  return ceil_div(args.in.rows, kTileRows) * ceil_div(args.weight.rows, kTileWeights);
-}
-
 template <bool kGated>
 void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
+  const int row_tiles = ceil_div(args.in.rows, kTileRows);
   const TiledProduct product{.in = make_tensor_map(args.in, kPanelRows),
                              .weight = make_tensor_map(args.weight, kPanelRows),
                              .out = make_tensor_map(out, kWarpRows),
                              .inputs = args.in.cols,
-                             .row_tiles = ceil_div(args.in.rows, kTileRows),
-                             .tiles = tile_count(args),
+                             .row_tiles = row_tiles,
+                             .tiles = row_tiles * ceil_div(args.weight.rows, kTileWeights),
                              .tile_outputs = kGated ? kPanelRows : kTileWeights,
                              .half_distance = kGated ? out.cols : kPanelRows};
   const int pairs = std::min(product.tiles, device.multiprocessors() / kPairBlocks);
@@ -220,11 +217,6 @@ bool has_tiled_linear() {
   cudaFuncAttributes kernel;
   check(cudaFuncGetAttributes(&kernel, tiled_linear_kernel<__half, false>));
   return kernel.sharedSizeBytes > 0;  // without Hopper's instructions it is empty
-}
-
-double tiled_linear_efficiency(const CudaDevice& device, const LinearArgs& args) {
-  const int turns = round_up(tile_count(args), device.multiprocessors() / kPairBlocks);
-  return 1.0 * args.in.rows * args.weight.rows / (1.0 * turns * kTileRows * kTileWeights);
 }
 
 void launch_tiled_linear(CudaDevice& device, const LinearArgs& args) {

@@ -159,7 +159,7 @@ void check_gated_linear(Rig& rig, const LinearCase& test) {
   }
 }
 
-// The larger shapes fill one and two waves of Hopper's tiles, and end inside a tile in every way.
+// The larger shapes suit Hopper's tiles, and end inside a tile in every way.
 TEST_P(OpsTest, GatedLinearEqualsItsTwoOps) {
   run_case("48 x 40", [](Rig& rig) { check_gated_linear(rig, {48, 40, 48, {1, 33, 48}}); });
   if (on_cpu()) return;
