@@ -8,7 +8,7 @@
 
 namespace outrider {
 
-inline constexpr SamplerStages kHeadStages = ~kLogprobsStage;
+inline constexpr SamplerStages kHeadStages = ~(kLogprobsStage | kPenaltyStage);
 
 struct TopLogits {
   float logits[kMaxListedTopK];  // the first top_k count: descending, then -inf
