@@ -21,7 +21,8 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
   const Matrix streamed = rig.blank(rows, outputs);
   const Matrix tiled = rig.blank(rows, outputs);
   launch_streamed_linear(device, {in, weight, streamed});
-  launch_tiled_linear(device, {in, weight, tiled});
+  // Each launch starts while the one before it runs.
+  for (int run = 0; run < 3; ++run) launch_tiled_linear(device, {in, weight, tiled});
   expect_alike(tiled, streamed);
 
   const Matrix activated = rig.blank(rows, outputs / 2);
