@@ -68,7 +68,7 @@ struct StageRing {
   __device__ PhaseBarrier& drained() const { return barriers.drained[turn % kStages]; }
 
   // Tells both blocks of the pair that this warp is done with the stage before this one.
-  __device__ void release_previous() const {
+  [[maybe_unused]] __device__ void release_previous() const {
     const int lane = threadIdx.x % kWarpSize;
     if (lane < kPairBlocks) arrive_in_block(barriers.drained[(turn - 1) % kStages], lane);
   }
