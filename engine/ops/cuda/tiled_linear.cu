@@ -11,6 +11,9 @@
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/warpgroup.cuh"
 
+// For other GPUs the kernel is empty, and nothing calls its parts.
+#pragma nv_diag_suppress declared_but_not_referenced
+
 namespace outrider {
 namespace {
 
@@ -68,14 +71,13 @@ struct StageRing {
   __device__ PhaseBarrier& drained() const { return barriers.drained[turn % kStages]; }
 
   // Tells both blocks of the pair that this warp is done with the stage before this one.
-  [[maybe_unused]] __device__ void release_previous() const {
+  __device__ void release_previous() const {
     const int lane = threadIdx.x % kWarpSize;
     if (lane < kPairBlocks) arrive_in_block(barriers.drained[(turn - 1) % kStages], lane);
   }
 };
 
-[[maybe_unused]] __device__ inline void load_tile(const TiledProduct& product, int tile,
-                                                  StageRing& ring) {
+__device__ void load_tile(const TiledProduct& product, int tile, StageRing& ring) {
   const int half = blockIdx.x % kPairBlocks;
   const int row = product.first_row(tile);
   const int weight_row = product.first_output(tile) + half * product.half_distance;
