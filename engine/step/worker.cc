@@ -4,21 +4,12 @@
 
 #include "engine/step/cost_meter.h"
 #include "engine/step/specs.h"
-#include "sampling/controls.h"
 
 namespace outrider {
 namespace {
 
 // For graphs, and for kernels that the driver has yet to load.
 constexpr double kReserveBytes = 1 << 30;
-
-// Each set of stages takes graphs of its own, so the rare sets are made one. Extra stages change
-// no result.
-SamplerStages stages_to_run(SamplerStages needed, const EngineConfig& config) {
-  constexpr SamplerStages kRare = kMinPStage | kSearchedTopKStage;
-  if (config.draft_block_rows == 0) needed &= ~kPenaltyStage;  // only a block's picks heed it
-  return (needed & kRare) != 0 ? needed | kRare | kListedTopKStage | kNucleusStage : needed;
-}
 
 }  // namespace
 
@@ -86,8 +77,7 @@ const StepReceipt& Worker::launch(const StepPlan& plan) {
   for (const PageGrant& grant : plan.grants) tables_.grant(grant);
   if (!plan.drafter_prefills.empty()) drafter_->prefill(plan.drafter_prefills, tables_.tokens());
 
-  StepShape shape{.sequences = static_cast<int>(plan.decodes.size()),
-                  .stages = stages_to_run(plan.stages, config_)};
+  StepShape shape{.sequences = static_cast<int>(plan.decodes.size()), .stages = plan.stages};
   for (const Decode& decode : plan.decodes) shape.depth = std::max(shape.depth, decode.max_drafts);
   const bool replays = !config_.enforce_eager && plan.prefills.empty() && !plan.decodes.empty();
   if (replays) shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
