@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -47,9 +48,9 @@ class Rank {
     const std::jthread listener([&] { forever([&] { messages_.put(receive()); }); });
     const auto config = expect<EngineConfig>(messages_.take());
     const std::jthread heart([&] { forever([&] { beat(config); }); });
-    const std::jthread reporter([&] { forever([&] { send(receipts_.take()->collect()); }); });
+    const std::jthread reporter([&] { forever([&] { report(*receipts_.take()); }); });
     guarded([&] { load(config); });
-    forever([&] { receipts_.put(&worker_->launch(expect<StepPlan>(messages_.take()))); });
+    forever([&] { launch(expect<StepPlan>(messages_.take())); });
   }
 
  private:
@@ -64,6 +65,18 @@ class Rank {
     send(Loaded{device_->name(), worker_->kv_pages_possible()});
     worker_->start(expect<Start>(messages_.take()).kv_pages);
     send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
+  }
+
+  // The count also orders the reading of a receipt before its reuse.
+  void launch(const StepPlan& plan) {
+    ensure(++steps_in_flight_ <= kMaxStepsInFlight, "step ", plan.number, " came too early");
+    receipts_.put(&worker_->launch(plan));
+  }
+
+  void report(const StepReceipt& receipt) {
+    StepResult result = receipt.collect();
+    --steps_in_flight_;
+    send(std::move(result));
   }
 
   // On the CPU the launching thread computes, and sleeps when it waits. On a GPU it may spin while
@@ -119,6 +132,7 @@ class Rank {
   const ThreadClock launcher_clock_;
   Handover<ToRank> messages_;
   Handover<const StepReceipt*> receipts_;
+  std::atomic<int> steps_in_flight_ = 0;
 };
 
 }  // namespace
