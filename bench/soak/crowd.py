@@ -26,6 +26,7 @@ def run(rig: Rig, streams: int, results: Results) -> None:
         *("--kv-cache-tokens", LONGEST_CONTEXT_TOKENS),
     ]
     with rig.serve(flags) as server, Clients(server, rig.build_dir) as clients:
+        descriptors = probes.descriptor_count(server)
         with ExitStack() as calls:
             calls.enter_context(closing(clients.send(_endless(over_grpc=True)))).read_part()
             for filled, protocol in enumerate(("grpc", "http"), start=1):
@@ -39,7 +40,7 @@ def run(rig: Rig, streams: int, results: Results) -> None:
             _check_refusals(clients, results)
             _await_waiting(server, 2 * streams)  # so the refusals did not wait for room
         probes.await_idle(server)
-        server.wait_for(lambda: probes.descriptor_count(server) < streams, TIMEOUT_S)
+        server.wait_for(lambda: probes.descriptor_count(server) <= descriptors, TIMEOUT_S)
 
 
 def _check_refusals(clients: Clients, results: Results) -> None:
