@@ -75,6 +75,9 @@ class HttpListenerTest : public testing::Test, HttpHandler {
                                                HttpOptions{.host = "127.0.0.1", .limits = limits});
   }
 
+  // Its thread calls this object, so it has to stop before the destructors begin.
+  void TearDown() override { listener_.reset(); }
+
   TestClient send(const std::string& bytes) { return {listener_->port(), bytes}; }
 
   std::promise<std::weak_ptr<ScriptedSource>> started_;
