@@ -3,6 +3,7 @@ foreach(folder text chat hub config metrics request access grpc http commands)
 endforeach()
 add_subdirectory(node)
 
+find_package(OpenSSL REQUIRED)
 add_executable(outrider main.cc)
-target_link_libraries(outrider PRIVATE outrider::commands outrider::node)
+target_link_libraries(outrider PRIVATE outrider::commands outrider::node OpenSSL::Crypto)
 set_target_properties(outrider PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,3 +1,4 @@
+#include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -51,6 +52,8 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   bool is_server = false;
   std::signal(SIGXFSZ, SIG_IGN);  // a write past a size limit then fails, as on a full disk
+  // gRPC's threads may outlive main(), and must not find OpenSSL torn down.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   try {
     log_to_stderr();
     // The server starts its ranks this way. Their arguments are not for the flag parser.
