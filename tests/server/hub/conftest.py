@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,5 +18,6 @@ def hub() -> Iterator[MockHub]:
 
 @pytest.fixture
 def downloader(build_dir: Path, tmp_path: Path, hub: MockHub) -> Downloader:
-    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
+    sanitizers = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url} | sanitizers
     return Downloader(build_dir / "tests" / "hub_driver", tmp_path, environment)
