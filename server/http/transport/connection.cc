@@ -33,6 +33,7 @@ void HttpConnection::await_request() {
   parser_->header_limit(listener_->limits.head_bytes);
   parser_->body_limit(listener_->limits.body_bytes);
   renew_deadline();
+  if (std::exchange(is_input_paused_, false)) return on_input(0);
   parse();
 }
 
@@ -50,6 +51,9 @@ void HttpConnection::on_input(size_t bytes) {
   parse();
   // What the parser leaves is a pipelined request, a refused body, or a chunk header without end.
   if (input_.size() > listener_->limits.head_bytes) {
+    // The client may have the whole response before its last write is reported here.
+    is_input_paused_ = phase_ == Phase::kFlushing && framer_.keeps_alive();
+    if (is_input_paused_) return;
     input_.clear();
     framer_.close_afterwards();
     if (phase_ == Phase::kBody) refuse({400, "a chunk's header is too long"});

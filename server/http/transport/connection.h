@@ -68,6 +68,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   Clock::time_point deadline_;
   Phase phase_ = Phase::kHead;
   bool has_input_ended_ = false;
+  bool is_input_paused_ = false;  // until the response is out
 
   std::array<char, 8192> arrived_;
   std::string input_;  // not yet parsed
