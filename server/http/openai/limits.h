@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-// What one request to the OpenAI API may hold, beyond server/request/limits.h. docs/http.md lists
+// What one request to the OpenAI API may hold, beyond server/request/limits.h. docs/limits.md lists
 // these for users.
 
 namespace outrider {

@@ -11,7 +11,7 @@
 
 namespace outrider {
 
-// docs/http.md lists these for users.
+// docs/limits.md lists these for users.
 struct HttpLimits {
   uint32_t head_bytes = 32 << 10;
   size_t body_bytes = size_t{16} << 20;
