@@ -9,6 +9,7 @@
 #include "server/access/api_key.h"
 #include "server/access/tls_identity.h"
 #include "server/config/setting.h"
+#include "server/grpc/runtime.h"
 
 namespace outrider {
 namespace {
@@ -37,6 +38,7 @@ bool is_loopback(std::string_view address) {
 }
 
 std::shared_ptr<grpc::Channel> connect_to(const Endpoint& endpoint) {
+  keep_grpc_running();
   grpc::ChannelArguments arguments = arguments_for(endpoint.address);
   if (!endpoint.tls_server_name.empty()) {
     arguments.SetSslTargetNameOverride(endpoint.tls_server_name);
@@ -45,6 +47,7 @@ std::shared_ptr<grpc::Channel> connect_to(const Endpoint& endpoint) {
 }
 
 std::shared_ptr<grpc::Channel> connect_unverified(const std::string& address) {
+  keep_grpc_running();
   grpc::experimental::TlsChannelCredentialsOptions options;
   options.set_verify_server_certs(false);
   options.set_check_call_host(false);

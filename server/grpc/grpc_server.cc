@@ -8,6 +8,7 @@
 #include "server/config/config.h"
 #include "server/grpc/generation_rpcs.h"
 #include "server/grpc/health_rpcs.h"
+#include "server/grpc/runtime.h"
 #include "server/request/limits.h"
 
 namespace outrider {
@@ -36,6 +37,7 @@ struct GrpcServer::Parts {
 GrpcServer::GrpcServer(RequestService& service, const std::string& host, int port,
                        const Access& access)
     : parts_(std::make_unique<Parts>(service, access.api_key)) {
+  keep_grpc_running();
   const std::string address = address_of(host, port);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

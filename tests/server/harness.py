@@ -1,6 +1,7 @@
 """What the tests of the running server share."""
 
 import json
+import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,12 @@ CONTEXT_TOKENS = 1 << 17
 def run_outrider(build_dir: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
     command = [build_dir / "outrider", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+
+def program_environment() -> dict[str, str]:
+    """What a program needs of this process's environment, for tests that give it no more."""
+    needed = ("LD_LIBRARY_PATH", "SAN_OPTIONS")
+    return {name: value for name, value in os.environ.items() if name.endswith(needed)}
 
 
 def update_json(file: Path, **changes: object) -> None:

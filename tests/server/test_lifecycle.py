@@ -12,7 +12,13 @@ import pytest
 from grpc import StatusCode
 
 from bench.client import Reply, serve
-from tests.server.harness import failure_of, run_outrider, start_endless, update_json
+from tests.server.harness import (
+    failure_of,
+    program_environment,
+    run_outrider,
+    start_endless,
+    update_json,
+)
 from tests.server.processes import EXIT_SECONDS, assert_gone, main_thread_held, wait_for_ranks
 
 
@@ -82,7 +88,7 @@ def test_sigterm_while_downloading(build_dir, tmp_path):
         silent_hub.settimeout(EXIT_SECONDS)
         endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
         env = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "HOME": str(tmp_path)}
-        env["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
+        env |= program_environment()
         with (
             serve(build_dir, ["--model", "some/model"], ready_timeout=None, env=env) as server,
             silent_hub.accept()[0],

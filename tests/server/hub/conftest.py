@@ -1,9 +1,9 @@
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
+from tests.server.harness import program_environment
 from tests.server.hub.downloader import FILES, Downloader
 from tests.server.hub.mock_hub import MockHub
 
@@ -18,6 +18,5 @@ def hub() -> Iterator[MockHub]:
 
 @pytest.fixture
 def downloader(build_dir: Path, tmp_path: Path, hub: MockHub) -> Downloader:
-    sanitizers = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
-    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url} | sanitizers
+    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url} | program_environment()
     return Downloader(build_dir / "tests" / "hub_driver", tmp_path, environment)
