@@ -61,7 +61,9 @@ void audit_models(Resolution& resolution) {
   });
   const SpeculationOptions& speculation = config.speculation;
   if (speculation.lookup) resolution.memory.workspace_bytes += lookup_memory_bytes(config);
-  const int passes = speculation.rule == VerificationRule::kRatio ? speculation.max_drafts : 1;
+  const bool keeps_logits = speculation.rule == VerificationRule::kRatio &&
+                            speculation.draft_method == DraftSampleMethod::kSample;
+  const int passes = keeps_logits ? speculation.max_drafts : 1;
   about("speculative_config.model", speculation.model_folder, [&] {
     if (is_head(speculation.method)) audit_head(passes * config.max_num_seqs, resolution);
     if (speculation.method == DraftMethod::kDraftModel) {

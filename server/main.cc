@@ -12,6 +12,7 @@
 #include "server/commands/command_line.h"
 #include "server/commands/serve.h"
 #include "server/commands/terminal.h"
+#include "server/config/field.h"
 #include "server/node/node.h"
 
 namespace outrider {
@@ -20,8 +21,11 @@ namespace {
 Config read_config(const CommandLine& line) {
   Config config = make_config(line.settings);
   std::string& key = config.engine.cluster.key;
-  const char* variable = std::getenv("OUTRIDER_CLUSTER_KEY");
-  if (key.empty() && variable != nullptr) key = variable;
+  constexpr const char* kVariable = "OUTRIDER_CLUSTER_KEY";
+  const char* value = std::getenv(kVariable);
+  if (key.empty() && value != nullptr && *value != '\0') {
+    secret_field(key).read({.key = "cluster_key", .value = value, .origin = kVariable});
+  }
   return config;
 }
 

@@ -7,6 +7,8 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
+os.environ.pop("OUTRIDER_API_KEY", None)  # servers would inherit it, and the clients would not
+
 
 @pytest.fixture(scope="session")
 def build_dir() -> Path:

@@ -13,10 +13,6 @@ int padded_width(Range range, int unit) { return std::max(unit, round_up(range.s
 }  // namespace
 
 ModelShard shard_model(const ModelConfig& config, int vocab_size, int rank, int ranks) {
-  require(config.hidden_size % kColumnUnit == 0, "hidden_size must be a multiple of ", kColumnUnit,
-          ", not ", config.hidden_size);
-  require(config.head_dim % kColumnUnit == 0, "head_dim must be a multiple of ", kColumnUnit,
-          ", not ", config.head_dim);
   require(config.vocab_size >= vocab_size, "vocab_size is ", config.vocab_size,
           ", but the target uses ", vocab_size, " token ids");
   ModelShard shard{.heads = shard_heads(config.query_heads, config.kv_heads, rank, ranks),

@@ -79,6 +79,7 @@ grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::generate(
   try {
     return new GenerateStream(service_, parse_generate_request(request));
   } catch (const std::exception& cause) {
+    service_.metrics().count_refusal(as_error(cause).code());
     return new RefusedStream(status_of(cause));
   }
 }

@@ -74,7 +74,10 @@ class ModelDownload {
          .with_weights = source_.with_weights,
          .offers = [&](const std::string& file) { return listing.files.contains(file); },
          .need = [&](const std::string& file) { fetch_file(listing.commit, file); }});
-    cache_.set_commit(source_.revision, listing.commit);
+    // A snapshot without weights must not take the place of a whole one.
+    if (source_.with_weights || !cache_.commit_of(source_.revision)) {
+      cache_.set_commit(source_.revision, listing.commit);
+    }
     return folder;
   }
 
@@ -159,7 +162,8 @@ fs::path locate_model(const ModelSource& source) {
   } catch (const Error& error) {
     fail(error.code(), "cannot get the model ", name, ": ", error.what());
   } catch (const fs::filesystem_error& error) {
-    const bool is_full = error.code() == std::errc::no_space_on_device;
+    const bool is_full =
+        error.code() == std::errc::no_space_on_device || error.code().value() == EDQUOT;
     fail(is_full ? ErrorCode::kResourceExhausted : ErrorCode::kInvalidArgument,
          "cannot cache the model ", name, ": ", error.path1().string(), ": ",
          error.code().message());

@@ -1,4 +1,4 @@
-"""Runs each fuzz target on its seeds, on damaged copies of them, and on past findings."""
+"""Runs each fuzz target on its seeds, and on damaged copies of them."""
 
 import random
 import subprocess

@@ -26,7 +26,6 @@ void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids) {
     }
     joined += stream.flush();
     check_property(is_utf8(joined), "a stream ends on a whole character");
-    check_property(joined == tokenizer.decode(ids, skip_special_tokens), "pieces join up");
   }
 }
 

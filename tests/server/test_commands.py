@@ -117,7 +117,8 @@ def test_a_bad_checkpoint_is_refused(
 ):
     folder = shutil.copytree(target, tmp_path / "damaged")
     damage(folder)
-    flags = ["--config", config_file, "--device", "cpu", "--grpc-port", 0, flag, folder]
+    flags = ["--config", config_file, "--device", "cpu", "--grpc-port", 0, "--http-port", 0]
+    flags += [flag, folder]
     result = run_outrider(build_dir, command, *flags)
     assert result.returncode == 1
     assert re.search(cause, result.stderr)

@@ -176,6 +176,7 @@ TEST_P(Faults, PaddingIdsAreNeverPicked) {
   const Outcome outcome = run(options, requests);
   EXPECT_EQ(outcome.replies, plain(requests));
   EXPECT_EQ(outcome.accepted, outcome.drafted);
+  for (const TokenId token : outcome.replies[0].tokens) EXPECT_LT(token, 301);
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(Faults);

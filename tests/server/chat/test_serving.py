@@ -94,5 +94,5 @@ def test_an_unsupported_configured_template_stops_start_up(build_dir, target, tm
     override = tmp_path / "override.jinja"
     override.write_text(UNSUPPORTED)
     done = run_outrider(build_dir, *command, "--model", target, "--chat-template", override)
-    assert done.returncode != 0
+    assert done.returncode == 1
     assert f"chat_template: {override}: {CAUSE}" in done.stderr

@@ -1,7 +1,6 @@
 """HTTP itself, and clients that leave, stall or crowd in. Timeouts are in listener_test.cc."""
 
 import json
-import os
 import resource
 import socket
 from contextlib import ExitStack, suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bench.client import serve
-from tests.server.harness import run_outrider, start_endless
+from tests.server.harness import program_environment, run_outrider, start_endless
 from tests.server.http.clients import (
     ENDLESS,
     connect,
@@ -185,11 +184,7 @@ def test_a_stream_that_outlasts_the_drain_ends_with_an_error(build_dir, config_f
 def test_while_starting(build_dir, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
-        env = os.environ | {
-            "HF_ENDPOINT": endpoint,
-            "HF_HOME": str(tmp_path),
-            "HF_HUB_OFFLINE": "0",
-        }
+        env = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path)} | program_environment()
         with (
             serve(build_dir, ["--model", "some/model"], ready_timeout=None, env=env) as server,
             http_client(server) as http,
