@@ -35,8 +35,7 @@ int count_usable_gpus(std::string& reason) {
   }
   if (!has_code_for(major, minor)) {
     reason = concat("this build has no code for compute capability ", major, ".", minor,
-                    "; configure it with -DCMAKE_CUDA_ARCHITECTURES=", major, minor,
-                    major == 9 ? "a" : "");
+                    "; configure it with -DCMAKE_CUDA_ARCHITECTURES=", major, minor);
     return 0;
   }
   return count;
