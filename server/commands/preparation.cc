@@ -1,5 +1,7 @@
 #include "server/commands/preparation.h"
 
+#include <spdlog/spdlog.h>
+
 #include <filesystem>
 #include <iomanip>
 
@@ -128,6 +130,15 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                        .warnings = std::move(warnings)};
   load_chat_template(config, options.model_folder, prepared);
   return prepared;
+}
+
+void log_preparation(const Preparation& prepared) {
+  std::string settings;
+  for (const std::string& setting : prepared.settings) settings += ' ' + setting;
+  spdlog::info("config:{}", settings);
+  for (const std::string& note : prepared.notes) spdlog::info(note);
+  for (const std::string& warning : prepared.warnings) spdlog::warn(warning);
+  for (const std::string& error : prepared.errors) spdlog::error(error);
 }
 
 }  // namespace outrider

@@ -23,4 +23,7 @@ struct Preparation {
 Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                     const std::function<bool()>& interrupted);
 
+// Logs the resolved config, and what was noted on the way.
+void log_preparation(const Preparation& prepared);
+
 }  // namespace outrider

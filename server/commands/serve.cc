@@ -6,6 +6,7 @@
 #include <future>
 
 #include "server/commands/front_ends.h"
+#include "server/commands/preparation.h"
 #include "server/commands/stop_signals.h"
 #include "server/request/request_service.h"
 
@@ -103,15 +104,6 @@ class Server {
 };
 
 }  // namespace
-
-void log_preparation(const Preparation& prepared) {
-  std::string settings;
-  for (const std::string& setting : prepared.settings) settings += ' ' + setting;
-  spdlog::info("config:{}", settings);
-  for (const std::string& note : prepared.notes) spdlog::info(note);
-  for (const std::string& warning : prepared.warnings) spdlog::warn(warning);
-  for (const std::string& error : prepared.errors) spdlog::error(error);
-}
 
 void serve(const Config& config, const std::string& program) {
   std::signal(SIGPIPE, SIG_IGN);  // a closed log pipe is no reason to drop requests

@@ -10,7 +10,6 @@
 #include "engine/ranks/local_ranks.h"
 #include "engine/ranks/messages.h"
 #include "server/commands/preparation.h"
-#include "server/commands/serve.h"
 #include "server/commands/stop_signals.h"
 
 namespace outrider {

@@ -86,9 +86,7 @@ std::vector<TokenId> Bpe::character_tokens(std::string_view word) const {
   tokens.reserve(word.size());
   bool unknown_waits = false;
   while (!word.empty()) {
-    const std::string_view before = word;
-    pop_front_character(word);
-    const std::string_view character = before.substr(0, before.size() - word.size());
+    const std::string_view character = pop_front_bytes(word);
     const TokenId* id = vocabulary_.find(character);
     if (id == nullptr && append_fallback(character, tokens)) continue;
     if (unknown_waits && (id != nullptr || !fuse_unknown_)) tokens.push_back(unknown_id());

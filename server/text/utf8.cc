@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -78,6 +79,16 @@ char32_t pop_back_character(std::string_view& text) {
   std::string_view last = text.substr(start);
   text.remove_suffix(last.size());
   return pop_front_character(last);
+}
+
+std::string_view pop_front_bytes(std::string_view& text) {
+  const std::string_view whole = text;
+  pop_front_character(text);
+  return whole.substr(0, whole.size() - text.size());
+}
+
+int64_t count_characters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, is_continuation);
 }
 
 void append_character(std::string& text, char32_t character) {

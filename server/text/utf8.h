@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,10 @@ std::string take_characters(std::string& bytes);
 // These two need valid, non-empty text, and shorten it by the character that they return.
 char32_t pop_front_character(std::string_view& text);
 char32_t pop_back_character(std::string_view& text);
+
+// Removes the first character of non-empty `text`, and returns its bytes.
+std::string_view pop_front_bytes(std::string_view& text);
+int64_t count_characters(std::string_view text);
 
 void append_character(std::string& text, char32_t character);
 

@@ -56,16 +56,6 @@ bool starts_word(Casing casing, char32_t previous) {
 
 }  // namespace
 
-std::string_view pop_front_bytes(std::string_view& text) {
-  const std::string_view whole = text;
-  pop_front_character(text);
-  return whole.substr(0, whole.size() - text.size());
-}
-
-int64_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 std::string_view skip_characters(std::string_view text, int64_t count) {
   for (; count > 0 && !text.empty(); --count) pop_front_character(text);
   return text;

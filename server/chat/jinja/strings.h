@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/chat/jinja/value.h"
+#include "server/text/utf8.h"
 
 // Python's string operations, in linear time. Their results keep the marks of their operands.
 
@@ -19,9 +20,6 @@ enum class Casing : uint8_t {
   kTitleFilter,  // a word starts after white space, a hyphen or an opening bracket
 };
 
-// Removes the first character of non-empty `text`, and returns its bytes.
-std::string_view pop_front_bytes(std::string_view& text);
-int64_t count_characters(std::string_view text);
 // What follows the first `count` characters.
 std::string_view skip_characters(std::string_view text, int64_t count);
 

@@ -66,7 +66,6 @@ class Value {
   bool is_integral() const { return is(Kind::kBoolean) || is(Kind::kInteger); }
   bool is_number() const { return is_integral() || is(Kind::kFloat); }
   bool is_true() const;
-  int depth() const { return depth_; }
 
   // Each of these throws for a value of another kind.
   int64_t integer() const;

@@ -6,7 +6,6 @@
 #include "core/hash.h"
 #include "core/json_file.h"
 #include "server/config/relaxed_json.h"
-#include "server/config/setting.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -139,7 +138,7 @@ Prompts read_prompts(const std::filesystem::path& path) {
     require(path.extension() != extension, name,
             " is a table; save its prompts as JSON, or one on each line of a .txt file");
   }
-  const std::string text = read_text_file(expand_home(name));
+  const std::string text = read_text_file(path);
   require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
           " is UTF-16; save it as UTF-8");
   require_utf8(text, name);

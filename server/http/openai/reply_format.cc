@@ -49,10 +49,6 @@ nlohmann::json format_speculation(const ChoiceDelta& delta, const std::vector<st
   return speculation;
 }
 
-size_t count_characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 }  // namespace
 
 ReplyFormat::ReplyFormat(const CompletionRequest& request, const ServedModel& model)
