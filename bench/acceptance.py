@@ -8,7 +8,6 @@ very same steps. Prints flat JSON, and exits with 1 on a miss.
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from transformers import LlamaForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from bench.client import Client, Reply, Stream, serve
+from bench.paths import BUILD_DIR
 from bench.train.distil import DRAFTERS
 from bench.train.drafter import DRAFTS, from_anchors
 from bench.train.llama import run_target
@@ -235,9 +235,7 @@ def main(arguments: list[str] | None = None) -> int:
         action="store_true",
         help="whole replies and a cramped server even where ranks share a GPU; takes minutes",
     )
-    parser.add_argument(
-        "--build-dir", type=Path, default=os.environ.get("OUTRIDER_BUILD_DIR") or "build"
-    )
+    parser.add_argument("--build-dir", type=Path, default=BUILD_DIR)
     options = parser.parse_args(arguments)
     if min(options.prompts, options.tokens, *options.ranks) < 1:
         parser.error("--prompts, --tokens and --ranks must be positive")

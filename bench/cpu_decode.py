@@ -18,6 +18,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench.client import Client, serve
+from bench.paths import BUILD_DIR
 
 QUESTIONS = (
     "Explain in detail how a hash table works.",
@@ -146,9 +147,7 @@ def main() -> None:
     parser.add_argument("--draft-tokens", type=int, default=2, help="for each step (2)")
     parser.add_argument("--tokens", type=int, default=96, help="for each of three prompts (96)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument(
-        "--build-dir", type=Path, default=os.environ.get("OUTRIDER_BUILD_DIR") or "build"
-    )
+    parser.add_argument("--build-dir", type=Path, default=BUILD_DIR)
     options = parser.parse_args()
     if options.tokens <= options.draft_tokens + 1:
         parser.error("--tokens must be more than one step can give")

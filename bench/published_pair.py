@@ -5,14 +5,14 @@ Accepted length is tokens per step. It depends on the models and the text, not o
 
 import argparse
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 from bench.client import Client, Reply, serve
+from bench.paths import BUILD_DIR
 
 TARGET = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PREDICTED_TOKENS = 500
 QUESTIONS = (
     "Explain how a hash table works.",
     "Write a Python class for a bounded queue, with docstrings.",
@@ -61,11 +61,11 @@ def accepted_length(client: Client, sampling: dict[str, float], tokens: int) -> 
     return float(sum(u.completion_tokens for u in usages) / sum(u.steps for u in usages))
 
 
-def measure_rules(build_dir: Path, tokens: int) -> dict[str, float]:
+def measure_rules(tokens: int) -> dict[str, float]:
     figures = {}
     for rule, keys in RULES.items():
         flags = speculation(model=DRAFT, num_speculative_tokens=4, lookup=False, **keys)
-        with serve(build_dir, ["--model", TARGET, *flags]) as server:
+        with serve(BUILD_DIR, ["--model", TARGET, *flags]) as server:
             for name, sampling in SAMPLINGS.items():
                 figures[f"{rule}_{name}"] = accepted_length(server.client, sampling, tokens)
     return figures
@@ -83,22 +83,22 @@ def edit_in_five_places(text: str) -> str:
     return " ".join(words)
 
 
-def measure_prediction(build_dir: Path, tokens: int = 500) -> dict[str, float]:
+def measure_prediction() -> dict[str, float]:
     request = {
         "prompt": as_chat(QUESTIONS[0]),
         "sampling": {"temperature": 0},
-        "stopping": {"max_tokens": tokens, "min_tokens": tokens},
+        "stopping": {"max_tokens": PREDICTED_TOKENS, "min_tokens": PREDICTED_TOKENS},
     }
     flags = speculation(method="ngram", num_speculative_tokens=8)
-    with serve(build_dir, ["--model", TARGET, *flags]) as server:
+    with serve(BUILD_DIR, ["--model", TARGET, *flags]) as server:
         unaided = server.client.generate(**request, timeout=None)
         prediction = {"prediction": edit_in_five_places(unaided.text)}
         predicted = server.client.generate(**request, speculation=prediction, timeout=None)
     if predicted.token_ids != unaided.token_ids:
         raise RuntimeError("the prediction changed the reply")
     return {
-        "lookup_without_prediction": tokens / unaided.usage.steps,
-        "lookup_with_edited_prediction": tokens / predicted.usage.steps,
+        "lookup_without_prediction": PREDICTED_TOKENS / unaided.usage.steps,
+        "lookup_with_edited_prediction": PREDICTED_TOKENS / predicted.usage.steps,
     }
 
 
@@ -107,11 +107,7 @@ def main() -> None:
     parser.add_argument("part", choices=("rules", "prediction"))
     parser.add_argument("--tokens", type=int, default=64, help="in each reply, for rules (64)")
     options = parser.parse_args()
-    build_dir = Path(os.environ.get("OUTRIDER_BUILD_DIR", Path(__file__).parent.parent / "build"))
-    if options.part == "rules":
-        figures = measure_rules(build_dir, options.tokens)
-    else:
-        figures = measure_prediction(build_dir)
+    figures = measure_rules(options.tokens) if options.part == "rules" else measure_prediction()
     print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
 
 

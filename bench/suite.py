@@ -12,10 +12,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bench.paths import BUILD_DIR, REPOSITORY
 from bench.results import Results
 from bench.serving import figures as serving
 from bench.serving import peers
-from bench.serving.rig import REPOSITORY, Rig, open_rig
+from bench.serving.rig import Rig, open_rig
 from bench.serving.throughput import ENGINE_FIGURE, LOADS, SERVED_FIGURE, over_engine
 
 PARTS = ("step", "sampling", "serving")
@@ -111,13 +112,12 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
-    build_dir = Path(os.environ.get("OUTRIDER_BUILD_DIR") or REPOSITORY / "build").resolve()
     results = Results(options.json)
     try:
         results.add({})
         with results.attempt("commit"):
             results.add({"commit": find_commit()})
-        with open_rig(build_dir, options.shape, options.device, options.scratch) as rig:
+        with open_rig(BUILD_DIR, options.shape, options.device, options.scratch) as rig:
             run(options, rig, results)
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from bench.paths import BUILD_DIR
 
 os.environ.pop("OUTRIDER_API_KEY", None)  # servers would inherit it, and the clients would not
 
@@ -13,7 +13,7 @@ os.environ.pop("OUTRIDER_API_KEY", None)  # servers would inherit it, and the cl
 @pytest.fixture(scope="session")
 def build_dir() -> Path:
     """The CMake build folder that holds the programs under test."""
-    return Path(os.environ.get("OUTRIDER_BUILD_DIR") or REPOSITORY / "build").resolve()
+    return BUILD_DIR
 
 
 @pytest.fixture(scope="session")

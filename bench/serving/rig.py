@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from bench.client import Server, serve
+from bench.paths import REPOSITORY
 from bench.serving.shape import Shape
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 MAX_DRAFTS = 4
 MAX_SEQUENCES = 256
 

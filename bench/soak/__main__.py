@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from bench.paths import BUILD_DIR
 from bench.results import Results
 from bench.soak import crowd, memory, mixed
 from bench.soak.rig import Rig
@@ -12,7 +13,7 @@ from bench.soak.rig import Rig
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
-    parser.add_argument("--build-dir", type=Path, default=Path("build"))
+    parser.add_argument("--build-dir", type=Path, default=BUILD_DIR)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--requests", type=int, default=10_000)

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from bench.paths import BUILD_DIR
+
 VOCAB_SIZE = 16_000
 QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -55,7 +57,7 @@ def sentencepiece() -> Tokenizer:
 
 
 def main() -> int:
-    program = Path(sys.argv[1] if len(sys.argv) > 1 else "build") / "bench" / "text_bench"
+    program = (Path(sys.argv[1]) if len(sys.argv) > 1 else BUILD_DIR) / "bench" / "text_bench"
     with tempfile.TemporaryDirectory() as folder:
         files = [f"{folder}/byte-level.json", f"{folder}/SentencePiece.json"]
         for file, tokenizer in zip(files, [byte_level(), sentencepiece()], strict=True):

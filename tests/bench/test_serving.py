@@ -11,9 +11,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from bench import suite
+from bench.paths import REPOSITORY
 from bench.results import Results
 from bench.serving import figures, peers, plot, promise, throughput
-from bench.serving.rig import REPOSITORY, open_rig
+from bench.serving.rig import open_rig
 from bench.serving.weights import Construction
 from tests.support.tiny_models import write_draft, write_model
 

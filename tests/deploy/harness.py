@@ -13,8 +13,6 @@ from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-MONITORING = REPOSITORY / "docker/monitoring"
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "outrider/tools/bin"
 
 

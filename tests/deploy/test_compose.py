@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.harness import REPOSITORY, output_of, tool
+from bench.paths import REPOSITORY
+from tests.deploy.harness import output_of, tool
 
 DOCKER = REPOSITORY / "docker"
 ON_THE_CPU = ("-f", "compose.yaml", "-f", "compose.cpu.yaml")

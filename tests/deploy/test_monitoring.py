@@ -12,9 +12,8 @@ import pytest
 import yaml
 
 from bench.client import Server, serve
+from bench.paths import REPOSITORY
 from tests.deploy.harness import (
-    MONITORING,
-    REPOSITORY,
     complete,
     fetch,
     output_of,
@@ -23,6 +22,7 @@ from tests.deploy.harness import (
     tool,
 )
 
+MONITORING = REPOSITORY / "docker/monitoring"
 # Its quotes, backslash and line break must survive as a label's value.
 MODEL_NAME = 'a "tiny"\\\nmodel'
 PROMPT = "A prompt that fills several pages of the prefix cache. " * 4

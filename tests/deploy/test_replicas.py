@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from bench.client import Client, Server, serve
-from tests.deploy.harness import REPOSITORY, complete, fetch, running, scrape, tool
+from bench.paths import REPOSITORY
+from tests.deploy.harness import complete, fetch, running, scrape, tool
 from tests.server.harness import start_endless
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+from bench.paths import REPOSITORY
+
 SYSTEM = platform.freedesktop_os_release()
 
 on_a_supported_system = pytest.mark.skipif(
