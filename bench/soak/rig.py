@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.client import Server, serve
 from bench.soak.http_call import MODEL_NAME
 from bench.soak.probes import expect
-from tests.support.tiny_models import TinyModel, write_draft, write_model
+from bench.tiny_models import TinyModel, write_draft, write_model
 
 LONGEST_CONTEXT_TOKENS = 1 << 18
 

@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from bench import acceptance
+from bench.tiny_models import TinyModel, write_draft, write_model
 from bench.train.distil import DRAFTERS
-from tests.support.tiny_models import TinyModel, write_draft, write_model
 
 LIKELY_IDS = [40, 300]
 

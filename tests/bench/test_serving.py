@@ -16,7 +16,7 @@ from bench.results import Results
 from bench.serving import figures, peers, plot, promise, throughput
 from bench.serving.rig import open_rig
 from bench.serving.weights import Construction
-from tests.support.tiny_models import write_draft, write_model
+from bench.tiny_models import write_draft, write_model
 
 SHAPE = {
     "model_type": "llama",

@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from bench.train import loop
 from bench.train.__main__ import main
 from bench.train.distil import DRAFTERS
@@ -14,7 +15,6 @@ from bench.train.drafter import DRAFTS
 from bench.train.llama import run_target
 from bench.train.sizes import SIZES
 from tests.engine.model.parity import excess, load_reference, rounding_error
-from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 
 
 def test_trains_a_target_and_every_drafter(tmp_path, monkeypatch, capsys):

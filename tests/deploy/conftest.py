@@ -1,7 +1,7 @@
 import pytest
 
+from bench.tiny_models import TinyModel, write_draft, write_model
 from tests.server.harness import CONTEXT_TOKENS
-from tests.support.tiny_models import TinyModel, write_draft, write_model
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from bench.client import Client, Server, serve
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.server.harness import CONTEXT_TOKENS, update_json
-from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 
 
 @pytest.fixture(scope="session")

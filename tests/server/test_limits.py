@@ -16,9 +16,9 @@ import pytest
 from tokenizers import Tokenizer
 
 from bench.client import serve
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.server.harness import failure_of
 from tests.server.http.clients import connect, http_client, response_on
-from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 
 KIB = 1 << 10
 MIB = 1 << 20

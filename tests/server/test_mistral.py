@@ -5,9 +5,9 @@ import re
 import pytest
 
 from bench.client import serve
+from bench.tiny_models import TinyModel, write_model
 from tests.server.harness import run_outrider, update_json
 from tests.server.text.test_sentencepiece_parity import mistral
-from tests.support.tiny_models import TinyModel, write_model
 
 WINDOW_TOKENS = 48
 

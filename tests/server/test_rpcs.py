@@ -14,9 +14,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from transformers import AutoModelForCausalLM
 
 from bench.client import Reply
+from bench.tiny_models import TOKENIZER_SIZE
 from bench.train.tokenizer import EOS_TOKEN, EOS_TOKEN_ID
 from tests.server.harness import CONTEXT_TOKENS, failure_of, start_endless
-from tests.support.tiny_models import TOKENIZER_SIZE
 
 PROMPT = "The rider went ahead of the column"
 BLOCK = 9  # the tokens of a step whose eight drafts are all accepted

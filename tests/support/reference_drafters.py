@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.models.qwen2 import modeling_qwen2 as qwen2
 
+from bench.tiny_models import _random_weight
 from bench.train.llama import TargetPass
-from tests.support.tiny_models import _random_weight
 
 # The models import one type alias from this module, which would bring `datasets` and `openai`.
 sys.modules.setdefault("speculators.train.data", types.SimpleNamespace(BatchType=dict))

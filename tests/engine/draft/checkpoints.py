@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_draft, write_model
 from tests.engine.model.parity import load_reference
 from tests.support import reference_drafters as references
 from tests.support.reference_drafters import StepLogits
-from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_draft, write_model
 
 DRAFTS = 3
 FAVOURED_IDS = [40, 300]  # one for each of two ranks

@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from bench.tiny_models import TinyModel, write_model
 from tests.engine.model.parity import Engine
-from tests.support.tiny_models import TinyModel, write_model
 
 IDS = list(range(1, 20))
 INDEX = "model.safetensors.index.json"

@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.engine.model.parity import (
     Engine,
     excess,
@@ -18,7 +19,6 @@ from tests.engine.model.parity import (
     reference_logits,
     rounding_error,
 )
-from tests.support.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 
 # Long enough to cross KV pages and attention tiles, and no multiple of either.
 TINY_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=299)

@@ -7,8 +7,8 @@ import pytest
 from openai import OpenAI
 
 from bench.client import Server, serve
+from bench.tiny_models import write_draft
 from tests.server.http.clients import http_client, openai_client
-from tests.support.tiny_models import write_draft
 
 TEMPLATE = (
     "{{ greeting }}{% for m in messages %}[{{ m.role }}]{{ m.content }};{% endfor %}"

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from bench.client import serve
+from bench.tiny_models import TOKENIZER_SIZE
 from tests.server.harness import update_json
 from tests.server.http.browser import Playground, chromium
 from tests.server.http.clients import wait_for_load
-from tests.support.tiny_models import TOKENIZER_SIZE
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 
