@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from bench.train.tokenizer import EOS_TOKEN_ID, save_tokenizer, train_tokenizer
 
 TOKENIZER_SIZE = 384
+ROPE_THETA = 500.0  # far from the usual default, so that falling back to it shows
 
 _TOKENIZER_TEXT = """
 The rider went ahead of the column and reported what lay on the road. When the report was right,
@@ -31,23 +32,19 @@ class TinyModel:
     """What to write. Equal descriptions give equal files."""
 
     architecture: Literal["llama", "mistral", "qwen2", "qwen3"] = "llama"
-    dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
+    dtype: Literal["bfloat16", "float16"] = "bfloat16"
     layers: int = 2
-    hidden_size: int | None = None  # 32 for each query head
     intermediate_size: int = 256
-    query_heads: int = 4
+    query_heads: int = 4  # the hidden size is 32 times this
     kv_heads: int = 2
     head_dim: Literal[32, 64, 128] = 32
     vocab_size: int = TOKENIZER_SIZE  # rows beyond the tokenizer's ids are padding
     max_positions: int = 1024
-    rope_theta: float = 500.0  # far from the usual default, so that falling back to it shows
-    llama3_rope: bool = False
     rope_scaling: tuple[tuple[str, Any], ...] = ()  # further RoPE parameters, as items
     sliding_window: int | None = None  # for Mistral
     legacy_rope_keys: bool = False  # rope_theta and rope_scaling, in place of rope_parameters
     tied: bool = False
     sharded: bool = False
-    seed: int = 0
 
 
 def write_model(folder: Path, model: TinyModel | None = None) -> Path:
@@ -56,9 +53,9 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     if model.vocab_size < TOKENIZER_SIZE:
         raise ValueError(f"vocab_size must cover the tokenizer's {TOKENIZER_SIZE} ids")
     network = AutoModelForCausalLM.from_config(_config(model), dtype=getattr(torch, model.dtype))
-    generator = torch.Generator().manual_seed(model.seed)
+    generator = torch.Generator().manual_seed(0)
     for name, weight in network.named_parameters():
-        weight.data.copy_(_random_weight(name, weight.shape, generator))
+        weight.data.copy_(random_weight(name, weight.shape, generator))
     network.save_pretrained(folder, max_shard_size="200KB" if model.sharded else "1GB")
     if model.legacy_rope_keys:
         _respell_rope(folder / "config.json")
@@ -66,14 +63,14 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     return folder
 
 
-def write_draft(folder: Path, target: Path, *, noise: float = 0.05, seed: int = 1) -> Path:
+def write_draft(folder: Path, target: Path, *, noise: float = 0.05) -> Path:
     """Writes a draft that agrees with `target` part of the time, and returns `folder`.
 
     It is the target with Gaussian noise of `noise` times each tensor's own spread added: 0 gives
     an exact copy, and the default picks the target's token about two times in three.
     """
     network = AutoModelForCausalLM.from_pretrained(target)
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(1)
     for weight in network.parameters():
         spread = noise * weight.data.float().std()
         weight.data.add_(spread * torch.randn(weight.shape, generator=generator))
@@ -84,22 +81,12 @@ def write_draft(folder: Path, target: Path, *, noise: float = 0.05, seed: int = 
 
 
 def _config(model: TinyModel) -> PreTrainedConfig:
-    rope: dict[str, Any] = {"rope_type": "default", "rope_theta": model.rope_theta}
-    if model.llama3_rope:
-        # A short original window puts frequencies in all three bands: kept, blended and scaled.
-        rope |= {
-            "rope_type": "llama3",
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 64,
-        }
-    rope |= dict(model.rope_scaling)
+    rope = {"rope_type": "default", "rope_theta": ROPE_THETA, **dict(model.rope_scaling)}
     window = {"sliding_window": model.sliding_window} if model.architecture == "mistral" else {}
     return AutoConfig.for_model(
         model.architecture,
         vocab_size=model.vocab_size,
-        hidden_size=model.hidden_size or 32 * model.query_heads,
+        hidden_size=32 * model.query_heads,
         intermediate_size=model.intermediate_size,
         num_hidden_layers=model.layers,
         num_attention_heads=model.query_heads,
@@ -114,7 +101,7 @@ def _config(model: TinyModel) -> PreTrainedConfig:
     )
 
 
-def _random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
+def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
     """Keeps activations near unit size, so that every tensor leaves its mark on the logits.
 
     Transformers' own initialisation would not: its biases are 0, its norm weights are 1 and its

@@ -100,7 +100,7 @@ def as_speculator(references, name, ours, target_folder):
 def test_our_heads_give_the_logits_of_the_speculators_package(name, references, target_folder):
     target = load_reference(target_folder)
     ours = DRAFTERS[name](target.config).requires_grad_(False)
-    references.randomise(ours, seed=0)
+    references.randomise(ours)
     if name == "eagle3":
         ours.d2t += torch.arange(len(ours.d2t))
         ours.t2d[::2] = True

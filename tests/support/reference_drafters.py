@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.models.qwen2 import modeling_qwen2 as qwen2
 
-from bench.tiny_models import _random_weight
+from bench.tiny_models import random_weight
 from bench.train.llama import TargetPass
 
 # The models import one type alias from this module, which would bring `datasets` and `openai`.
@@ -78,12 +78,12 @@ def _teach_mtp_qwen2() -> None:
     )
 
 
-def randomise(model: nn.Module, seed: int) -> None:
+def randomise(model: nn.Module) -> None:
     """With values that bfloat16 holds exactly."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
         kind = "norm.weight" if weight.dim() == 1 and not name.endswith(".bias") else name
-        weight.data.copy_(_random_weight(kind, weight.shape, generator).bfloat16())
+        weight.data.copy_(random_weight(kind, weight.shape, generator).bfloat16())
 
 
 def by_target_id(model: nn.Module, logits: Tensor) -> Tensor:

@@ -62,7 +62,6 @@ class Head:
     taps: list[int] | None = None  # None leaves them to the layout's default
     reduced: bool = False
     own_embedding: bool = False
-    seed: int = 0
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -94,7 +93,7 @@ class Head:
         model = references.new_speculator(
             self.method, target, layers, DRAFTS, **settings, **self.settings
         )
-        references.randomise(model, self.seed)
+        references.randomise(model)
         if self.reduced:
             model.load_vocab_mappings(*_reduced_vocabulary(vocab_size))
         if not self.own_embedding:

@@ -11,7 +11,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
+from bench.tiny_models import ROPE_THETA, TOKENIZER_SIZE, TinyModel, write_model
 from tests.engine.model.parity import (
     Engine,
     excess,
@@ -33,12 +33,21 @@ def yarn(**parameters):
     return scaled("yarn", original_max_position_embeddings=256, **parameters)
 
 
+# A short original window puts frequencies in all three bands: kept, blended and scaled.
+LLAMA3 = scaled(
+    "llama3",
+    factor=8.0,
+    low_freq_factor=1.0,
+    high_freq_factor=4.0,
+    original_max_position_embeddings=64,
+)
+
 # Each with the rank counts to run it at.
 TINY_MODELS = {
     "llama": (TinyModel(), [1]),
     "llama-fp16-tied-mha": (TinyModel(dtype="float16", tied=True, kv_heads=4, head_dim=64), [1]),
-    "llama3-sharded": (TinyModel(llama3_rope=True, sharded=True, head_dim=128), [1]),
-    "llama3-legacy-keys": (TinyModel(llama3_rope=True, legacy_rope_keys=True), [1]),
+    "llama3-sharded": (TinyModel(rope_scaling=LLAMA3, sharded=True, head_dim=128), [1]),
+    "llama3-legacy-keys": (TinyModel(rope_scaling=LLAMA3, legacy_rope_keys=True), [1]),
     # The engine takes intermediate sizes in units of 8, of which this has a prime number.
     "llama-3-kv-heads-nothing-divides": (
         TinyModel(query_heads=9, kv_heads=3, vocab_size=397, intermediate_size=328, tied=True),
@@ -151,7 +160,7 @@ def with_plain_rope(theta):
 
 
 def with_scaling(scaling):
-    parameters = {"rope_theta": TinyModel.rope_theta, **dict(scaling)}
+    parameters = {"rope_theta": ROPE_THETA, **dict(scaling)}
     return lambda folder: load_reference(folder, rope_parameters=parameters)
 
 
@@ -169,9 +178,9 @@ def with_constant(name, value):
     [
         pytest.param(Case(model, "bfloat16", 1), faulty, id=fault)
         for fault, model, faulty in [
-            ("wrong-theta", "llama", with_plain_rope(1.1 * TinyModel.rope_theta)),
-            ("dropped-scaling", "llama3-sharded", with_plain_rope(TinyModel.rope_theta)),
-            ("dropped-linear", "llama-linear", with_plain_rope(TinyModel.rope_theta)),
+            ("wrong-theta", "llama", with_plain_rope(1.1 * ROPE_THETA)),
+            ("dropped-scaling", "llama3-sharded", with_plain_rope(ROPE_THETA)),
+            ("dropped-linear", "llama-linear", with_plain_rope(ROPE_THETA)),
             ("linear-for-yarn", "qwen2-yarn", with_scaling(scaled("linear"))),
             ("dropped-attention-factor", "qwen2-yarn", with_scaling(yarn(attention_factor=1.0))),
             ("dropped-truncate", "qwen2-yarn", with_scaling(yarn(truncate=False))),
