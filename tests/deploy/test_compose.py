@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from bench.paths import REPOSITORY
-from tests.deploy.harness import output_of, tool
+from tests.support.programs import find_tool, output_of, tool
 
 DOCKER = REPOSITORY / "docker"
 ON_THE_CPU = ("-f", "compose.yaml", "-f", "compose.cpu.yaml")
@@ -18,9 +17,9 @@ MONITORED = ("--profile", "monitoring")
 
 
 def compose_command() -> list[str]:
-    plugin = ["docker", "compose"]
-    if shutil.which("docker") and not subprocess.run(plugin, capture_output=True).returncode:
-        return plugin
+    docker = find_tool("docker")
+    if docker and not subprocess.run([docker, "compose"], capture_output=True).returncode:
+        return [docker, "compose"]
     return [tool("docker-compose")]
 
 

@@ -13,14 +13,8 @@ import yaml
 
 from bench.client import Server, serve
 from bench.paths import REPOSITORY
-from tests.deploy.harness import (
-    complete,
-    fetch,
-    output_of,
-    running,
-    scrape,
-    tool,
-)
+from tests.deploy.plain_http import complete, fetch, scrape
+from tests.support.programs import output_of, running, tool
 
 MONITORING = REPOSITORY / "docker/monitoring"
 # Its quotes, backslash and line break must survive as a label's value.

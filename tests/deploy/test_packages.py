@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 
 from bench.client import serve
-from tests.deploy.harness import complete, output_of, tool
+from tests.deploy.plain_http import complete
+from tests.support.programs import output_of, tool
 
 
 def assert_serves(prefix: Path, build_dir: Path, model_flags: list) -> None:

@@ -11,8 +11,9 @@ import pytest
 
 from bench.client import Client, Server, serve
 from bench.paths import REPOSITORY
-from tests.deploy.harness import complete, fetch, running, scrape, tool
+from tests.deploy.plain_http import complete, fetch, scrape
 from tests.server.harness import start_endless
+from tests.support.programs import running, tool
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ Verification hides a drafter's faults from the output, so only this shows them.
 
 import json
 import math
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
@@ -30,6 +29,7 @@ from tests.engine.draft.checkpoints import (
 )
 from tests.engine.model.parity import excess, load_reference, rounding_error
 from tests.support import reference_drafters as references
+from tests.support.programs import output_of
 
 EAGLE3 = Head("eagle3", layer_type="llama", reduced=True)
 EAGLE3_QWEN3 = Head("eagle3", taps=[1, 2, 4, 6, 7], own_embedding=True)
@@ -164,9 +164,7 @@ class Runs:
             *(self._program, written.target, written.drafter, self._device, case.dtype, case.ranks),
             *(DRAFTS, case.chunk_tokens, reply, out, prompt, favoured),
         ]
-        command = [str(word) for word in arguments]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, f"{' '.join(command)}\n{result.stderr}"
+        output_of(*arguments)
         record = json.loads(out.with_suffix(".json").read_text())
         logits = np.fromfile(out.with_suffix(".bin"), np.float32).reshape(-1, record["vocab_size"])
         return Dump(record["tokens"], record["steps"], logits)

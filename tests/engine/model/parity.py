@@ -1,7 +1,6 @@
 """Gets logits from the engine and from Transformers, and measures how far apart they are."""
 
 import math
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
+
+from tests.support.programs import output_of
 
 # Rounding to nearest changes a value by at most this fraction of itself.
 UNIT_ROUNDOFF = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24}
@@ -23,9 +24,7 @@ class Engine:
         """Returns [tokens, vocab_size]."""
         with tempfile.NamedTemporaryFile() as out:
             arguments = [folder, self.device, dtype, ranks, out.name, ",".join(map(str, ids))]
-            command = [str(word) for word in (self.program, *arguments)]
-            result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-            assert result.returncode == 0, f"{' '.join(command)}\n{result.stderr}"
+            output_of(self.program, *arguments)
             return np.fromfile(out.name, np.float32).reshape(len(ids), -1)
 
 

@@ -1,16 +1,14 @@
 """Other people's clients against a published model. Transformers gives the expected prompt."""
 
 import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
+from functools import partial
 
 import pytest
 from transformers import AutoTokenizer
 
 from bench.client import serve
 from tests.server.http.clients import openai_client
+from tests.support.programs import output_of, tool
 
 pytestmark = pytest.mark.published
 
@@ -29,16 +27,7 @@ def published(build_dir, device):
 
 @pytest.fixture
 def grpcurl():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    program = shutil.which("grpcurl") or shutil.which("grpcurl", path=cache / "outrider/tools/bin")
-    if not program:
-        pytest.skip("grpcurl is not installed, so reflection has not met a real client")
-
-    def run(*arguments):
-        command = [program, "-plaintext", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-    return run
+    return partial(output_of, tool("grpcurl"), "-plaintext")
 
 
 def test_openais_client(published):

@@ -1,19 +1,19 @@
 """Two hosts that share nothing but a cable: network namespaces with a veth pair."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
 
 from bench.client import serve
 from tests.server.processes import EXIT_SECONDS, assert_gone, wait_for_ranks
+from tests.support.programs import tool
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]
 
 
 def ip(*arguments):
-    subprocess.run(["ip", *arguments], check=True, capture_output=True)
+    subprocess.run([tool("ip"), *arguments], check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -21,8 +21,6 @@ def hosts(cluster, device):
     """The names of the namespaces. Each has the interface `cable`."""
     if device != "cpu":
         pytest.skip("namespaces are tested on the CPU back end")
-    if not shutil.which("ip"):
-        pytest.skip("two hosts were NOT tested: iproute2 is not installed")
     names = [f"outrider-test-{os.getpid()}-{index}" for index in range(2)]
     try:
         for name in names:
@@ -40,7 +38,7 @@ def hosts(cluster, device):
 
 
 def on(host):
-    return ["ip", "netns", "exec", host]
+    return [tool("ip"), "netns", "exec", host]
 
 
 def start_nodes(cluster, hosts, *flags):
