@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 from bench import acceptance
 from bench.tiny_models import TinyModel, write_draft, write_model
 from bench.train.distil import DRAFTERS
+from tests.bench.heads import HEADS, untrained_head
 
 LIKELY_IDS = [40, 300]
 
@@ -25,11 +26,9 @@ def models(tmp_path_factory):
     head[LIKELY_IDS] = 1000 * torch.stack([head[0], -head[0]])
     target.save_pretrained(folder / "target")
     write_draft(folder / "draft", folder / "target", noise=0.2)
-    for name in ("eagle3", "mtp", "dflash", "dspark"):
-        drafter = DRAFTERS[name](target.config)
+    for name in HEADS:
+        drafter = untrained_head(name, target.config)
         if name == "eagle3":
-            drafter.d2t += torch.arange(len(drafter.d2t))
-            drafter.t2d[::2] = True
             drafter.lm_head.weight.data.copy_(head[::2])
         if name == "dspark":
             drafter.markov_head["markov_w2"].weight.data[LIKELY_IDS] *= 1000

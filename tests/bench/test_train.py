@@ -14,6 +14,7 @@ from bench.train.distil import DRAFTERS
 from bench.train.drafter import DRAFTS
 from bench.train.llama import run_target
 from bench.train.sizes import SIZES
+from tests.bench.heads import HEADS, untrained_head
 from tests.engine.model.parity import excess, load_reference, rounding_error
 
 
@@ -96,14 +97,11 @@ def as_speculator(references, name, ours, target_folder):
     return model, kind(model, ours.taps)
 
 
-@pytest.mark.parametrize("name", ["eagle3", "mtp", "dflash", "dspark"])
+@pytest.mark.parametrize("name", HEADS)
 def test_our_heads_give_the_logits_of_the_speculators_package(name, references, target_folder):
     target = load_reference(target_folder)
-    ours = DRAFTERS[name](target.config).requires_grad_(False)
+    ours = untrained_head(name, target.config).requires_grad_(False)
     references.randomise(ours)
-    if name == "eagle3":
-        ours.d2t += torch.arange(len(ours.d2t))
-        ours.t2d[::2] = True
     model, reference = as_speculator(references, name, ours, target_folder)
 
     tokens = torch.randint(TOKENIZER_SIZE, (1, 24), generator=torch.Generator().manual_seed(0))
