@@ -1,7 +1,4 @@
-"""Runs the GPU benchmarks and prints their figures as one flat JSON object.
-
-A measurement that fails is named under "failed" and makes the exit status 1; the others go on.
-"""
+"""Runs the parts that bench/run was asked for."""
 
 import argparse
 import json
@@ -18,8 +15,8 @@ from bench.serving import figures as serving
 from bench.serving import peers
 from bench.serving.rig import Rig, open_rig
 from bench.serving.throughput import ENGINE_FIGURE, LOADS, SERVED_FIGURE, over_engine
+from bench.suite_options import parse_options
 
-PARTS = ("step", "sampling", "serving")
 TARGETS = {"step": "step_bench", "sampling": "sampling_bench", "serving": "outrider"}
 SAMPLING_FIGURE = re.compile(r"(verify|ratio|controls|correction)_(topp_)?b\d+_")
 PROGRAM_TIMEOUT_S = 300
@@ -70,7 +67,7 @@ def run(options: argparse.Namespace, rig: Rig, results: Results) -> None:
         with results.attempt("peers"):
             build(rig.build_dir, "serving")
             peers.measure(rig, options.models, options.wait_for, results)
-    for part in options.parts:
+    for part in [part_of(options.only)] if options.only else options.parts:
         with results.attempt(part):
             if part == "serving":
                 run_serving(rig, results, options.only)
@@ -81,37 +78,8 @@ def run(options: argparse.Namespace, rig: Rig, results: Results) -> None:
             peers.compare(rig, results)
 
 
-def parse_parts(text: str) -> list[str]:
-    if unknown := set(text.split(",")) - set(PARTS):
-        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is none of {', '.join(PARTS)}")
-    return [part for part in PARTS if part in text.split(",")]
-
-
-def parse(arguments: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    add = parser.add_argument
-    add("--json", type=Path, metavar="FILE", help="receives the figures as they come")
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", metavar="NAME", help="one figure, and those behind it")
-    choice.add_argument("--parts", type=parse_parts, help=f"some of {','.join(PARTS)} (all)")
-    add("--peers", action="store_true", help="time Transformers, and only the --parts named")
-    add("--models", type=Path, metavar="DIR", help="for --peers: the output of bench.train")
-    add("--wait-for", type=Path, metavar="FILE", help="for --peers: compile, then wait for FILE")
-    add("--scratch", type=Path, metavar="DIR", help="for 17 GB of checkpoints (/dev/shm)")
-    shape = REPOSITORY / "bench/shapes/llama-3.1-8b"
-    add("--shape", type=Path, metavar="DIR", default=shape, help="holds a Llama config.json")
-    add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu is for smoke tests")
-    options = parser.parse_args(arguments)
-    if options.peers != bool(options.models) or (options.wait_for and not options.peers):
-        parser.error("--peers needs --models, and --models and --wait-for need --peers")
-    if options.only:
-        options.parts = [part_of(options.only)]
-    options.parts = options.parts or ([] if options.peers else PARTS)
-    return options
-
-
-def main(arguments: list[str] | None = None) -> int:
-    options = parse(arguments)
+def main() -> int:
+    options = parse_options()
     results = Results(options.json)
     try:
         results.add({})

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -17,6 +18,7 @@ from bench.serving import figures, peers, plot, promise, throughput
 from bench.serving.rig import open_rig
 from bench.serving.weights import Construction
 from bench.tiny_models import write_draft, write_model
+from tests.support.programs import output_of
 
 SHAPE = {
     "model_type": "llama",
@@ -136,6 +138,20 @@ def test_a_failed_part_loses_no_other_figure(tmp_path):
     assert "no GPU" in result.stderr
     expected = {"commit": "abc", "gpu": "G", "x": 2, "failed": "step"}
     assert json.loads((tmp_path / "out.json").read_text()) == json.loads(result.stdout) == expected
+
+
+@pytest.mark.parametrize("flag", ["--help", "-h"])
+def test_help_needs_no_package_and_no_build(flag, tmp_path):
+    write_script(tmp_path / "bin/python3", f'exec "{sys.executable}" -S "$@"')  # no site-packages
+    for name in ("apt-get", "sudo", "cmake"):
+        write_script(tmp_path / "bin" / name, "exit 1")
+    bare = {
+        "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "OUTRIDER_BUILD_DIR": str(tmp_path / "build"),
+    }
+    assert "--parts" in output_of(REPOSITORY / "bench/run", flag, env=bare)
+    assert [path.name for path in tmp_path.iterdir()] == ["bin"]
 
 
 def test_the_plot_has_a_line_for_each_case():
