@@ -1,8 +1,8 @@
 """Start-up time and GPU memory of a server with EAGLE-3 and otherwise default settings."""
 
-import subprocess
 import time
 
+from bench.probes import gpu_bytes_in_use
 from bench.results import Results
 from bench.serving.rig import MAX_SEQUENCES, Flags, Rig, head_flags
 
@@ -35,9 +35,3 @@ def measure(rig: Rig, results: Results) -> None:
         "overhead_gib": used_bytes - weight_bytes - kv_bytes,
     }
     results.add({name: size / 2**30 for name, size in sizes.items()})
-
-
-def gpu_bytes_in_use() -> int:
-    """Of all GPUs together, since nvidia-smi may number them otherwise than CUDA."""
-    command = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(map(int, subprocess.check_output(command, text=True, timeout=30).split())) << 20

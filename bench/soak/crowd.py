@@ -4,11 +4,11 @@ import resource
 import time
 from contextlib import ExitStack, closing
 
+from bench import probes
 from bench.client import Server
 from bench.results import Results
-from bench.soak import probes
 from bench.soak.clients import Clients
-from bench.soak.probes import expect
+from bench.soak.failure import expect
 from bench.soak.rig import LONGEST_CONTEXT_TOKENS, Rig
 from bench.soak.transcript import TIMEOUT_S
 from bench.soak.workload import Request, Visit
@@ -39,7 +39,7 @@ def run(rig: Rig, streams: int, results: Results) -> None:
                 expect(added <= MAX_NEW_THREADS, f"{protocol} streams added {added} threads")
             _check_refusals(clients, results)
             _await_waiting(server, 2 * streams)  # so the refusals did not wait for room
-        probes.await_idle(server)
+        probes.await_idle(server, TIMEOUT_S)
         server.wait_for(lambda: probes.descriptor_count(server) <= descriptors, TIMEOUT_S)
 
 

@@ -1,7 +1,7 @@
 """Judges whether memory stayed flat."""
 
 from bench.results import Results
-from bench.soak.probes import expect
+from bench.soak.failure import expect
 
 Memory = dict[str, float]  # MiB, by its holder
 

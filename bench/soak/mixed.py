@@ -6,14 +6,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench import probes
 from bench.client import Server
 from bench.results import Results
-from bench.soak import probes
 from bench.soak.clients import Clients
+from bench.soak.failure import expect
 from bench.soak.memory import Memory
-from bench.soak.probes import expect
 from bench.soak.rig import Rig
-from bench.soak.transcript import Call, Transcript, read_to_the_end
+from bench.soak.transcript import TIMEOUT_S, Call, Transcript, read_to_the_end
 from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Visit, Workload
 
 CLIENTS = 48
@@ -89,14 +89,14 @@ class Soak:
         expect(self._cached_marker_tokens() > 0, "the marker did not enter the prefix cache")
         with ThreadPoolExecutor(CLIENTS) as pool:
             calls = list(pool.map(self._begin, visits))
-        probes.await_idle(self._server)
+        probes.await_idle(self._server, TIMEOUT_S)
         for visit, call in zip(visits, calls, strict=True):
             if visit.conduct.stalls:
                 self._end(visit, call)
         self.tally.update(f"clients that {visit.conduct.value}" for visit in visits)
         expect(self._cached_marker_tokens() == 0, "the traffic evicted nothing from the cache")
         self.tally["rounds that evicted a cached prompt"] += 1
-        probes.await_idle(self._server)
+        probes.await_idle(self._server, TIMEOUT_S)
 
     def _begin(self, visit: Visit) -> Call:
         call = self._clients.send(visit)

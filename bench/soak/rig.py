@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.client import Server, serve
+from bench.soak.failure import expect
 from bench.soak.http_call import MODEL_NAME
-from bench.soak.probes import expect
 from bench.tiny_models import TinyModel, write_draft, write_model
 
 LONGEST_CONTEXT_TOKENS = 1 << 18

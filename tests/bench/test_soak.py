@@ -4,7 +4,7 @@ import pytest
 
 from bench.results import Results
 from bench.soak import crowd, memory, mixed
-from bench.soak.probes import SoakFailure
+from bench.soak.failure import SoakFailure
 from bench.soak.rig import Rig
 from bench.soak.transcript import Choice, Transcript
 

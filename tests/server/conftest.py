@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from bench.client import Client, Server, serve
+from bench.probes import await_idle
 from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.server.harness import CONTEXT_TOKENS, update_json
 
@@ -79,9 +80,4 @@ def client(server: Server, build_dir: Path) -> Iterator[Client]:
     """A connection for one test. Closing it must free whatever the test left running."""
     with Client(server.address, build_dir) as connection:
         yield connection
-
-    def is_idle() -> bool:
-        load = server.client.server_info().load
-        return load.running_requests == load.waiting_requests == load.kv_tokens_in_use == 0
-
-    server.wait_for(is_idle, timeout=20)
+    await_idle(server, timeout_s=20)

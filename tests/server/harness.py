@@ -9,7 +9,8 @@ from pathlib import Path
 import grpc
 import pytest
 
-from bench.client import Client, Stream
+from bench.client import Client, Server, Stream
+from bench.probes import metrics
 
 # So long that a request which runs to the context limit outlasts any test.
 CONTEXT_TOKENS = 1 << 17
@@ -41,3 +42,17 @@ def start_endless(client: Client, **fields: object) -> Stream:
     stream = client.stream(tokens={"ids": [1, 2, 3]}, stopping={"ignore_eos": True}, **fields)
     next(stream)
     return stream
+
+
+def load_of(client: Client) -> tuple[int, int]:
+    load = client.server_info().load
+    return load.running_requests, load.waiting_requests
+
+
+def wait_for_load(server: Server, running: int, waiting: int = 0) -> None:
+    server.wait_for(lambda: load_of(server.client) == (running, waiting))
+
+
+def invalid_requests(server: Server) -> float:
+    """How many the server has refused so far, by its metrics."""
+    return metrics(server)['request_refused_total{reason="invalid"}']

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM
 from bench.client import Reply
 from bench.tiny_models import TOKENIZER_SIZE
 from bench.train.tokenizer import EOS_TOKEN, EOS_TOKEN_ID
-from tests.server.harness import CONTEXT_TOKENS, failure_of, start_endless
+from tests.server.harness import CONTEXT_TOKENS, failure_of, load_of, start_endless
 
 PROMPT = "The rider went ahead of the column"
 BLOCK = 9  # the tokens of a step whose eight drafts are all accepted
@@ -30,11 +30,6 @@ def ask(client, *, drafts=8, sampling=None, logprobs=None, **stopping) -> Reply:
         speculation={"max_draft_tokens": drafts},
         logprobs=logprobs,
     )
-
-
-def load_of(client) -> tuple[int, int]:
-    load = client.server_info().load
-    return load.running_requests, load.waiting_requests
 
 
 @pytest.fixture(scope="module")

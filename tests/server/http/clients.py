@@ -59,11 +59,3 @@ def response_on(connection: socket.socket) -> HTTPResponse:
     response = HTTPResponse(connection)
     response.begin()
     return response
-
-
-def wait_for_load(server: Server, running: int, waiting: int = 0) -> None:
-    def matches() -> bool:
-        load = server.client.server_info().load
-        return (load.running_requests, load.waiting_requests) == (running, waiting)
-
-    server.wait_for(matches)

@@ -4,12 +4,12 @@ import json
 import resource
 import socket
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import pytest
 
 from bench.client import serve
-from tests.server.harness import program_environment, run_outrider, start_endless
+from bench.probes import thread_count
+from tests.server.harness import program_environment, run_outrider, start_endless, wait_for_load
 from tests.server.http.clients import (
     ENDLESS,
     connect,
@@ -18,7 +18,6 @@ from tests.server.http.clients import (
     post_bytes,
     response_on,
     send_post,
-    wait_for_load,
 )
 
 SHORT = {"prompt": "hi", "max_tokens": 3, "ignore_eos": True}
@@ -138,14 +137,13 @@ def test_a_thousand_requests_need_no_threads_and_survive_a_lack_of_descriptors(
             server = stack.enter_context(serve(build_dir, flags))
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-        pid = server.process.pid
         with ExitStack() as streams:
             for _ in range(1000):
                 streams.enter_context(send_post(server, **ENDLESS, stream=True))
             wait_for_load(server, running=2, waiting=998)
-            assert len(list(Path(f"/proc/{pid}/task").iterdir())) < 100
+            assert thread_count(server) < 100
 
-            resource.prlimit(pid, resource.RLIMIT_NOFILE, (500, hard))
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (500, hard))
             late = stack.enter_context(send_post(server, **SHORT))
             server.wait_for(lambda: "have to wait: Too many open files" in server.log())
         assert tokens_on(late) == 3

@@ -7,9 +7,8 @@ import pytest
 
 from bench.client import serve
 from bench.tiny_models import TOKENIZER_SIZE
-from tests.server.harness import update_json
+from tests.server.harness import update_json, wait_for_load
 from tests.server.http.browser import Playground, chromium
-from tests.server.http.clients import wait_for_load
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 

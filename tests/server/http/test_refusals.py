@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from tests.server.harness import invalid_requests
+
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 USER = {"role": "user", "content": "hi"}
 VALID = {TEXT: {"prompt": "hi", "max_tokens": 1}, CHAT: {"messages": [USER], "max_tokens": 1}}
@@ -105,15 +107,11 @@ def test_bodies_that_are_no_request(http, body, words):
     assert words in error_of(http.post(TEXT, content=body), 400)["message"]
 
 
-def test_refusals_are_counted(http):
-    def count():
-        lines = http.get("/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if '"invalid"' in line)
-
-    before = count()
+def test_refusals_are_counted(http, chat_server):
+    before = invalid_requests(chat_server)
     for fields in ({"echo": True}, {"top_p": 2}):
         http.post(TEXT, json=VALID[TEXT] | fields)
-    assert count() == before + 2
+    assert invalid_requests(chat_server) == before + 2
 
 
 def test_brackets_in_a_string_are_not_nesting(http):

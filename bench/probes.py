@@ -1,21 +1,13 @@
 """What a running server holds, seen from outside."""
 
 import re
+import subprocess
 from http.client import HTTPConnection
 from pathlib import Path
 
 from bench.client import Server
-from bench.serving.footprint import gpu_bytes_in_use
-from bench.soak.transcript import TIMEOUT_S
 
-
-class SoakFailure(Exception):
-    pass
-
-
-def expect(condition: object, failure: str) -> None:
-    if not condition:
-        raise SoakFailure(failure)
+_SCRAPE_TIMEOUT_S = 300
 
 
 def thread_count(server: Server) -> int:
@@ -31,7 +23,8 @@ def memory_mib(server: Server, device: str) -> dict[str, float]:
     pid = server.process.pid
     children = Path(f"/proc/{pid}/task").glob("*/children")
     ranks = [int(child) for file in children for child in file.read_text().split()]
-    expect(ranks, "the server's ranks were not found")
+    if not ranks:
+        raise RuntimeError("the server's ranks were not found")
     memory = {
         "server": _status(pid, "RssAnon") / 1024,
         "ranks": sum(_status(rank, "RssAnon") for rank in ranks) / 1024,
@@ -39,9 +32,15 @@ def memory_mib(server: Server, device: str) -> dict[str, float]:
     return memory | ({"gpu": gpu_bytes_in_use() / 2**20} if device == "cuda" else {})
 
 
+def gpu_bytes_in_use() -> int:
+    """Of all GPUs together, since nvidia-smi may number them otherwise than CUDA."""
+    command = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return sum(map(int, subprocess.check_output(command, text=True, timeout=30).split())) << 20
+
+
 def metrics(server: Server) -> dict[str, float]:
     """By name and labels, without the prefix and the model's name."""
-    connection = HTTPConnection(server.http_address, timeout=TIMEOUT_S)
+    connection = HTTPConnection(server.http_address, timeout=_SCRAPE_TIMEOUT_S)
     connection.request("GET", "/metrics")
     text = connection.getresponse().read().decode()
     connection.close()
@@ -49,14 +48,14 @@ def metrics(server: Server) -> dict[str, float]:
     return {name: float(value) for name, value in re.findall(r"(?m)^outrider:(\S+) (\S+)$", text)}
 
 
-def await_idle(server: Server) -> None:
+def await_idle(server: Server, timeout_s: float) -> None:
     """Waits until no request is left and every KV page is back in the pool."""
 
     def is_idle() -> bool:
         load = server.client.server_info().load
         return bool(load.running_requests == load.waiting_requests == load.kv_tokens_in_use == 0)
 
-    server.wait_for(is_idle, TIMEOUT_S)
+    server.wait_for(is_idle, timeout_s)
 
 
 def _status(pid: int, field: str) -> int:
