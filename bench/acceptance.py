@@ -25,14 +25,13 @@ from bench.paths import BUILD_DIR
 from bench.train.distil import DRAFTERS
 from bench.train.drafter import DRAFTS, from_anchors
 from bench.train.llama import run_target
+from bench.train.loop import Figures
 
 TOLERANCE = 0.03
 PROMPT_TOKENS = 24
 SHARED_GPU_REPLY_TOKENS = 12  # ranks on one GPU take turns, so each collective costs milliseconds
 CRAMPED_PROMPTS = 12
 CRAMPED_CHUNK_TOKENS = 19
-
-Figures = dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,20 +7,22 @@ with serve(Path("build"), ["--model", folder]) as server:
 import re
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-T = TypeVar("T")
+from bench.process import LoggedProcess
+
+Flags = Sequence[str | int | float | Path]
 Message = Any  # the classes are built at run time
 
+LISTENING = r"listening on (\S+)\n"  # the line of the log that has the gRPC address
 _GENERATION = "outrider.v1.Generation"
 
 
@@ -129,16 +131,14 @@ class Client:
         return call(request_class(**fields), timeout=timeout, metadata=self._metadata)
 
 
-class Server:
+class Server(LoggedProcess):
     """An `outrider serve` process that listens, and a client of it. serve() makes one."""
 
     def __init__(
         self, process: subprocess.Popen[bytes], log_file: Path, connect: Callable[[str], Client]
     ) -> None:
-        self.process = process
-        self._log_file = log_file
-        listening = self.wait_for(lambda: re.search(r"listening on (\S+)\n", self.log()))
-        self.address = listening[1]
+        super().__init__(process, log_file)
+        self.address = self.wait_for_log(LISTENING)[1]
         self.client = connect(self.address)
 
     @property
@@ -153,27 +153,11 @@ class Server:
         """HOST:PORT."""
         return self.http_url.partition("://")[2]
 
-    def log(self) -> str:
-        return self._log_file.read_text(errors="replace")
-
-    def wait_for(self, probe: Callable[[], T | None], timeout: float = 60) -> T:
-        """Polls until `probe` gives a true value. Raises, with the log, if the server exits."""
-        deadline = time.monotonic() + timeout
-        while not (found := probe()):
-            if self.process.poll() is not None:
-                raise RuntimeError(
-                    f"the server exited with {self.process.returncode}:\n{self.log()}"
-                )
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"still waiting after {timeout} s:\n{self.log()}")
-            time.sleep(0.01)
-        return found
-
 
 @contextmanager
 def serve(
     build_dir: Path,
-    flags: Sequence[str | int | float | Path],
+    flags: Flags,
     *,
     ready_timeout: float | None = 600,
     env: Mapping[str, str] | None = None,

@@ -19,6 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench.client import Client, serve
 from bench.paths import BUILD_DIR
+from bench.published_pair import DRAFT, TARGET
 
 QUESTIONS = (
     "Explain in detail how a hash table works.",
@@ -142,8 +143,8 @@ def measure(options: argparse.Namespace) -> dict[str, float | str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.cpu_decode", description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=TARGET)
+    parser.add_argument("--draft", default=DRAFT)
     parser.add_argument("--draft-tokens", type=int, default=2, help="for each step (2)")
     parser.add_argument("--tokens", type=int, default=96, help="for each of three prompts (96)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

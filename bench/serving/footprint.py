@@ -2,9 +2,10 @@
 
 import time
 
+from bench.client import Flags
 from bench.probes import gpu_bytes_in_use
 from bench.results import Results
-from bench.serving.rig import MAX_SEQUENCES, Flags, Rig, head_flags
+from bench.serving.rig import MAX_SEQUENCES, Rig, head_flags
 
 # Fills the batch and the prefill chunks, and drains through the smaller batches.
 TRAFFIC: Flags = [

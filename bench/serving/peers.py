@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
+from bench.client import Flags
 from bench.results import Results
-from bench.serving.rig import Flags, Rig
+from bench.serving.rig import Rig
 from bench.serving.throughput import LOADS, Throughput
 
 REPLY_TOKENS = 128

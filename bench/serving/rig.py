@@ -5,14 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.client import Server, serve
+from bench.client import Flags, Server, serve
 from bench.paths import REPOSITORY
 from bench.serving.shape import Shape
 
@@ -25,7 +25,6 @@ _WRITE_TIMEOUT_S = 180
 _READY_TIMEOUT_S = 90
 _LOAD_TIMEOUT_S = 60
 
-Flags = Sequence[str | int | Path]
 Run = dict[str, Any]  # an entry of "runs" in the JSON of `outrider bench`
 
 

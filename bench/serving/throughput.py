@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from bench.client import Server
+from bench.client import Flags, Server
 from bench.results import Results
-from bench.serving.rig import MAX_DRAFTS, MAX_SEQUENCES, Flags, Rig, head_flags
+from bench.serving.rig import MAX_DRAFTS, MAX_SEQUENCES, Rig, head_flags
 
 PROMPT_TOKENS = 32
 ENGINE_FIGURE = "engine_b256_tokens_per_second"  # step_bench's

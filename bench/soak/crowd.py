@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, closing
 
 from bench import probes
-from bench.client import Server
+from bench.client import Flags, Server
 from bench.results import Results
 from bench.soak.clients import Clients
 from bench.soak.failure import expect
@@ -21,7 +21,7 @@ def run(rig: Rig, streams: int, results: Results) -> None:
     """Opens `streams` on each protocol."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    flags: list[str | int] = [
+    flags: Flags = [
         *("--max-num-seqs", 1, "--max-num-queued-reqs", 2 * streams),
         *("--kv-cache-tokens", LONGEST_CONTEXT_TOKENS),
     ]

@@ -4,10 +4,9 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from bench import probes
-from bench.client import Server
+from bench.client import Flags, Server
 from bench.results import Results
 from bench.soak.clients import Clients
 from bench.soak.failure import expect
@@ -19,7 +18,7 @@ from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Vi
 CLIENTS = 48
 REQUESTS_PER_ROUND = 400  # the server drops an HTTP client that stalls for over a minute
 
-_POOL: list[str | int | Path] = [
+_POOL: Flags = [
     *("--max-model-len", CONTEXT_TOKENS, "--kv-cache-tokens", CONTEXT_TOKENS),
     *("--max-num-seqs", 32, "--max-num-batched-tokens", 64),
 ]
@@ -41,7 +40,7 @@ def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
     """Raises at the first wrong reply. Returns the memory in use after each round."""
     workload = Workload(max(requests // 10, 1), seed)
     references = ask_alone(rig, workload.requests)
-    drafter: list[str | int | Path] = [
+    drafter: Flags = [
         *("--speculative-config.model", rig.models / "draft"),
         *("--speculative-config.num-speculative-tokens", MAX_DRAFTS),
         "--speculative-config.adaptive=false",  # which would soon see that drafts do not pay here

@@ -1,11 +1,11 @@
 """A tiny target with its draft model, and servers on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.client import Server, serve
+from bench.client import Flags, Server, serve
 from bench.soak.failure import expect
 from bench.soak.http_call import MODEL_NAME
 from bench.tiny_models import TinyModel, write_draft, write_model
@@ -31,8 +31,8 @@ class Rig:
         write_draft(self.models / "draft", target)
 
     @contextmanager
-    def serve(self, flags: Sequence[str | int | Path]) -> Iterator[Server]:
-        common: list[str | int | Path] = [
+    def serve(self, flags: Flags) -> Iterator[Server]:
+        common: Flags = [
             *("--model", self.models / "target", "--served-model-name", MODEL_NAME),
             *("--device", self.device, "--tensor-parallel-size", self.ranks, "--cpu-threads", 1),
         ]

@@ -113,7 +113,7 @@ def test_commands(guarded, build_dir, pems, monkeypatch):
 def test_the_requests_in_the_log_work(guarded, pems):
     env = os.environ | {"OUTRIDER_API_KEY": KEY, "no_proxy": "*"}
     env |= dict.fromkeys(["CURL_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"], pems / "cert")
-    lines = guarded.wait_for(lambda: re.search(r"try this.*\n(.*)\n(.*)\n", guarded.log()))
+    lines = guarded.wait_for_log(r"try this.*\n(.*)\n(.*)\n")
     generate, curl = (
         subprocess.run(line, shell=True, env=env, capture_output=True, text=True, check=True)
         for line in lines.groups()

@@ -4,12 +4,12 @@ import os
 import re
 import socket
 import subprocess
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.client import Client
+from bench.client import LISTENING, Client
+from bench.process import LoggedProcess
 from tests.server.processes import EXIT_SECONDS
 
 KEY = "a-made-up-key-for-the-tests"
@@ -20,34 +20,20 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-class Node:
+class Node(LoggedProcess):
     """An `outrider serve` process."""
 
+    default_timeout_s = 4 * EXIT_SECONDS
+
     def __init__(self, command: Sequence[object], env: dict[str, str], log_file: Path) -> None:
-        self._log_file = log_file
         with log_file.open("w") as log:
-            self.process = subprocess.Popen([*map(str, command)], stdout=log, stderr=log, env=env)
-
-    def log(self) -> str:
-        return self._log_file.read_text(errors="replace")
-
-    def wait_for(self, probe: Callable[[], object]):
-        deadline = time.monotonic() + 4 * EXIT_SECONDS
-        while True:
-            had_exited = self.process.poll() is not None
-            if found := probe():
-                return found
-            assert not had_exited, self.log()
-            assert time.monotonic() < deadline, self.log()
-            time.sleep(0.02)
-
-    def wait_for_log(self, pattern: str) -> re.Match[str]:
-        return self.wait_for(lambda: re.search(pattern, self.log()))
+            process = subprocess.Popen([*map(str, command)], stdout=log, stderr=log, env=env)
+        super().__init__(process, log_file)
 
     def address(self) -> str:
         """Where it serves gRPC, once it is ready."""
         self.wait_for_log("ready after")
-        return self.wait_for_log(r"listening on (\S+)\n")[1]
+        return self.wait_for_log(LISTENING)[1]
 
     def assert_exits(self, status: int, saying: str) -> None:
         assert self.process.wait(EXIT_SECONDS) == status, self.log()
