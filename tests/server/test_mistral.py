@@ -7,7 +7,7 @@ import pytest
 from bench.client import serve
 from bench.tiny_models import TinyModel, write_model
 from tests.server.harness import run_outrider, update_json
-from tests.server.text.test_sentencepiece_parity import mistral
+from tests.server.text.sentencepiece_style import mistral
 
 WINDOW_TOKENS = 48
 

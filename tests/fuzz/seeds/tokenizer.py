@@ -7,13 +7,14 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processor
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
+from bench.text.pipelines import sentencepiece_decoder
+from tests.server.text.byte_level import BEHAVIORS
+
 _TEXT = (
     "<s> abab Ab  ba's 123\r\n<b>e\u0301 É ﬁ 한 \u1100\u1161 🐎Σ \U0001fae8\x01\x02\x09\x0a <b> "
 )
 _TOKENS = ["<unk>", "a", "b", "ab", "abab", "Ġ", "Ġab", "▁", "▁ab", "<0xC3>", "<0xA9>", "Ã", "©"]
 _MERGES = [("a", "b"), ("ab", "ab"), ("Ġ", "ab"), ("▁", "ab")]
-_BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
-
 _NORMALIZERS = [
     None,
     norm.NFC(),
@@ -22,18 +23,15 @@ _NORMALIZERS = [
     norm.Sequence([norm.NFD(), norm.NFKC(), norm.Replace(Regex(r"\s{2,}|\d$"), " ")]),
 ]
 _WORDS = Regex(r"(?i:'s)|[^\s\p{L}]*|\s+(?!\S)")
-_SENTENCEPIECE_DECODER = decoders.Sequence(
-    [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
-)
 _PRE_TOKENIZERS_AND_DECODERS = [
-    (None, _SENTENCEPIECE_DECODER),
+    (None, sentencepiece_decoder()),
     (pre.ByteLevel(), decoders.ByteLevel()),
     (pre.Sequence([pre.Digits(), pre.ByteLevel(use_regex=False)]), decoders.ByteLevel()),
     *(
         (pre.Metaspace("▁", when), decoders.Metaspace("▁", when))
         for when in ("first", "always", "never")
     ),
-    *((pre.Split(_WORDS, behavior), _SENTENCEPIECE_DECODER) for behavior in _BEHAVIORS),
+    *((pre.Split(_WORDS, behavior), sentencepiece_decoder()) for behavior in BEHAVIORS),
 ]
 
 

@@ -6,9 +6,9 @@ import pytest
 from tokenizers import AddedToken, Tokenizer
 from tokenizers import normalizers as norm
 
+from tests.server.text.byte_level import qwen, trained
 from tests.server.text.corpus import random_strings
-from tests.server.text.test_sentencepiece_parity import llama2, mistral
-from tests.server.text.test_tokenizer_parity import qwen, trained
+from tests.server.text.sentencepiece_style import llama2, mistral
 
 # A template writes the first and users the second, so the reference is a tokenizer in which only
 # the first is a token.

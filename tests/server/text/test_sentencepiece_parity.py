@@ -1,56 +1,21 @@
 """SentencePiece-style tokenizers, trained here with the pipelines of Llama 2 and Mistral."""
 
-import functools
 import itertools
 import json
 import random
 
 import pytest
-from tokenizers import AddedToken, Tokenizer, decoders, models, processors, trainers
+from tokenizers import AddedToken, decoders, models
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-from tests.server.text.corpus import CORPUS, PROSE, TECHNICAL, random_strings
+from bench.text.pipelines import BYTE_TOKENS, sentencepiece_decoder
+from tests.server.harness import update_json
+from tests.server.text.corpus import CORPUS, PROSE, random_strings
+from tests.server.text.sentencepiece_style import SPECIAL, llama2, mistral
 
-SPECIAL = ["<unk>", "<s>", "</s>"]
-BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 FRAGMENTS = (*SPECIAL, "▁", "▁▁", "<0x41>", " <s> ", "the")
 SCHEMES = ["always", "first", "never"]
-LEGACY_NORMALIZER = norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")])
-
-
-def llama_decoder(stripped=1):
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    return decoders.Sequence([*steps, decoders.Strip(" ", left=stripped)])
-
-
-@functools.cache
-def trained_model() -> dict:
-    """Most scripts are left to the bytes, and merges span words, so a misplaced cut shows."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre.Metaspace(split=False)
-    trainer = trainers.BpeTrainer(vocab_size=1200, limit_alphabet=150, show_progress=False)
-    tokenizer.train_from_iterator(PROSE + TECHNICAL + ["    " * 8] * 4, trainer)
-    return json.loads(tokenizer.to_str())["model"]
-
-
-def mistral(byte_tokens=BYTES, **options) -> Tokenizer:
-    model = trained_model()
-    vocabulary = {token: i for i, token in enumerate([*SPECIAL, *byte_tokens, *model["vocab"]])}
-    options = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True} | options
-    tokenizer = Tokenizer(models.BPE(vocabulary, list(map(tuple, model["merges"])), **options))
-    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
-    tokenizer.decoder = llama_decoder()
-    tokenizer.add_special_tokens(SPECIAL)
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
-    return tokenizer
-
-
-def llama2() -> Tokenizer:
-    tokenizer = mistral()
-    tokenizer.normalizer = LEGACY_NORMALIZER
-    tokenizer.pre_tokenizer = None
-    return tokenizer
 
 
 def check(parity, tokenizer, count=300):
@@ -58,7 +23,7 @@ def check(parity, tokenizer, count=300):
     file = parity.save(tokenizer)
     encoded = parity.check_ids(file, CORPUS + random_strings(count, seed=1, fragments=FRAGMENTS))
     vocabulary = tokenizer.get_vocab()
-    whole = sorted(i for token, i in vocabulary.items() if token not in BYTES[0x80:])
+    whole = sorted(i for token, i in vocabulary.items() if token not in BYTE_TOKENS[0x80:])
     spaces = [vocabulary[token] for token in ("▁", "▁▁", "<s>", "<0x20>") if token in vocabulary]
     rng = random.Random(2)
     scrambled = [rng.choices(spaces, k=i % 4) + rng.choices(whole, k=i % 7) for i in range(count)]
@@ -101,7 +66,7 @@ def test_only_the_very_start_is_first(parity, name):
 def test_metaspace_as_older_versions_wrote_it(parity):
     file = parity.save(mistral())
     old = {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"pre_tokenizer": old}))
+    update_json(file, pre_tokenizer=old)
     parity.check_ids(file, CORPUS + random_strings(300, seed=1, fragments=FRAGMENTS))
 
 
@@ -116,7 +81,7 @@ def test_special_tokens_that_are_normalized(parity):
 
 
 DECODERS = {
-    "two_spaces": llama_decoder(stripped=2),
+    "two_spaces": sentencepiece_decoder(stripped_spaces=2),
     "no_strip": decoders.Sequence(
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     ),
@@ -132,7 +97,7 @@ def test_decoders(parity, name):
 
 
 @pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.parametrize("byte_tokens", [[], BYTES[:0xE0]], ids=["no_bytes", "some_bytes"])
+@pytest.mark.parametrize("byte_tokens", [[], BYTE_TOKENS[:0xE0]], ids=["no_bytes", "some_bytes"])
 def test_characters_without_bytes_are_unknown(parity, fuse, byte_tokens):
     check(parity, mistral(byte_tokens, fuse_unk=fuse))
 
@@ -166,7 +131,9 @@ def test_bytes_that_form_no_character_spare_their_neighbours(parity):
 
 
 @pytest.mark.parametrize(
-    "decoder", [llama_decoder(), DECODERS["metaspace_then_bytes"]], ids=["strip", "metaspace"]
+    "decoder",
+    [sentencepiece_decoder(), DECODERS["metaspace_then_bytes"]],
+    ids=["strip", "metaspace"],
 )
 def test_a_reply_continues_its_prompt(parity, decoder):
     """The pieces are what the reply adds to the prompt's text, wherever a text is cut in two."""

@@ -1,0 +1,57 @@
+"""Byte-level tokenizers, trained on the corpus with the pipelines of Llama 3 and Qwen."""
+
+import functools
+import json
+
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
+from tokenizers import normalizers as norm
+from tokenizers import pre_tokenizers as pre
+
+from bench.text.pipelines import QWEN_WORDS
+from tests.server.text.corpus import CORPUS, random_strings
+
+LLAMA3_WORDS = QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+
+
+def then_bytes(*steps):
+    return pre.Sequence([*steps, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
+@functools.cache
+def trained_json(words: str | None) -> str:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = then_bytes(*([pre.Split(Regex(words), "isolated")] if words else []))
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=2500, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(CORPUS + random_strings(300, seed=0), trainer)
+    return tokenizer.to_str()
+
+
+def trained(words: str | None = None) -> Tokenizer:
+    """Without `words`, merges span all kinds of boundary, so a misplaced cut changes the ids."""
+    return Tokenizer.from_str(trained_json(words))
+
+
+def llama3() -> Tokenizer:
+    file = json.loads(trained_json(LLAMA3_WORDS))
+    file["model"]["ignore_merges"] = True
+    del file["model"]["merges"][-600:]  # leaves tokens that only a whole word can reach
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    begin = "<|begin_of_text|>"
+    tokenizer.add_special_tokens([begin, "<|eot_id|>"])
+    template = processors.TemplateProcessing(
+        single=f"{begin} $A", special_tokens=[(begin, tokenizer.token_to_id(begin))]
+    )
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
+    return tokenizer
+
+
+def qwen() -> Tokenizer:
+    tokenizer = trained(QWEN_WORDS)
+    tokenizer.normalizer = norm.NFC()
+    tokenizer.post_processor = processors.ByteLevel()
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
+    return tokenizer
