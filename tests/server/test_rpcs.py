@@ -16,7 +16,13 @@ from transformers import AutoModelForCausalLM
 from bench.client import Reply
 from bench.tiny_models import TOKENIZER_SIZE
 from bench.train.tokenizer import EOS_TOKEN, EOS_TOKEN_ID
-from tests.server.harness import CONTEXT_TOKENS, failure_of, load_of, start_endless
+from tests.server.harness import (
+    CONTEXT_TOKENS,
+    failure_of,
+    invalid_requests,
+    load_of,
+    start_endless,
+)
 
 PROMPT = "The rider went ahead of the column"
 BLOCK = 9  # the tokens of a step whose eight drafts are all accepted
@@ -223,6 +229,14 @@ def test_bad_requests_are_refused_while_another_goes_on(client):
         seen += next(bystander).token_ids
     bystander.cancel()
     assert seen == ask(client, max_tokens=len(seen)).token_ids
+
+
+@pytest.mark.parametrize("request_bytes", [b"\xff", b""], ids=["cannot be parsed", "has no prompt"])
+def test_a_refused_request_is_counted_once(client, server, request_bytes):
+    generate = client.channel.unary_stream("/outrider.v1.Generation/Generate")
+    before = invalid_requests(server)
+    assert failure_of(lambda: list(generate(request_bytes)))[0] == StatusCode.INVALID_ARGUMENT
+    assert invalid_requests(server) == before + 1
 
 
 def test_concurrent_requests_get_what_they_get_alone(client):

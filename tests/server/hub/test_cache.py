@@ -49,6 +49,22 @@ def test_without_weights(downloader):
     assert contents(downloader.folder(MODEL, "main", "no-weights")) == SMALL_FILES
 
 
+def test_a_download_without_weights_leaves_the_revision_at_the_whole_copy(hub, downloader):
+    whole = downloader.folder()
+    commit = hub.publish(FILES | {WEIGHTS: b"new"})
+    assert downloader.folder(MODEL, "main", "no-weights").name == commit
+    assert (downloader.model_cache / "refs/main").read_text() == whole.name
+
+    downloader.environment["HF_HUB_OFFLINE"] = "1"
+    assert downloader.folder() == whole
+
+
+def test_a_first_download_without_weights_is_found_offline(downloader):
+    folder = downloader.folder(MODEL, "main", "no-weights")
+    downloader.environment["HF_HUB_OFFLINE"] = "1"
+    assert downloader.folder(MODEL, "main", "no-weights") == folder
+
+
 def test_shards_come_from_the_index(hub, downloader):
     files = sharded("one.safetensors", "more/two #2.safetensors")
     hub.publish(files | {"consolidated.safetensors": b"unused"})

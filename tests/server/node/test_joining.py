@@ -35,6 +35,20 @@ def assert_serves(cluster, master):
     assert len(cluster.client(master).generate(prompt="hi", stopping=stopping).token_ids) == 2
 
 
+@pytest.fixture
+def check(build_dir, target, tmp_path, monkeypatch):
+    """Runs `check` on a sound config for two nodes, with some keys changed."""
+    monkeypatch.delenv("OUTRIDER_CLUSTER_KEY", raising=False)
+    config = {"model": str(target), "nnodes": 2, "tensor_parallel_size": 2, "cluster_key": KEY}
+
+    def run(**changes):
+        file = tmp_path / "cluster.json"
+        file.write_text(json.dumps(config | {"master_addr": "127.0.0.1"} | changes))
+        return run_outrider(build_dir, "check", "--config", file)
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -46,14 +60,26 @@ def assert_serves(cluster, master):
         ({"device": "cuda", "devices": [0, 1]}, "which puts 1 on this host"),
     ],
 )
-def test_a_bad_cluster_config(build_dir, target, tmp_path, monkeypatch, changes, cause):
-    monkeypatch.delenv("OUTRIDER_CLUSTER_KEY", raising=False)
-    config = {"model": str(target), "nnodes": 2, "tensor_parallel_size": 2, "cluster_key": KEY}
-    file = tmp_path / "cluster.json"
-    file.write_text(json.dumps(config | {"master_addr": "127.0.0.1"} | changes))
-    result = run_outrider(build_dir, "check", "--config", file)
+def test_a_bad_cluster_config(check, changes, cause):
+    result = check(**changes)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize("key", [f"{KEY} more", f"{KEY}\x1b", f"{KEY}é"], ids=ascii)
+def test_a_bad_key_in_the_environment_is_refused_and_not_shown(check, monkeypatch, key):
+    monkeypatch.setenv("OUTRIDER_CLUSTER_KEY", key)
+    result = check(cluster_key=None)
+    assert result.returncode == 1
+    assert "OUTRIDER_CLUSTER_KEY: cluster_key must be a string of printable ASCII" in result.stderr
+    assert KEY not in result.stdout + result.stderr
+    assert check(cluster_key=KEY).returncode == 0
+
+
+def test_an_empty_key_in_the_environment_counts_as_none(check, monkeypatch):
+    monkeypatch.setenv("OUTRIDER_CLUSTER_KEY", "")
+    assert "cluster_key or OUTRIDER_CLUSTER_KEY must hold" in check(cluster_key=None).stderr
+    assert check(cluster_key=None, nnodes=1, master_addr=None).returncode == 0
 
 
 def test_a_taken_master_port(cluster):
