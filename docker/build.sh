@@ -14,9 +14,11 @@ case ${1:-} in
     install_packages "${build_packages[@]}" dpkg-dev file
     ;;
   package)
+    # In a folder of its own, since these options would stay in a developer's.
+    out_dir=$build_dir build_dir=$build_dir-package
     configure -DOUTRIDER_TESTS=OFF "${@:2}"
     build outrider
-    cpack --config "$build_dir/CPackConfig.cmake" -B "$build_dir"
+    cpack --config "$build_dir/CPackConfig.cmake" -B "$out_dir"
     ;;
   *) die "usage: docker/build.sh tools | package [CMAKE_OPTION...]" ;;
 esac

@@ -34,11 +34,6 @@ services:
     shm_size: 2gb
     ulimits:
       memlock: -1
-    healthcheck:
-      test: [CMD, outrider, health]
-      interval: 10s
-      timeout: 10s
-      start_period: 30m
     # Longer than shutdown_timeout, so that draining is never cut short by SIGKILL.
     stop_grace_period: 45s
     # The server exits when a rank fails.

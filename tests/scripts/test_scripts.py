@@ -83,7 +83,9 @@ def test_run_builds_only_the_server_and_serves_the_quick_start(checkout):
     assert checkout.calls("apt-get") == checkout.calls("python") == []
 
 
-@pytest.mark.parametrize("arguments", [["--config", "mine.json"], ["--config=mine.json"]])
+@pytest.mark.parametrize(
+    "arguments", [["--config", "mine.json"], ["--config=mine.json"], ["--model", "mine"]]
+)
 def test_run_prefers_the_users_config(checkout, arguments):
     checkout.run("run", *arguments)
     assert checkout.calls("outrider") == [" ".join(["serve", *arguments])]
