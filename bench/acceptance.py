@@ -20,8 +20,9 @@ from tokenizers import Tokenizer
 from transformers import LlamaForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
-from bench.client import Client, Reply, Stream, serve
+from bench.client import Client, Reply, Stream
 from bench.paths import BUILD_DIR
+from bench.server import serve
 from bench.train.distil import DRAFTERS
 from bench.train.drafter import DRAFTS, from_anchors
 from bench.train.llama import run_target

@@ -17,9 +17,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from bench.client import Client, serve
+from bench.client import Client
 from bench.paths import BUILD_DIR
 from bench.published_pair import DRAFT, TARGET
+from bench.server import serve
 
 QUESTIONS = (
     "Explain in detail how a hash table works.",

@@ -5,7 +5,7 @@ import subprocess
 from http.client import HTTPConnection
 from pathlib import Path
 
-from bench.client import Server
+from bench.server import Server
 
 _SCRAPE_TIMEOUT_S = 300
 

@@ -7,8 +7,9 @@ import argparse
 import json
 from typing import Any
 
-from bench.client import Client, Reply, serve
+from bench.client import Client, Reply
 from bench.paths import BUILD_DIR
+from bench.server import serve
 
 TARGET = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct"

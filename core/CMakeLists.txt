@@ -1,5 +1,6 @@
 outrider_library(core
-  SOURCES backend.cc device.cc dtype.cc cpu/device.cc cpu/thread_pool.cc
+  SOURCES backend.cc descriptor.cc device.cc dtype.cc files.cc cpu/device.cc cpu/host_limits.cc
+          cpu/thread_pool.cc
   CUDA_SOURCES cuda/device.cc cuda/probe.cu
   PUBLIC Threads::Threads)
 target_include_directories(outrider_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)

@@ -26,12 +26,20 @@ bool has_nvidia_hardware() {
 
 }  // namespace
 
+std::string gpu_obstacle([[maybe_unused]] int index) {
+#if OUTRIDER_WITH_CUDA
+  return cuda_obstacle(index);
+#else
+  return "this build has no CUDA back end, because " OUTRIDER_NO_CUDA_REASON;
+#endif
+}
+
 GpuSurvey survey_gpus() {
   GpuSurvey survey;
 #if OUTRIDER_WITH_CUDA
   survey.usable = count_usable_gpus(survey.reason);
 #else
-  survey.reason = "this build has no CUDA back end, because " OUTRIDER_NO_CUDA_REASON;
+  survey.reason = gpu_obstacle(0);
 #endif
   survey.has_hardware = survey.usable > 0 || has_nvidia_hardware();
   return survey;

@@ -8,12 +8,15 @@
 namespace outrider {
 
 struct GpuSurvey {
-  int usable = 0;             // GPUs that this build can run on
+  int usable = 0;             // all of the GPUs, if this build can run on the first
   bool has_hardware = false;  // whether the machine has an NVIDIA GPU at all
   std::string reason;         // why none is usable
 };
 
 GpuSurvey survey_gpus();
+
+// Why this build cannot run on that GPU. Empty if it can.
+std::string gpu_obstacle(int index);
 
 struct DeviceSpec {
   DeviceKind kind = DeviceKind::kCpu;

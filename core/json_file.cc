@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/files.h"
 
 namespace outrider {
 namespace {
@@ -32,27 +30,25 @@ std::string quote_non_finite_numbers(std::string_view text) {
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  require(!std::filesystem::is_directory(path, ignored), path.string(), " is a folder, not a file");
-  std::ifstream file(path, std::ios::binary);
-  require(file.is_open(), "cannot read ", path.string(), ": ", std::strerror(errno));
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  std::string text = std::move(bytes).str();
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
-}
-
 nlohmann::json read_json_object(const std::filesystem::path& path) {
   try {
     nlohmann::json value = nlohmann::json::parse(quote_non_finite_numbers(read_text_file(path)));
     require(value.is_object(), path.string(), " does not hold a JSON object");
     return value;
   } catch (const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.KIND] words"
-    fail(ErrorCode::kInvalidArgument, path.string(), ": ", message.substr(message.find(' ') + 1));
+    fail(ErrorCode::kInvalidArgument, path.string(), ": ", syntax_problem(error));
   }
+}
+
+nlohmann::json read_optional_json_object(const std::filesystem::path& path) {
+  return std::filesystem::exists(path) ? read_json_object(path) : nlohmann::json::object();
+}
+
+std::string syntax_problem(const std::exception& error) {
+  std::string_view message = error.what();  // "[json.exception.KIND] words"
+  message.remove_prefix(message.find(' ') + 1);
+  const size_t quotation = std::min(message.find("; last read"), message.find(" parsing '"));
+  return std::string(message.substr(0, quotation));
 }
 
 }  // namespace outrider

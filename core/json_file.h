@@ -6,10 +6,13 @@
 
 namespace outrider {
 
-// A file's bytes, less a leading byte-order mark. Throws kInvalidArgument with the path and cause.
-std::string read_text_file(const std::filesystem::path& path);
-
 // Parses a file that holds one JSON object. A syntax error names the path, line and column.
 nlohmann::json read_json_object(const std::filesystem::path& path);
+// The same, but a file that is missing counts as an empty object.
+nlohmann::json read_optional_json_object(const std::filesystem::path& path);
+
+// The words of a parser's exception, without its code and without the text that it quotes, which
+// may be a secret.
+std::string syntax_problem(const std::exception& error);
 
 }  // namespace outrider

@@ -29,15 +29,15 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
 }
 
 // NCCL refuses two ranks on one GPU unless it takes them for different hosts, and then it
-// connects them by sockets.
+// connects them by sockets. Of two variables with one name, getenv takes the first.
 std::vector<std::string> rank_environment(int rank, const std::vector<int>& gpus) {
   std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable)
+    variables.emplace_back(*variable);
   if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) {
-    variables = {concat("NCCL_HOSTID=outrider-rank-", rank), "NCCL_SOCKET_IFNAME=lo",
-                 "NCCL_IB_DISABLE=1"};
-  }
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    variables.emplace_back(*variable);  // getenv takes the first of two with one name
+    variables.insert(variables.begin(),
+                     {concat("NCCL_HOSTID=outrider-rank-", rank), "NCCL_IB_DISABLE=1"});
+    variables.emplace_back("NCCL_SOCKET_IFNAME=lo");
   }
   return variables;
 }
@@ -84,11 +84,6 @@ std::optional<int> RankProcess::wait(std::chrono::milliseconds patience) {
     }
   }
   return status_;
-}
-
-std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command, int ranks,
-                                     const std::vector<int>& gpus) {
-  return spawn_ranks(command, connect_local_ranks(ranks), gpus);
 }
 
 // The appended arguments are the rank, its control descriptor, and one descriptor for each rank.

@@ -15,7 +15,9 @@ class RankProcess {
  public:
   RankProcess(pid_t pid, Socket control) : pid_(pid), control_(std::move(control)) {}
   RankProcess(RankProcess&& other) noexcept
-      : pid_(std::exchange(other.pid_, 0)), control_(std::move(other.control_)) {}
+      : pid_(std::exchange(other.pid_, 0)),
+        control_(std::move(other.control_)),
+        status_(other.status_) {}
   ~RankProcess();
 
   pid_t pid() const { return pid_; }
@@ -30,12 +32,9 @@ class RankProcess {
   std::optional<int> status_;
 };
 
-// Runs `command` once for each rank, with arguments appended for join_ranks(). Ranks get their
-// own process group, so that a terminal's Ctrl-C reaches the parent alone, and die with the
+// Runs `command` once for each of `peers`, with arguments appended for join_ranks(). Ranks get
+// their own process group, so that a terminal's Ctrl-C reaches the parent alone, and die with the
 // calling thread. `gpus` holds each rank's GPU, or nothing; ranks may share one.
-std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command, int ranks,
-                                     const std::vector<int>& gpus);
-// The same for those of a larger group's ranks that `peers` has the sockets of.
 std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command,
                                      std::vector<Peers> peers, const std::vector<int>& gpus);
 

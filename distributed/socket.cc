@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
@@ -10,10 +9,6 @@
 #include "core/error.h"
 
 namespace outrider {
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
 
 size_t Socket::checked(ptrdiff_t moved) const {
   if (moved > 0) return moved;

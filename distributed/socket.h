@@ -8,25 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "core/descriptor.h"
+
 namespace outrider {
-
-// Owns a file descriptor.
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int number() const { return number_; }
-
- private:
-  int number_ = -1;
-};
 
 // One end of a byte stream to another process. `peer` names that process in errors, which are
 // kUnavailable. One thread may send while another receives.

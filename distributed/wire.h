@@ -116,4 +116,11 @@ Message decode(std::string_view bytes) {
   return message;
 }
 
+// The message as the kind that the conversation calls for.
+template <class Kind, class Message>
+Kind expect(Message message) {
+  ensure(std::holds_alternative<Kind>(message), "a control message came out of turn");
+  return std::get<Kind>(std::move(message));
+}
+
 }  // namespace outrider

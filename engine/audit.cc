@@ -1,7 +1,9 @@
 #include "engine/audit.h"
 
+#include "engine/about.h"
 #include "engine/draft/lookup.h"
 #include "engine/ops/cuda/ops.h"
+#include "engine/schedule/drafter_traits.h"
 #include "engine/step/sequence_tables.h"
 #include "engine/step/specs.h"
 
@@ -39,6 +41,10 @@ void audit_head(int logit_rows, Resolution& resolution) {
   const ModelShard shard =
       audit_layers(spec, std::max(logit_rows, spec.max_logit_rows), resolution);
   const HeadWeights weights = load_head_weights(spec.origin, head, shard, nullptr);
+  require(resolution.config.device == DeviceKind::kCpu ||
+              weights.joined_taps_norm.cols <= kMaxCudaHiddenSize,
+          "norm_before_fc asks for a norm of ", weights.joined_taps_norm.cols,
+          " values, but the CUDA back end stops at ", kMaxCudaHiddenSize);
   resolution.memory.weight_bytes += weights.bytes;
   resolution.memory.workspace_bytes +=
       size_of(spec.origin.dtype) * spec.max_rows * (weights.fc.cols + 3 * spec.config.hidden_size);
@@ -61,9 +67,8 @@ void audit_models(Resolution& resolution) {
   });
   const SpeculationOptions& speculation = config.speculation;
   if (speculation.lookup) resolution.memory.workspace_bytes += lookup_memory_bytes(config);
-  const bool keeps_logits = speculation.rule == VerificationRule::kRatio &&
-                            speculation.draft_method == DraftSampleMethod::kSample;
-  const int passes = keeps_logits ? speculation.max_drafts : 1;
+  const int passes =
+      needs_draft_logits(speculation.rule, speculation.draft_method) ? speculation.max_drafts : 1;
   about("speculative_config.model", speculation.model_folder, [&] {
     if (is_head(speculation.method)) audit_head(passes * config.max_num_seqs, resolution);
     if (speculation.method == DraftMethod::kDraftModel) {

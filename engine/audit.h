@@ -1,25 +1,10 @@
 #pragma once
 
-#include <string_view>
-
-#include "core/error.h"
 #include "engine/resolve.h"
 
 namespace outrider {
 
 // Checks every tensor of the models that a settled config names, and adds up their memory.
 void audit_models(Resolution& resolution);
-
-// Runs `body`, and makes its errors say which model they are about.
-template <class Body>
-auto about(std::string_view key, const std::string& folder, const Body& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    const bool names_folder = message.find(folder) != std::string_view::npos;
-    fail(error.code(), key, ": ", names_folder ? "" : folder + ": ", message);
-  }
-}
 
 }  // namespace outrider

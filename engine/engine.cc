@@ -194,7 +194,7 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
   EngineInfo info;
   StepCosts costs;
   try {
-    ranks->start(hooks, check_interruption);
+    ranks->start(hooks.rank_command, hooks.cluster, check_interruption);
     info = agree_on_pool(config, await_answers(*ranks, check_interruption));
     ranks->broadcast(Start{static_cast<int32_t>(info.kv_cache_tokens / kPageTokens)});
     costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;

@@ -7,22 +7,13 @@
 
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/schedule/load.h"
 
 namespace outrider {
 
 struct EngineInfo {
   std::string device_name;
   int64_t kv_cache_tokens = 0;
-};
-
-struct EngineLoad {
-  int running = 0;
-  int waiting = 0;
-  int64_t kv_tokens_in_use = 0;
-  int64_t preemptions = 0;
-  int64_t prefix_queried_tokens = 0;  // looked up in the prefix cache so far
-  int64_t prefix_hit_tokens = 0;
-  int draft_length = 0;  // the most drafts that the latest decoding step gave a sequence
 };
 
 // Turns requests into tokens. Any thread may call it.
@@ -63,8 +54,5 @@ struct EngineHooks {
 
 // Starts the ranks and returns when they are ready. They die with the calling thread.
 std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hooks);
-
-// The main function of a rank process. Returns its exit status.
-int run_rank(const std::vector<std::string>& arguments);
 
 }  // namespace outrider

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,12 +15,6 @@ namespace outrider {
 
 enum class LoadFormat : uint8_t { kSafetensors, kRandom };
 enum class DraftMethod : uint8_t { kNone, kDraftModel, kMtp, kEagle3, kDflash, kDspark, kNgram };
-
-// Heads draft from the target's hidden states, and a draft model from tokens alone.
-constexpr bool is_head(DraftMethod method) {
-  return method != DraftMethod::kNone && method != DraftMethod::kDraftModel &&
-         method != DraftMethod::kNgram;
-}
 
 inline constexpr int kDefaultDrafts = 4;  // for a drafter that names no number of its own
 
@@ -91,6 +87,14 @@ struct EngineConfig {
   SpeculationOptions speculation;
   bool enable_prefix_caching = false;
   int nodes = 1;
+
+  int ranks_per_node() const { return ranks / nodes; }
+  // `devices` lists this host's GPUs alone.
+  int gpu_of(int rank) const { return devices.at(rank % ranks_per_node()); }
+  std::chrono::milliseconds rank_timeout() const {
+    return std::chrono::milliseconds(
+        static_cast<int64_t>(std::min(rank_timeout_seconds * 1e3, 1e9)));
+  }
 };
 
 }  // namespace outrider

@@ -26,7 +26,7 @@ enum class FinishReason : uint8_t { kStop, kLength };
 struct Output {
   std::vector<TokenId> tokens;         // accepted drafts, then the target's own token
   std::vector<Logprobs> logprobs;      // one for each token, if asked for
-  int draft_tokens = 0;                // proposed
+  int draft_tokens = 0;                // verified
   int accepted_tokens = 0;             // how many of `tokens` were drafts
   std::optional<FinishReason> finish;  // with kStop, the last of `tokens` is the stop token
   std::optional<Error> error;          // ends the request, after `tokens`

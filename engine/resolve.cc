@@ -5,9 +5,12 @@
 
 #include "core/backend.h"
 #include "core/cpu/device.h"
+#include "core/cpu/host_limits.h"
+#include "engine/about.h"
 #include "engine/audit.h"
 #include "engine/draft/heads/head_config.h"
 #include "engine/ops/kv_layout.h"
+#include "engine/schedule/drafter_traits.h"
 
 namespace outrider {
 namespace {
@@ -39,7 +42,7 @@ void check_cluster(const ClusterOptions& cluster, int ranks) {
 
 void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& resolution) {
   EngineConfig& config = resolution.config;
-  const int local_ranks = config.ranks / config.nodes;
+  const int local_ranks = config.ranks_per_node();
   const GpuSurvey gpus = options.device == DeviceKind::kCpu ? GpuSurvey{} : survey_gpus();
   const bool wants_gpu = gpus.usable > 0 || !options.devices.empty();
   config.device = options.device.value_or(wants_gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
@@ -64,10 +67,11 @@ void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& r
     resolution.notes.push_back("the GPUs and their memory were not checked: " + gpus.reason);
     return;
   }
-  require(gpus.usable > 0, "device: no GPU can be used: ", gpus.reason);
   for (const int index : config.devices) {
-    require(index >= 0 && index < gpus.usable, "tensor_parallel_size and devices call for GPU ",
-            index, ", but this machine has ", gpus.usable);
+    const std::string obstacle = gpu_obstacle(index);
+    require(obstacle.empty() || obstacle != gpus.reason, "device: no GPU can be used: ", obstacle);
+    require(obstacle.empty(), "tensor_parallel_size and devices call for GPU ", index, ", but ",
+            obstacle);
   }
 }
 
@@ -120,9 +124,8 @@ void fit_head(const ModelConfig& target, Resolution& resolution) {
   require(head.method == speculation.method,
           "it is not a checkpoint for the method that speculative_config.method names");
   if (speculation.max_drafts == 0) speculation.max_drafts = head.default_drafts;
-  const int block_drafts = head.block_rows - head.first_draft_row;
-  require(head.block_rows == 0 || speculation.max_drafts <= block_drafts, "its block holds ",
-          block_drafts, " drafts, but num_speculative_tokens is ", speculation.max_drafts);
+  require(head.block_rows == 0 || speculation.max_drafts <= head.block_drafts(), "its block holds ",
+          head.block_drafts(), " drafts, but num_speculative_tokens is ", speculation.max_drafts);
 }
 
 void choose_drafter(const ModelConfig& target, Resolution& resolution) {
@@ -148,20 +151,25 @@ void fit_into_host_memory(Resolution& resolution) {
   EngineConfig& config = resolution.config;
   const MemoryEstimate& memory = resolution.memory;
   const size_t token_bytes = config.ranks * memory.kv_bytes_per_token;
+  const size_t model_bytes = config.ranks * (memory.weight_bytes + memory.workspace_bytes);
+  const size_t limit = container_memory_bytes().value_or(SIZE_MAX);
   if (config.kv_cache_tokens == 0) {
+    // The hosts of a cluster must agree on the pool, whatever their containers allow.
+    const size_t room = config.nodes > 1 ? SIZE_MAX : limit - std::min(limit, model_bytes);
     config.kv_cache_tokens = std::clamp<int64_t>(
-        static_cast<int64_t>(kCpuKvBytes / token_bytes), config.max_model_len,
+        static_cast<int64_t>(std::min(kCpuKvBytes, room / 2) / token_bytes), config.max_model_len,
         int64_t{config.max_num_seqs} * (config.max_model_len + 2 * kPageTokens));
   }
-  const size_t needed = (config.ranks * (memory.weight_bytes + memory.workspace_bytes) +
-                         config.kv_cache_tokens * token_bytes) /
-                        config.nodes;
+  const size_t needed = (model_bytes + config.kv_cache_tokens * token_bytes) / config.nodes;
+  const auto shortage = [&](std::string_view holder, size_t bytes) {
+    return concat("the models and the KV of ", config.kv_cache_tokens, " tokens need ",
+                  needed >> 20, " MiB, but this ", holder, " has ", bytes >> 20,
+                  " MiB: lower kv_cache_tokens, max_model_len or max_num_seqs");
+  };
   const size_t total = CpuDevice(1).memory().total_bytes;
-  if (total > 0 && needed > total) {
-    fail(ErrorCode::kResourceExhausted, "the models and the KV of ", config.kv_cache_tokens,
-         " tokens need ", needed >> 20, " MiB, but this machine has ", total >> 20,
-         " MiB: lower kv_cache_tokens, max_model_len or max_num_seqs");
-  }
+  if (total > 0 && needed > total) fail(ErrorCode::kResourceExhausted, shortage("machine", total));
+  // Pages take memory only once they are used, so light traffic may still fit.
+  if (needed > limit) resolution.warnings.push_back(shortage("container", limit));
 }
 
 }  // namespace

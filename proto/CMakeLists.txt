@@ -2,7 +2,8 @@ find_package(Protobuf REQUIRED GLOBAL)
 find_package(gRPC CONFIG REQUIRED GLOBAL)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
-set(protos outrider/v1/generation.proto grpc/health/v1/health.proto)
+set(protos outrider/v1/generation.proto grpc/health/v1/health.proto
+           grpc/reflection/v1alpha/reflection.proto)
 set(sources "")
 foreach(proto IN LISTS protos)
   string(REGEX REPLACE "\\.proto$" "" stem ${generated}/${proto})

@@ -5,7 +5,7 @@
 
 namespace outrider {
 
-// Defined in cuda/team.cuh, and instantiated for each body by the .cu files beside it.
+// Defined in cuda/team.cuh, and instantiated for each body in cuda/passes.cu.
 template <class Body>
 void cuda_for_each_team(Device& device, int count, const Body& body);
 

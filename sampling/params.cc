@@ -52,13 +52,16 @@ void validate(const SamplingParams& params, int vocab_size) {
   }
 }
 
+bool has_penalties(const SamplingParams& params) {
+  return params.repetition_penalty != 1 || params.presence_penalty != 0 ||
+         params.frequency_penalty != 0;
+}
+
 SamplerStages stages_for(const SamplingParams& params, VerificationRule rule) {
   const Controls controls = controls_of(params);
   const bool weighs = controls.sampled && rule == VerificationRule::kRatio;
-  const bool penalises = params.repetition_penalty != 1 || params.presence_penalty != 0 ||
-                         params.frequency_penalty != 0;
   return (weighs ? with_mass(controls.stages) : controls.stages) |
-         (params.logprobs ? kLogprobsStage : 0) | (penalises ? kPenaltyStage : 0);
+         (params.logprobs ? kLogprobsStage : 0) | (has_penalties(params) ? kPenaltyStage : 0);
 }
 
 }  // namespace outrider

@@ -57,4 +57,12 @@ struct Logprobs {
   TokenLogprob top[kMaxTopLogprobs];  // most likely first
 };
 
+// Whether any penalty is set, which makes a pick depend on the tokens before it.
+bool has_penalties(const SamplingParams& params);
+
+// Whether verification reads the logits that the drafts were picked from.
+constexpr bool needs_draft_logits(VerificationRule rule, DraftSampleMethod draft_method) {
+  return rule == VerificationRule::kRatio && draft_method == DraftSampleMethod::kSample;
+}
+
 }  // namespace outrider

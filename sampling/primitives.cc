@@ -14,6 +14,10 @@ Intent weighing(const SequenceControls& controls) {
   return {.stages = with_mass(controls.stages), .weighs = true, .purpose = Purpose::kBonus};
 }
 
+void require_controls(const SequenceControls& controls) {
+  require(controls.controls && controls.position, "sampling needs both controls and positions");
+}
+
 int count_sequences(const ChainArgs& args) {
   require(args.drafts >= 0 && args.drafts <= kMaxDrafts, "drafts must be from 0 to ", kMaxDrafts,
           ", not ", args.drafts);
@@ -33,8 +37,7 @@ struct Primitives::State {
 
   // Fills in the rest of `plan`, and finds its rows' picks.
   PlannedRows pick(PlanPlainRows plan, Pick* picks = nullptr) {
-    require(plan.intent.greedy || (plan.controls.controls && plan.controls.position),
-            "sampling needs both controls and positions");
+    if (!plan.intent.greedy) require_controls(plan.controls);
     plan.shard = options.shard;
     plan.soft_cap = SoftCap::at(options.soft_cap);
     if (plan.sequences == 0) plan.sequences = plan.logits.count;
@@ -61,8 +64,7 @@ struct Primitives::State {
   void race(StoredWeights weights) {
     const CategoricalArgs& args = weights.args;
     pipeline.require_fit(args.weights);
-    require(args.controls.controls && args.controls.position,
-            "sampling needs both controls and positions");
+    require_controls(args.controls);
     weights.shard = options.shard;
     const Mailbox<Standing> winners = pipeline.winners(args.weights.count);
     device.fill(winners.own(0), 0, winners.part_bytes());

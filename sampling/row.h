@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numbers>
+
 #include "sampling/controls.h"
 #include "sampling/noise.h"
 #include "sampling/sampler.h"
@@ -9,7 +11,7 @@ namespace outrider {
 
 // exp((logit - peak) * scale): a probability relative to that of the largest logit.
 OUTRIDER_PORTABLE float weight_of(float logit, float peak, float scale) {
-  constexpr float kLog2E = 1.44269504F;
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
   float weight = (logit - peak) * (scale * kLog2E);
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(weight));  // exp2f, less three instructions for denormals
@@ -112,7 +114,8 @@ struct alignas(16) GroupSummary : LogitSummary {
   OUTRIDER_PORTABLE void note_owner(const Row& row, int group) {
     const GroupNoise noise = row.noise.of_group(group);
     owner_logit = row.source.logit_of(noise.owner);
-    lift_steps = static_cast<uint16_t>(rintf(gumbel_of(noise.least) / kLiftStep));  // 2 to 50
+    // The noise is 2 to 50, so its steps fit 16 bits.
+    lift_steps = static_cast<uint16_t>(rintf(gumbel_of(noise.least) / kLiftStep));
   }
 };
 

@@ -95,8 +95,7 @@ class ShardedSampler final : public Sampler {
   }
 
   bool needs_draft_logits() const override {
-    return options_.rule == VerificationRule::kRatio &&
-           options_.draft_method == DraftSampleMethod::kSample;
+    return outrider::needs_draft_logits(options_.rule, options_.draft_method);
   }
 
  private:

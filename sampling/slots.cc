@@ -7,8 +7,7 @@ namespace outrider {
 namespace {
 
 bool adjusts_logits(const SamplingParams& params) {
-  return params.repetition_penalty != 1 || params.presence_penalty != 0 ||
-         params.frequency_penalty != 0 || !params.logit_bias.empty() ||
+  return has_penalties(params) || !params.logit_bias.empty() ||
          (params.min_tokens > 0 && !params.stop_token_ids.empty());
 }
 

@@ -12,6 +12,7 @@ struct Mark {
   uint32_t in_prompt : 1;
   uint32_t stops : 1;
   uint32_t bias : 11;  // index into the request's biases, whose first is 0
+  static_assert(kMaxLogitBiases < 1 << 11);
 
   OUTRIDER_PORTABLE void count_one_more() {
     if (count < kMaxCount) ++count;

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "engine/engine.h"
+#include "engine/ranks/rank_main.h"
 #include "server/commands/bench/bench.h"
 #include "server/commands/check.h"
 #include "server/commands/client.h"

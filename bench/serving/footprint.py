@@ -2,9 +2,9 @@
 
 import time
 
-from bench.client import Flags
 from bench.probes import gpu_bytes_in_use
 from bench.results import Results
+from bench.server import Flags
 from bench.serving.rig import MAX_SEQUENCES, Rig, head_flags
 
 # Fills the batch and the prefill chunks, and drains through the smaller batches.

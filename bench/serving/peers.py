@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from bench.client import Flags
 from bench.results import Results
+from bench.server import Flags
 from bench.serving.rig import Rig
 from bench.serving.throughput import LOADS, Throughput
 

@@ -6,8 +6,9 @@ The weights are plain random ones. Their logits lie close together, so one wrong
 import random
 from typing import Any
 
-from bench.client import Flags, Reply
+from bench.client import Reply
 from bench.results import Results
+from bench.server import Flags
 from bench.serving.rig import Rig, head_flags
 
 REQUESTS = 64

@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.client import Flags, Server, serve
 from bench.paths import REPOSITORY
+from bench.server import Flags, Server, serve
 from bench.serving.shape import Shape
 
 MAX_DRAFTS = 4

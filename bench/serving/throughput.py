@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from bench.client import Flags, Server
 from bench.results import Results
+from bench.server import Flags, Server
 from bench.serving.rig import MAX_DRAFTS, MAX_SEQUENCES, Rig, head_flags
 
 PROMPT_TOKENS = 32

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from bench.client import Client, Server
+from bench.client import Client
+from bench.server import Server
 from bench.soak.grpc_call import GrpcCall
 from bench.soak.http_call import HttpCall
 from bench.soak.transcript import Call, Transcript, read_to_the_end

@@ -5,8 +5,8 @@ import time
 from contextlib import ExitStack, closing
 
 from bench import probes
-from bench.client import Flags, Server
 from bench.results import Results
+from bench.server import Flags, Server
 from bench.soak.clients import Clients
 from bench.soak.failure import expect
 from bench.soak.rig import LONGEST_CONTEXT_TOKENS, Rig

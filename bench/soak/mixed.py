@@ -6,8 +6,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from bench import probes
-from bench.client import Flags, Server
 from bench.results import Results
+from bench.server import Flags, Server
 from bench.soak.clients import Clients
 from bench.soak.failure import expect
 from bench.soak.memory import Memory

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.client import Flags, Server, serve
+from bench.server import Flags, Server, serve
 from bench.soak.failure import expect
 from bench.soak.http_call import MODEL_NAME
 from bench.tiny_models import TinyModel, write_draft, write_model

@@ -21,9 +21,6 @@ constexpr int kLongContext = 32768;
 constexpr int kVerifiedDrafts = 7;
 constexpr int kPrefillTokens = 2048;
 constexpr int kPrefillTurns = 5;
-constexpr std::string_view kTargetFigures[] = {
-    "plain_b1_over_floor", "plain_b64_over_floor", "long_b1_over_floor",
-    "prefill_over_floor",  "verify8_over_plain",   "engine_b256_tokens_per_second"};
 
 EngineConfig bench_config(const std::string& folder, int sequences,
                           const SpeculationOptions& speculation = {}) {
@@ -54,7 +51,7 @@ class StepBench {
 
   void run() {
     const SpeculationOptions eagle3 = drafting(folder_.string() + "-eagle3", 4);
-    if (only_.empty() || std::ranges::count(kTargetFigures, only_) > 0) time_target();
+    time_target();
     time_drafter("eagle3", folder_, eagle3);
     const std::filesystem::path shapes = folder_.parent_path();
     time_drafter("dflash", shapes / "qwen3-8b", drafting(shapes / "qwen3-8b-dflash", 15));
@@ -81,34 +78,48 @@ class StepBench {
     figures_[concat(name, "_over_", baseline)] = ms / baseline_ms;
   }
 
+  // The target's figures share one copy of its weights, which only a wanted figure loads.
+  struct Target {
+    StepTimer timer;
+    Floor floor;
+  };
+
   void time_target() {
     EngineConfig config = bench_config(folder_, 256);
     config.speculation.max_drafts = kVerifiedDrafts;
     config.max_draft_len = config.max_model_len;
-    StepTimer timer(*device_, *alone_, config);
-    Floor floor(*device_, read_model_config(folder_));
+    std::unique_ptr<Target> target;
+    const auto prepares = [&](const std::string& name) {
+      if (wanted(name) && !target) {
+        target.reset(
+            new Target{{*device_, *alone_, config}, {*device_, read_model_config(folder_)}});
+      }
+      return wanted(name);
+    };
     const auto plain = [&](const std::string& name, int sequences, int context) {
-      if (!wanted(name + "_over_floor")) return;
+      if (!prepares(name + "_over_floor")) return;
       // At a short context the floor is the products alone.
       const double kv_ms =
-          context > kShortContext ? floor.kv_read_ms(int64_t{sequences} * context) : 0;
-      report(name, timer.decode_ms(sequences, context), "floor",
-             floor.products_ms(sequences, sequences) + kv_ms);
+          context > kShortContext ? target->floor.kv_read_ms(int64_t{sequences} * context) : 0;
+      report(name, target->timer.decode_ms(sequences, context), "floor",
+             target->floor.products_ms(sequences, sequences) + kv_ms);
     };
     plain("plain_b1", 1, kShortContext);
     plain("plain_b64", 64, 1024);
     plain("long_b1", 1, kLongContext);
-    if (wanted("prefill_over_floor")) time_prefill(timer, floor);
-    if (wanted("verify8_over_plain")) {
-      for (const int context : {kShortContext, kLongContext}) {
-        const double ratio =
-            timer.decode_ms(1, context, kVerifiedDrafts) / timer.decode_ms(1, context);
-        figures_[concat("verify8_at_", context, "_over_plain")] = ratio;
-        figures_["verify8_over_plain"] = std::max(figures_["verify8_over_plain"], ratio);
-      }
+    if (prepares("prefill_over_floor")) time_prefill(target->timer, target->floor);
+    if (prepares("verify8_over_plain")) time_verification(target->timer);
+    if (prepares("engine_b256_tokens_per_second")) {
+      figures_["engine_b256_tokens_per_second"] = 256e3 / target->timer.decode_ms(256, 128);
     }
-    if (wanted("engine_b256_tokens_per_second")) {
-      figures_["engine_b256_tokens_per_second"] = 256e3 / timer.decode_ms(256, 128);
+  }
+
+  void time_verification(StepTimer& timer) {
+    for (const int context : {kShortContext, kLongContext}) {
+      const double ratio =
+          timer.decode_ms(1, context, kVerifiedDrafts) / timer.decode_ms(1, context);
+      figures_[concat("verify8_at_", context, "_over_plain")] = ratio;
+      figures_["verify8_over_plain"] = std::max(figures_["verify8_over_plain"], ratio);
     }
   }
 

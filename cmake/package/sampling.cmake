@@ -13,8 +13,8 @@ install(EXPORT outrider NAMESPACE outrider:: FILE outrider-targets.cmake
 target_compile_features(outrider_core INTERFACE cxx_std_20)
 
 foreach(header
-    core/backend.h core/buffer.h core/cuda/device.h core/device.h core/dtype.h core/error.h
-    core/matrix.h core/portable.h distributed/communicator.h distributed/shard.h
+    core/backend.h core/buffer.h core/cuda/device.h core/descriptor.h core/device.h core/dtype.h
+    core/error.h core/matrix.h core/portable.h distributed/communicator.h distributed/shard.h
     distributed/socket.h sampling/controls.h sampling/params.h sampling/primitives.h
     sampling/sampler.h)
   cmake_path(GET header PARENT_PATH folder)

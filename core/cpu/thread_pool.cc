@@ -1,10 +1,7 @@
 #include "core/cpu/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 
 #include "core/portable.h"
 
@@ -67,17 +64,6 @@ void ThreadPool::work() {
     drain();
     wait_for_change(generation_, seen);
   }
-}
-
-int available_cores() {
-  cpu_set_t mask;
-  int cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : 1;
-  int64_t quota_us = 0;
-  int64_t period_us = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota_us >> period_us && period_us > 0) {
-    cores = std::min(cores, static_cast<int>(ceil_div(quota_us, period_us)));
-  }
-  return std::max(cores, 1);
 }
 
 }  // namespace outrider

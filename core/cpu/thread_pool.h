@@ -34,7 +34,4 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
-// The cores that this process may use, by its affinity mask and its cgroup's quota.
-int available_cores();
-
 }  // namespace outrider

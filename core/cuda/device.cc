@@ -4,6 +4,7 @@
 #include <cstring>
 #include <optional>
 
+#include "core/cpu/host_limits.h"
 #include "core/cpu/thread_pool.h"
 #include "core/cuda/check.h"
 #include "core/portable.h"
@@ -79,7 +80,8 @@ CudaDevice::CudaDevice(int index, cudaStream_t stream) : stream_(stream) {
   check(cudaGetDeviceProperties(&properties, index));
   name_ = properties.name;
   multiprocessors_ = properties.multiProcessorCount;
-  overlaps_kernels_ = properties.major >= 9;
+  // Code that was built for an older GPU does not wait for its inputs.
+  overlaps_kernels_ = properties.major >= 9 && cuda_obstacle(index).empty();
 }
 
 CudaDevice::~CudaDevice() {

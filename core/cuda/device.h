@@ -52,7 +52,10 @@ class CudaDevice final : public Device {
 
 CudaDevice& as_cuda(Device& device);
 
-// The number of GPUs, if this build's kernels run on them. Otherwise 0, with the reason.
+// Why this build's kernels cannot run on that GPU. Empty if they can.
+std::string cuda_obstacle(int index);
+
+// The number of GPUs, if they can run on the first. Otherwise 0, with the reason.
 int count_usable_gpus(std::string& reason);
 
 }  // namespace outrider

@@ -19,24 +19,32 @@ bool has_code_for(int major, int minor) {
 }  // namespace
 
 // Asks the driver only, so the calling process gets no context and holds no GPU memory.
-int count_usable_gpus(std::string& reason) {
+std::string cuda_obstacle(int index) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    reason = concat("CUDA reports: ", cudaGetErrorString(status));
-    return 0;
+    return concat("CUDA reports: ", cudaGetErrorString(status));
   }
+  if (index < 0 || index >= count) return concat("this machine has ", count);
   int major = 0;
   int minor = 0;
-  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
-  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index);
+  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index);
   if (major < 8) {
-    reason = concat("the GPU has compute capability ", major, ".", minor, ", and 8.0 is needed");
-    return 0;
+    return concat("the GPU has compute capability ", major, ".", minor, ", and 8.0 is needed");
   }
-  if (!has_code_for(major, minor)) {
-    reason = concat("this build has no code for compute capability ", major, ".", minor,
-                    "; configure it with -DCMAKE_CUDA_ARCHITECTURES=", major, minor);
-    return 0;
+  if (has_code_for(major, minor)) return "";
+  // Hopper's fast kernels need the instructions that only 90a has.
+  return concat("this build has no code for compute capability ", major, ".", minor,
+                "; configure it with -DCMAKE_CUDA_ARCHITECTURES=", major, minor,
+                major == 9 ? "a" : "");
+}
+
+int count_usable_gpus(std::string& reason) {
+  int count = 0;
+  if (std::string obstacle = cuda_obstacle(0); !obstacle.empty()) {
+    reason = std::move(obstacle);
+  } else {
+    cudaGetDeviceCount(&count);
   }
   return count;
 }

@@ -14,7 +14,7 @@ namespace {
 
 // Up to here latency rules, and one all-gather beats two collectives that move fewer bytes.
 constexpr size_t kGatherLimitBytes = 128 << 10;
-constexpr int kElementBytes = 2;
+constexpr size_t kPackBytes = sizeof(Pack<__half>);
 
 using outrider::check;
 
@@ -87,8 +87,6 @@ class CudaCommunicator final : public Communicator {
   }
 
  private:
-  static constexpr size_t kPackBytes = 8 * kElementBytes;
-
   // NCCL connects on first use, which must not happen under graph capture.
   void connect() {
     Buffer<std::byte> probe(device_, size_ * kPackBytes);

@@ -37,9 +37,10 @@ void Gate::await_callers(std::chrono::milliseconds patience) const {
 
 std::vector<OpenedLink> Gate::admit(std::chrono::milliseconds patience) {
   await_callers(patience);
-  if (std::optional<Socket> connection = tcp_accept(listener_)) {
+  if (std::optional<TcpCaller> caller = tcp_accept(listener_)) {
+    Socket connection(std::move(caller->connection), caller->host);
     if (callers_.size() == kMaxCallers) callers_.pop_front();
-    callers_.push_back({{{}, {std::move(*connection), TlsStream::Role::kListener, secret_}},
+    callers_.push_back({{{}, {std::move(connection), TlsStream::Role::kListener, secret_}},
                         Deadline::clock::now() + kOpeningTime});
   }
   std::vector<OpenedLink> opened;

@@ -2,6 +2,7 @@
 
 #include "engine/draft/draft_picker.h"
 #include "engine/model/batch_buffers.h"
+#include "engine/schedule/drafter_traits.h"
 
 namespace outrider {
 
@@ -12,9 +13,7 @@ struct PlaceDraftModelRows {
   BatchWriter batch;
   int32_t* last_row;  // whose logits are wanted; -1 for none
 
-  // After a step that accepted every draft, the last of them has not yet been through the draft
-  // model. Always beginning with the last two committed tokens covers that without a branch.
-  OUTRIDER_PORTABLE int room() const { return index == 0 ? 2 : 1; }
+  OUTRIDER_PORTABLE int room() const { return index == 0 ? kFirstPassRows : 1; }
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
     Chunk chunk;

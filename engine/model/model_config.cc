@@ -72,10 +72,12 @@ constexpr std::array kArchitectures = {
 };
 
 const Architecture& find_architecture(const ConfigField& model_type, const std::string& fallback) {
+  std::string supported;
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.model_type == model_type.text(fallback)) return architecture;
+    supported += concat(supported.empty() ? "" : ", ", architecture.model_type);
   }
-  model_type.refuse("the supported types are llama, mistral, qwen2, qwen3 and mimo");
+  model_type.refuse("the supported types are " + supported);
 }
 
 int read_width(const ConfigField& field, int most, int fallback) {

@@ -13,8 +13,8 @@ namespace outrider {
 
 // A decoder's shape, as its config.json gives it.
 struct ModelConfig {
-  std::string model_type;  // "llama", "mistral", "qwen2", "qwen3" or "mimo"
-  int vocab_size = 0;      // rows of the embedding, which may exceed the tokenizer's ids
+  std::string model_type;
+  int vocab_size = 0;  // rows of the embedding, which may exceed the tokenizer's ids
   int hidden_size = 0;
   int intermediate_size = 0;
   int layers = 0;
@@ -38,7 +38,7 @@ struct ModelConfig {
 ModelConfig read_model_config(const std::filesystem::path& folder);
 
 // The part of that which describes the layers, from any object of a config, for drafters.
-ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type = "");
+ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type);
 void require_causal(const ConfigField& root);
 
 }  // namespace outrider

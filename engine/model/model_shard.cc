@@ -6,11 +6,7 @@
 #include "engine/ops/ops.h"
 
 namespace outrider {
-namespace {
-
 int padded_width(Range range, int unit) { return std::max(unit, round_up(range.size(), unit)); }
-
-}  // namespace
 
 ModelShard shard_model(const ModelConfig& config, int vocab_size, int rank, int ranks) {
   require(config.vocab_size >= vocab_size, "vocab_size is ", config.vocab_size,

@@ -21,6 +21,9 @@ struct ModelShard {
   int qkv_width() const { return query_width + 2 * kv_width; }
 };
 
+// Whole units that hold the range, and at least one.
+int padded_width(Range range, int unit);
+
 // Only the ids below `vocab_size` are shared out, so a target and a draft that were padded
 // differently are cut at the same ids, and no padding id can ever be picked.
 ModelShard shard_model(const ModelConfig& config, int vocab_size, int rank, int ranks);

@@ -10,7 +10,6 @@ struct MtpFamily {
   std::string_view model_type;
   std::string_view all_layers;   // the prefix of every MTP tensor
   std::string_view first_layer;  // the prefix of the first MTP layer's, and so of those below
-  std::string_view decoder_layer;
   std::string_view fc;
   std::string_view hidden_norm;
   std::string_view embedding_norm;
@@ -25,7 +24,6 @@ inline constexpr std::array kMtpFamilies = {
     MtpFamily{.model_type = "mimo",
               .all_layers = "model.mtp_layers.",
               .first_layer = "model.mtp_layers.0.",
-              .decoder_layer = "",
               .fc = "input_proj.weight",
               .hidden_norm = "hidden_layernorm.weight",
               .embedding_norm = "token_layernorm.weight",

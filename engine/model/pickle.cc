@@ -4,7 +4,7 @@
 #include <map>
 
 #include "engine/model/byte_reader.h"
-#include "engine/model/safetensors.h"
+#include "engine/model/quoted_name.h"
 
 namespace outrider {
 namespace {

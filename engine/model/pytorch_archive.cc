@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "engine/model/pickle.h"
+#include "engine/model/quoted_name.h"
 #include "engine/model/safetensors.h"
 #include "engine/model/zip_archive.h"
 

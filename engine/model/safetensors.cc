@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "engine/model/quoted_name.h"
 
 namespace outrider {
 namespace {
@@ -172,10 +173,6 @@ std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte>
 void require_not_lfs_pointer(std::string_view bytes, const std::string& file) {
   require(!bytes.starts_with("version https://git-lfs"), file,
           " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
-}
-
-std::string quoted_name(const std::string& name) {
-  return json(name).dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
 }
 
 }  // namespace outrider

@@ -19,7 +19,4 @@ std::map<std::string, StoredTensor> parse_safetensors(std::span<const std::byte>
 // A clone made without Git LFS has such a pointer in place of each large file.
 void require_not_lfs_pointer(std::string_view bytes, const std::string& file);
 
-// A name from a checkpoint as messages show it: in quotes, with control characters escaped.
-std::string quoted_name(const std::string& name);
-
 }  // namespace outrider

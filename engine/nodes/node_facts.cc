@@ -70,7 +70,9 @@ std::vector<NodeFact> gather_facts(const EngineConfig& config) {
       {"speculative_config.mtp_after_final_norm", encode(speculation.mtp_after_final_norm)},
   };
   add_model(facts, "model", config.model_folder, config.load_format);
-  add_model(facts, "drafter", speculation.model_folder, config.load_format);
+  if (speculation.method != DraftMethod::kNgram) {
+    add_model(facts, "drafter", speculation.model_folder, config.load_format);
+  }
   return facts;
 }
 

@@ -7,11 +7,6 @@
 
 namespace outrider {
 
-std::chrono::milliseconds rank_timeout(const EngineConfig& config) {
-  return std::chrono::milliseconds(
-      static_cast<int64_t>(std::min(config.rank_timeout_seconds * 1e3, 1e9)));
-}
-
 NodeLink::NodeLink(TlsStream stream, const std::string& peer, std::chrono::milliseconds timeout) {
   auto [near, far] = make_socket_pair();
   socket_ = Socket(std::move(near), peer);

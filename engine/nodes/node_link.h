@@ -4,11 +4,8 @@
 #include <memory>
 
 #include "distributed/network/tunnel.h"
-#include "engine/options.h"
 
 namespace outrider {
-
-std::chrono::milliseconds rank_timeout(const EngineConfig& config);
 
 // Carries the messages between node 0 and another node. It breaks when the other host has been
 // out of reach for `timeout`.

@@ -1,7 +1,5 @@
 #include "engine/nodes/node_messages.h"
 
-#include "distributed/wire.h"
-
 namespace outrider {
 
 template <class Wire>

@@ -12,6 +12,8 @@
 #include <variant>
 #include <vector>
 
+#include "distributed/wire.h"
+
 namespace outrider {
 
 // One thing that all nodes must agree on.

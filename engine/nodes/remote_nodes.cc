@@ -5,7 +5,6 @@
 #include <set>
 
 #include "engine/nodes/node_facts.h"
-#include "engine/ranks/messages.h"
 
 namespace outrider {
 namespace {
@@ -49,9 +48,9 @@ void RemoteNodes::gather(const ClusterOptions& cluster, LooseEnds loose_ends,
 // A node that does not fit is turned away, and may come back mended.
 void RemoteNodes::greet(TlsStream stream, const std::vector<NodeFact>& facts) {
   const std::string host = stream.peer();
-  NodeLink link(std::move(stream), host, rank_timeout(config_));
+  NodeLink link(std::move(stream), host, config_.rank_timeout());
   try {
-    const std::optional<std::string> greeting = link.receive(rank_timeout(config_));
+    const std::optional<std::string> greeting = link.receive(config_.rank_timeout());
     if (!greeting) fail(ErrorCode::kUnavailable, "it did not say which node it is");
     const auto hello = expect<Hello>(decode_from_node(*greeting));
     const std::string objection = objection_to(hello, facts);
@@ -88,7 +87,7 @@ void RemoteNodes::forget_lost_nodes() {
 
 void RemoteNodes::open_tunnels(Gate& gate, LooseEnds loose_ends,
                                const std::function<void()>& check_interruption) {
-  Deadline deadline = Deadline::clock::now() + rank_timeout(config_);
+  Deadline deadline = Deadline::clock::now() + config_.rank_timeout();
   while (!loose_ends.empty()) {
     check_interruption();
     if (const std::optional<std::string> news = casualty()) fail(ErrorCode::kUnavailable, *news);
@@ -101,7 +100,7 @@ void RemoteNodes::open_tunnels(Gate& gate, LooseEnds loose_ends,
       auto end = loose_ends.extract(link.name);
       if (!end) continue;
       tunnels_.emplace_back(std::move(end.mapped()), std::move(link.stream));
-      deadline = Deadline::clock::now() + rank_timeout(config_);
+      deadline = Deadline::clock::now() + config_.rank_timeout();
     }
   }
 }

@@ -19,9 +19,7 @@ Range ranks_of_node(const EngineConfig& config, int node) {
   return shard_range(config.ranks, node, config.nodes);
 }
 
-int node_of_rank(const EngineConfig& config, int rank) {
-  return rank / (config.ranks / config.nodes);
-}
+int node_of_rank(const EngineConfig& config, int rank) { return rank / config.ranks_per_node(); }
 
 std::string describe_ranks(Range ranks) {
   if (ranks.size() == 1) return concat("rank ", ranks.begin);

@@ -23,7 +23,7 @@ struct EmbedArgs {
 // Adds a branch's output to the residual stream, and gives the sum's RMS norm. With operands left
 // out it is also a plain norm, a copy, or a gather of rows.
 struct AddNormArgs {
-  Matrix branch;               // [rows, width]; optional if there is a residual
+  Matrix branch;               // [rows, width]
   Matrix residual;             // optional float32 [rows, width], which receives the sum
   bool starts_stream = false;  // the residual counts as zero, whatever it holds
   bool peeks = false;          // the residual is only read
@@ -35,9 +35,7 @@ struct AddNormArgs {
   // residual is only read.
   const int32_t* select = nullptr;
 
-  OUTRIDER_PORTABLE int width() const {
-    return branch.data != nullptr ? branch.cols : residual.cols;
-  }
+  OUTRIDER_PORTABLE int width() const { return branch.cols; }
   OUTRIDER_PORTABLE bool reads_residual() const {
     return residual.data != nullptr && !starts_stream;
   }

@@ -1,7 +1,5 @@
 #include "engine/ranks/messages.h"
 
-#include "distributed/wire.h"
-
 namespace outrider {
 
 // Each of these binds all the fields by position, so that adding a field without sending it does

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "core/error.h"
+#include "distributed/wire.h"
 #include "engine/options.h"
 #include "engine/schedule/plan.h"
 #include "engine/schedule/step_costs.h"
@@ -44,12 +45,5 @@ std::string encode_to_rank(ToRank message);
 std::string encode_from_rank(FromRank message);
 ToRank decode_to_rank(std::string_view bytes);
 FromRank decode_from_rank(std::string_view bytes);
-
-// The message as the kind that the conversation calls for.
-template <class Kind, class Message>
-Kind expect(Message message) {
-  ensure(std::holds_alternative<Kind>(message), "a control message came out of turn");
-  return std::get<Kind>(std::move(message));
-}
 
 }  // namespace outrider

@@ -13,12 +13,13 @@ constexpr std::chrono::milliseconds kListenTime(100);
 // A process closes its sockets a moment before it can be reaped, and its node can tell of it.
 constexpr std::chrono::milliseconds kExitPatience(500);
 constexpr std::chrono::milliseconds kExitPollInterval(5);
-// A GPU shows no progress within a step, so larger steps than this get more time.
+// A GPU shows no progress within a step, so a step gets one timeout for each whole run of this many
+// tokens that it may hold.
 constexpr int kStepTokensPerTimeout = 2048;
 
 std::chrono::milliseconds stall_limit(const EngineConfig& config) {
-  if (config.device == DeviceKind::kCpu) return rank_timeout(config);
-  return rank_timeout(config) * std::max(1, config.max_num_batched_tokens / kStepTokensPerTimeout);
+  if (config.device == DeviceKind::kCpu) return config.rank_timeout();
+  return config.rank_timeout() * std::max(1, config.max_num_batched_tokens / kStepTokensPerTimeout);
 }
 
 std::string in_seconds(std::chrono::duration<double> length) {
@@ -31,9 +32,10 @@ RankGroup::RankGroup(const EngineConfig& config)
     : config_(config),
       nodes_(config),
       ranks_(config.ranks),
-      watchdog_(config.ranks, rank_timeout(config), stall_limit(config)) {}
+      watchdog_(config.ranks, config.rank_timeout(), stall_limit(config)) {}
 
-void RankGroup::start(const EngineHooks& hooks, const std::function<void()>& check_interruption) {
+void RankGroup::start(const std::vector<std::string>& rank_command, const ClusterOptions& cluster,
+                      const std::function<void()>& check_interruption) {
   Wiring wiring = wire_ranks(config_, 0);
   const int local_ranks = ranks_of_node(config_, 0).size();
   for (int rank = local_ranks; rank < config_.ranks; ++rank) {
@@ -43,13 +45,13 @@ void RankGroup::start(const EngineHooks& hooks, const std::function<void()>& che
     wiring.loose_ends[control_link(rank)] = Socket(std::move(far), "the server");
   }
   if (config_.nodes > 1) {
-    nodes_.gather(hooks.cluster, std::move(wiring.loose_ends), check_interruption);
+    nodes_.gather(cluster, std::move(wiring.loose_ends), check_interruption);
   }
-  processes_ = LocalRanks(hooks.rank_command, config_, std::move(wiring.peers));
+  processes_ = LocalRanks(rank_command, config_, std::move(wiring.peers));
   for (int rank = 0; rank < local_ranks; ++rank) {
     ranks_[rank] = {processes_.name(rank), processes_.take_control(rank)};
   }
-  for (Rank& rank : ranks_) rank.control.set_timeout(rank_timeout(config_));
+  for (Rank& rank : ranks_) rank.control.set_timeout(config_.rank_timeout());
   last_listened_ = Clock::now();
 }
 
@@ -68,7 +70,7 @@ void RankGroup::listen(int wake_descriptor) {
   watched.reserve(ranks_.size() + 1);
   for (const Rank& rank : ranks_) watched.push_back({rank.control.descriptor(), POLLIN});
   watched.push_back({wake_descriptor, POLLIN});
-  const auto patience = std::min(kListenTime, rank_timeout(config_) / 8);
+  const auto patience = std::min(kListenTime, config_.rank_timeout() / 8);
   if (poll(watched.data(), watched.size(), static_cast<int>(patience.count())) < 0) return;
   const Clock::time_point before = std::exchange(last_listened_, Clock::now());
   watchdog_.pass_time(last_listened_ - before);

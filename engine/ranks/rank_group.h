@@ -4,7 +4,6 @@
 #include <list>
 #include <optional>
 
-#include "engine/engine.h"
 #include "engine/nodes/remote_nodes.h"
 #include "engine/ranks/local_ranks.h"
 #include "engine/ranks/messages.h"
@@ -20,7 +19,8 @@ class RankGroup {
   explicit RankGroup(const EngineConfig& config);
 
   // Waits for the other nodes, if any, and sets every rank loading. Each answers with Loaded.
-  void start(const EngineHooks& hooks, const std::function<void()>& check_interruption);
+  void start(const std::vector<std::string>& rank_command, const ClusterOptions& cluster,
+             const std::function<void()>& check_interruption);
 
   void broadcast(ToRank message);
 

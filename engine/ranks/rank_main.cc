@@ -1,4 +1,4 @@
-// The inside of a rank process.
+#include "engine/ranks/rank_main.h"
 
 #include <pthread.h>
 
@@ -11,7 +11,6 @@
 
 #include "core/backend.h"
 #include "distributed/rank_process.h"
-#include "engine/engine.h"
 #include "engine/ranks/handover.h"
 #include "engine/ranks/messages.h"
 #include "engine/step/specs.h"
@@ -56,9 +55,8 @@ class Rank {
  private:
   void load(const EngineConfig& config) {
     const bool on_gpu = config.device == DeviceKind::kCuda;
-    const int local_rank = peers_.rank % (config.ranks / config.nodes);
     device_ = make_device({.kind = config.device,
-                           .gpu_index = on_gpu ? config.devices.at(local_rank) : 0,
+                           .gpu_index = on_gpu ? config.gpu_of(peers_.rank) : 0,
                            .cpu_threads = config.cpu_threads});
     communicator_ = make_communicator(*device_, std::move(peers_), max_reduce_bytes(config));
     worker_ = std::make_unique<Worker>(*device_, *communicator_, config);

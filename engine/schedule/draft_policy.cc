@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/schedule/buckets.h"
+
 namespace outrider {
 namespace {
 
@@ -17,13 +19,18 @@ constexpr int kProbedSequences = 8;
 
 DraftPolicy::DraftPolicy(const EngineConfig& config, StepCosts costs)
     : adaptive_(config.speculation.adaptive),
+      replays_graphs_(!config.enforce_eager),
       max_sequences_(config.max_num_seqs),
       max_drafts_(config.speculation.max_drafts),
       drafts_in_one_pass_(config.draft_block_rows > 0),
       costs_(std::move(costs)) {}
 
+int DraftPolicy::padded_sequences(const DecodeLoad& load) const {
+  return replays_graphs_ ? sequence_bucket(load.sequences, max_sequences_) : load.sequences;
+}
+
 double DraftPolicy::seconds(const DecodeLoad& load, const DraftChoice& choice) const {
-  const int padded = sequence_bucket(load.sequences, max_sequences_);
+  const int padded = padded_sequences(load);
   const auto context = static_cast<double>(load.context_tokens);
   const double target =
       costs_.target_context_seconds * context +
@@ -46,7 +53,7 @@ DraftChoice DraftPolicy::best(const DecodeLoad& load) const {
     winner = choice;
     winning_rate = rate;
   };
-  const int padded = sequence_bucket(load.sequences, max_sequences_);
+  const int padded = padded_sequences(load);
   for (int depth = 1; depth <= load.max_depth; ++depth) {
     consider({depth}, 1.0 * load.willing * depth);
     // Cutting pays where there is a choice of whom to cut. For one sequence it is a lower depth.

@@ -36,11 +36,13 @@ class DraftPolicy {
   DraftChances chances() const { return acceptance_.chances(); }
 
  private:
+  int padded_sequences(const DecodeLoad& load) const;
   double seconds(const DecodeLoad& load, const DraftChoice& choice) const;
   DraftChoice best(const DecodeLoad& load) const;
   DraftChoice probe_when_due(const DecodeLoad& load);
 
   bool adaptive_;
+  bool replays_graphs_;
   int max_sequences_;
   int max_drafts_;
   bool drafts_in_one_pass_;

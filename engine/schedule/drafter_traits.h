@@ -4,6 +4,11 @@
 
 namespace outrider {
 
+// A draft model's first pass reads the last two tokens, whether it has met them before or not.
+// After a step that accepted every draft, the last of those has not been through it, and this
+// covers that without a branch.
+inline constexpr int kFirstPassRows = 2;
+
 // All that the scheduler has to know of a method.
 struct DrafterTraits {
   // It drafts from the target's hidden states, which the step before must have left for it. Its KV
@@ -20,7 +25,8 @@ struct DrafterTraits {
 
 constexpr DrafterTraits traits_of(DraftMethod method) {
   switch (method) {
-    case DraftMethod::kDraftModel: return {.has_own_prefill = true, .open_positions = 2};
+    case DraftMethod::kDraftModel:
+      return {.has_own_prefill = true, .open_positions = kFirstPassRows};
     case DraftMethod::kMtp:
     case DraftMethod::kEagle3:
       return {.reads_features = true, .tokens_ahead = 1, .open_positions = 2};
@@ -31,5 +37,8 @@ constexpr DrafterTraits traits_of(DraftMethod method) {
   }
   return {};
 }
+
+// Heads draft from the target's hidden states, and a draft model from tokens alone.
+constexpr bool is_head(DraftMethod method) { return traits_of(method).reads_features; }
 
 }  // namespace outrider

@@ -8,8 +8,9 @@
 namespace outrider {
 namespace {
 
-// A draft model's first pass reads the last two tokens, whether it has met them before or not.
-constexpr int kFirstPassRows = 2;
+// Admissions carry whole prompts, cached or not. Once a plan holds this many ids it takes no more,
+// which keeps it far below the largest message that a rank accepts.
+constexpr size_t kFullPlanIds = size_t{1} << 24;
 
 }  // namespace
 
@@ -52,8 +53,13 @@ std::optional<StepPlan> Scheduler::plan() {
                     .prefill_room = config_.max_num_batched_tokens,
                     .drafter_room = config_.max_num_batched_tokens};
   for (Sequence& sequence : running_) advance(sequence, planning);
-  while (planning.prefill_room > 0 && admit_oldest(planning.plan))
-    advance(running_.back(), planning);
+  for (size_t ids = 0;
+       planning.prefill_room > 0 && ids < kFullPlanIds && admit_oldest(planning.plan);) {
+    Sequence& admitted = running_.back();
+    ids += admitted.tokens.size() + admitted.prediction.size() +
+           admitted.sampling.stop_token_ids.size();
+    advance(admitted, planning);
+  }
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
   if (!prefills && planning.decoding.empty()) return std::nullopt;
   plan_decodes(planning);
@@ -183,7 +189,8 @@ void Scheduler::plan_decodes(Planning& planning) {
     sequence->tokens_in_flight += drafts + 1;
     ++sequence->decodes_in_flight;
     in_flight_.back().push_back({sequence, drafts});
-    plan.decodes.push_back({sequence->slot, drafts, sequence->sampling.temperature > 0});
+    plan.decodes.push_back(
+        {sequence->slot, drafts, sequence->sampling.temperature >= kMinTemperature});
     plan.stages |= stages_for(sequence->sampling, config_.speculation.rule);
     plan.wants_logprobs |= sequence->sampling.logprobs.has_value();
   }

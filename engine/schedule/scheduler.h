@@ -4,11 +4,11 @@
 #include <list>
 #include <optional>
 
-#include "engine/engine.h"
 #include "engine/schedule/draft_policy.h"
 #include "engine/schedule/drafter_fill.h"
 #include "engine/schedule/drafter_traits.h"
 #include "engine/schedule/kv_pages.h"
+#include "engine/schedule/load.h"
 #include "engine/schedule/pool.h"
 #include "engine/schedule/sequence.h"
 

@@ -35,6 +35,7 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
   require(std::ssize(prediction) <= config.max_model_len, "prediction: its ", prediction.size(),
           " tokens are more than max_model_len, which is ", config.max_model_len);
   validate(sampling, config.vocab_size);
+  std::ranges::sort(sampling.stop_token_ids);
   if (request.max_tokens) {
     require(*request.max_tokens > 0, "max_tokens must be at least 1, not ", *request.max_tokens);
     require(sampling.min_tokens <= *request.max_tokens, "min_tokens must not exceed max_tokens");
@@ -80,7 +81,7 @@ Output Sequence::commit(const DecodeResult& result) {
     tokens.push_back(token);
     output.tokens.push_back(token);
     if (sampling.logprobs) output.logprobs.push_back(result.logprobs.at(i));
-    if (std::ranges::count(sampling.stop_token_ids, token) > 0) {
+    if (std::ranges::binary_search(sampling.stop_token_ids, token)) {
       output.finish = FinishReason::kStop;
     } else if (length() == max_length) {
       output.finish = FinishReason::kLength;

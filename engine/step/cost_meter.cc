@@ -4,6 +4,8 @@
 #include <chrono>
 #include <limits>
 
+#include "engine/schedule/buckets.h"
+
 namespace outrider {
 namespace {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/schedule/drafter_traits.h"
+
 namespace outrider {
 namespace {
 
@@ -35,7 +37,7 @@ ModelSpec draft_model_spec(const EngineConfig& config) {
   }
   spec.max_positions = config.max_draft_len;
   spec.max_logit_rows = config.max_num_seqs;
-  spec.max_rows = std::max(2 * config.max_num_seqs, config.max_num_batched_tokens);
+  spec.max_rows = std::max(kFirstPassRows * config.max_num_seqs, config.max_num_batched_tokens);
   return spec;
 }
 

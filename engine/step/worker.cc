@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/schedule/buckets.h"
 #include "engine/step/cost_meter.h"
 #include "engine/step/specs.h"
 
@@ -42,9 +43,7 @@ int Worker::kv_pages_possible() {
   const auto free_bytes = static_cast<double>(memory.free_bytes);
   const double allowed = config_.gpu_memory_utilization * static_cast<double>(memory.total_bytes) -
                          (static_cast<double>(free_bytes_at_first_) - free_bytes);
-  // `devices` lists this host's GPUs alone.
-  const int gpu = config_.devices.at(communicator_.rank() % config_.devices.size());
-  const auto sharers = std::ranges::count(config_.devices, gpu);
+  const auto sharers = std::ranges::count(config_.devices, config_.gpu_of(communicator_.rank()));
   const double bytes = std::min(allowed, free_bytes) / static_cast<double>(sharers) - kReserveBytes;
   const size_t token_bytes =
       target_.kv_bytes_per_token() + (drafter_ ? drafter_->kv_bytes_per_token() : 0);

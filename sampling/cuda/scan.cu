@@ -1,5 +1,5 @@
-#include "core/cuda/element.cuh"
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "sampling/scan.h"
 #include "sampling/team.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/cuda/element.cuh"
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "sampling/team.h"
 
 namespace outrider {

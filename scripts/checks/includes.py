@@ -6,9 +6,17 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# A folder may include itself and those before it. Other folders may include any of them.
-LAYERS = ("core", "distributed", "sampling", "engine", "proto", "server")
-CONSUMERS = ("tests", "bench")
+# Each part may include itself and those before it. A file belongs to the longest path that fits.
+LAYERS = (
+    *("core/", "distributed/", "distributed/network/", "sampling/"),
+    *("engine/options.h", "engine/request.h", "engine/ops/", "engine/model/", "engine/schedule/"),
+    *("engine/draft/heads/", "engine/draft/", "engine/step/", "engine/nodes/", "engine/ranks/"),
+    *("engine/", "proto/"),
+    *("server/text/", "server/chat/jinja/", "server/chat/", "server/hub/", "server/config/"),
+    *("server/metrics/", "server/request/", "server/access/", "server/grpc/"),
+    *("server/http/transport/", "server/http/openai/", "server/http/"),
+    *("server/commands/", "server/node/", "server/", "examples/", "bench/", "tests/"),
+)
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 GPU_HEADER = re.compile(
@@ -18,15 +26,19 @@ GPU_HEADER = re.compile(
 )
 
 
+def layer_of(path: str) -> str | None:
+    return max((layer for layer in LAYERS if path.startswith(layer)), key=len, default=None)
+
+
 def objection(source: Path, header: str) -> str | None:
     """Why `source`, a path from the repository root, may not include `header`, if it may not."""
     if ".." in Path(header).parts:
         return "name headers from the repository root"
     if GPU_HEADER.match(header) and "cuda" not in source.parent.parts:
         return "CUDA and NCCL headers belong under a cuda/ folder"
-    layer, included = source.parts[0], Path(header).parts[0]
-    if layer in LAYERS and included in (*LAYERS[LAYERS.index(layer) + 1 :], *CONSUMERS):
-        return f"{layer}/ may not depend on {included}/"
+    layer, included = layer_of(source.as_posix()), layer_of(header)
+    if layer and included and LAYERS.index(included) > LAYERS.index(layer):
+        return f"{layer} may not depend on {included}"
     return None
 
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from scripts.checks.includes import CONSUMERS, LAYERS
+from scripts.checks.includes import LAYERS
 
 # The wildcards in .clang-tidy mean the checks of version 14, which Debian 12 has. These joined
 # them up to version 18, Ubuntu 24.04's, and are left out so that both systems ask the same.
@@ -122,7 +122,7 @@ class Checker:
             f"-p={self._build_dir}",
             f"--config-file={self._root / '.clang-tidy'}",
             f"--checks={','.join(f'-{name}' for name in disabled)}",
-            f"--header-filter=^{root_pattern}/({'|'.join(LAYERS + CONSUMERS)})/",
+            f"--header-filter=^{root_pattern}/({'|'.join(LAYERS)})",
             "--extra-arg=-w",  # compiler warnings are the build's business
             str(unit.file),
         ]

@@ -1,24 +1,18 @@
 #include "server/access/api_key.h"
 
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <strings.h>
 
-#include <algorithm>
 #include <cstdlib>
 
+#include "core/ascii.h"
 #include "core/error.h"
+#include "distributed/network/digest.h"
 
 namespace outrider {
 namespace {
 
 constexpr std::string_view kBearer = "Bearer ";
-
-auto digest_of(std::string_view key) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), digest.data());
-  return digest;
-}
 
 bool is_bearer(std::string_view authorization) {
   return authorization.size() > kBearer.size() &&
@@ -31,8 +25,7 @@ std::string choose_api_key(const std::string& configured) {
   const char* inherited = std::getenv(kApiKeyVariable);
   const bool is_inherited = configured.empty() && inherited != nullptr;
   std::string key = is_inherited ? inherited : configured;
-  require(std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; }),
-          is_inherited ? kApiKeyVariable : "api_key",
+  require(is_plain_ascii(key), is_inherited ? kApiKeyVariable : "api_key",
           " must be printable ASCII, with no space or line break");
   return key;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,7 +27,7 @@ class ApiKey {
   bool admits(std::string_view authorization) const;
 
  private:
-  std::optional<std::array<unsigned char, 32>> digest_;
+  std::optional<std::string> digest_;
 };
 
 }  // namespace outrider

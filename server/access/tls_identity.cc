@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "core/error.h"
-#include "core/json_file.h"
+#include "core/files.h"
 
 namespace outrider {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/json_file.h"
+#include "core/files.h"
 #include "server/chat/jinja/json_reader.h"
 #include "server/chat/jinja/parser.h"
 #include "server/chat/jinja/renderer.h"

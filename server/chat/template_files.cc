@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/json_file.h"
 
 namespace outrider {
@@ -13,10 +14,6 @@ using nlohmann::json;
 
 constexpr auto kTokenizerConfig = "tokenizer_config.json";
 
-json read_if_present(const fs::path& file) {
-  return fs::exists(file) ? read_json_object(file) : json::object();
-}
-
 // Null if `value` is no object, or lacks the key.
 const json& member(const json& value, const char* key) {
   static const json null;
@@ -25,7 +22,7 @@ const json& member(const json& value, const char* key) {
 
 // The value is the template itself, or a list of named ones.
 std::optional<TemplateSource> read_embedded_template(const fs::path& file) {
-  const json root = read_if_present(file);
+  const json root = read_optional_json_object(file);
   const json& value = member(root, "chat_template");
   if (value.is_null()) return std::nullopt;
   const std::string origin = concat(file.filename().string(), ": chat_template");
@@ -61,14 +58,14 @@ std::optional<TemplateSource> read_model_template(const fs::path& model_folder) 
 
 std::map<std::string, std::string> read_special_tokens(const fs::path& model_folder) {
   std::map<std::string, std::string> tokens;
-  const json config = read_if_present(model_folder / kTokenizerConfig);
+  const json config = read_optional_json_object(model_folder / kTokenizerConfig);
   add_special_tokens(config, tokens);
   if (const json& extra = member(config, "extra_special_tokens"); extra.is_object()) {
     add_special_tokens(extra, tokens);
   }
   // Transformers lets this older file override a config from before added_tokens_decoder.
   if (!config.contains("added_tokens_decoder")) {
-    add_special_tokens(read_if_present(model_folder / "special_tokens_map.json"), tokens);
+    add_special_tokens(read_optional_json_object(model_folder / "special_tokens_map.json"), tokens);
   }
   return tokens;
 }

@@ -2,7 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/address.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "server/access/api_key.h"
 #include "server/config/keys.h"
 #include "server/config/suggest.h"

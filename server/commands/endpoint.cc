@@ -6,6 +6,7 @@
 #include <grpcpp/security/tls_credentials_options.h>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "server/access/api_key.h"
 #include "server/access/tls_identity.h"
 #include "server/config/setting.h"

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "core/address.h"
 #include "server/commands/endpoint.h"
 #include "server/commands/terminal.h"
-#include "server/request/limits.h"
 
 namespace outrider {
 namespace {
@@ -58,7 +58,7 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
 
 void FrontEnds::listen_for_http() {
   // The other descriptors are left to gRPC, the ranks and the models' files.
-  const HttpLimits limits{.body_bytes = kMaxMessageBytes, .connections = max_descriptors_ / 4 * 3};
+  const HttpLimits limits{.connections = max_descriptors_ / 4 * 3};
   try {
     http_.emplace(routes_, HttpOptions{.host = config_.host,
                                        .port = config_.http_port.value_or(kDefaultHttpPort),

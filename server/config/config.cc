@@ -49,7 +49,7 @@ void refuse_if_set(const SettingsByKey& settings, const std::string& key, std::s
 
 void require_no_drafter_settings(const SettingsByKey& settings) {
   for (const auto& [key, setting] : settings) {
-    const bool asks_nothing = setting.value == "false" || setting.value == "auto";
+    const bool asks_nothing = is_off(setting) || setting.value == "auto";
     require(!is_speculative(key) || asks_nothing, setting.origin, ": ", key,
             " needs a drafter: set speculative_config.model, or the method ngram or mtp");
   }
@@ -126,11 +126,6 @@ std::vector<std::string> describe(Config config, const EngineConfig& resolved) {
     if (applies) lines.push_back(concat(key.name, '=', key.field.show()));
   }
   return lines;
-}
-
-std::string address_of(std::string_view host, int port) {
-  const bool is_bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
-  return is_bare_ipv6 ? concat('[', host, "]:", port) : concat(host, ':', port);
 }
 
 }  // namespace outrider

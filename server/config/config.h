@@ -50,7 +50,4 @@ std::string name_of(DraftMethod method);
 std::string name_of(VerificationRule rule);
 std::string name_of(DraftSampleMethod method);
 
-// "127.0.0.1:50051" or "[::1]:50051".
-std::string address_of(std::string_view host, int port);
-
 }  // namespace outrider

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <sstream>
 
+#include "core/ascii.h"
 #include "core/error.h"
+#include "core/files.h"
 
 namespace outrider {
 namespace {
@@ -38,7 +40,7 @@ std::string read_text(const Setting& setting) {
 bool read_switch(const Setting& setting) {
   const std::string text = trimmed_value(setting);
   if (text == "true" || text == "True" || text == "TRUE") return true;
-  if (text == "false" || text == "False" || text == "FALSE") return false;
+  if (is_off(setting)) return false;
   refuse_value(setting, "true or false");
 }
 
@@ -141,12 +143,16 @@ Field number_field(double& target, std::string syntax, double lowest, double hig
   return {std::move(syntax), read, [&target] { return concat(target); }};
 }
 
+bool is_off(const Setting& setting) {
+  const std::string text = trimmed_value(setting);
+  return text == "false" || text == "False" || text == "FALSE";
+}
+
 Field secret_field(std::string& target) {
   const auto read = [&target](const Setting& setting) {
     target = trimmed_value(setting);
-    const bool is_plain = std::ranges::all_of(target, [](char c) { return c > ' ' && c <= '~'; });
-    require(setting.is_string && !target.empty() && is_plain, setting.origin, ": ", setting.key,
-            " must be a string of printable ASCII characters without spaces");
+    require(setting.is_string && !target.empty() && is_plain_ascii(target), setting.origin, ": ",
+            setting.key, " must be a string of printable ASCII characters without spaces");
   };
   return {"SECRET", read, [&target] { return std::string(target.empty() ? "" : "(hidden)"); }};
 }

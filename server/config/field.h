@@ -72,4 +72,7 @@ Field choice_field(T& target, const Choices<T>& choices) {
   return {syntax, read, [choices, &target] { return name_in(choices, target); }};
 }
 
+// Whether it says false, in any spelling that a switch takes.
+bool is_off(const Setting& setting);
+
 }  // namespace outrider

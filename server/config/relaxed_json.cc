@@ -43,11 +43,4 @@ std::string to_strict_json(std::string text) {
   return text;
 }
 
-std::string syntax_problem(const std::exception& error) {
-  std::string_view message = error.what();  // "[json.exception.KIND] words"
-  message.remove_prefix(message.find(' ') + 1);
-  const size_t quotation = std::min(message.find("; last read"), message.find(" parsing '"));
-  return std::string(message.substr(0, quotation));
-}
-
 }  // namespace outrider

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/json_file.h"
 #include "server/config/relaxed_json.h"
 
@@ -119,12 +120,6 @@ std::string flag_of(std::string_view key) {
   std::string flag = concat("--", key);
   std::ranges::replace(flag, '_', '-');
   return flag;
-}
-
-std::filesystem::path expand_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  if (home == nullptr || (path != "~" && !path.starts_with("~/"))) return path;
-  return home + path.substr(1);
 }
 
 }  // namespace outrider

@@ -25,7 +25,4 @@ std::vector<Setting> read_settings_flag(std::string_view key, std::string json);
 // "speculative_config.model" gives "--speculative-config.model".
 std::string flag_of(std::string_view key);
 
-// Replaces a leading ~ by the home folder.
-std::filesystem::path expand_home(const std::string& path);
-
 }  // namespace outrider

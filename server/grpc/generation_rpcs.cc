@@ -1,26 +1,14 @@
 #include "server/grpc/generation_rpcs.h"
 
+#include <grpc/grpc.h>
+
 #include "server/grpc/messages.h"
 #include "server/grpc/request_parser.h"
+#include "server/grpc/status.h"
 #include "server/grpc/stream_writer.h"
 
 namespace outrider {
 namespace {
-
-grpc::StatusCode status_code_of(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalidArgument: return grpc::StatusCode::INVALID_ARGUMENT;
-    case ErrorCode::kResourceExhausted: return grpc::StatusCode::RESOURCE_EXHAUSTED;
-    case ErrorCode::kUnavailable: return grpc::StatusCode::UNAVAILABLE;
-    case ErrorCode::kInternal: break;
-  }
-  return grpc::StatusCode::INTERNAL;
-}
-
-grpc::Status status_of(const std::exception& exception) {
-  const Error error = as_error(exception);
-  return {status_code_of(error.code()), error.what()};
-}
 
 grpc::Status authenticate(const grpc::CallbackServerContext& call, const ApiKey& api_key) {
   const auto found = call.client_metadata().find("authorization");
@@ -29,17 +17,21 @@ grpc::Status authenticate(const grpc::CallbackServerContext& call, const ApiKey&
   return {grpc::StatusCode::UNAUTHENTICATED, std::string(kApiKeyRefusal)};
 }
 
-class RefusedStream final : public StreamWriter<v1::GenerateResponse> {
- public:
-  explicit RefusedStream(const grpc::Status& status) : StreamWriter(merge_responses) {
-    finish(status);
-  }
-};
+// What a call holds after its last token, until its client has that, counted as tokens.
+constexpr size_t kEndedCallTokens = 512;
+
+size_t tokens_and_alternatives(const v1::GenerateResponse& response) {
+  size_t count = response.token_ids_size();
+  for (const auto& logprobs : response.logprobs()) count += logprobs.top_size();
+  return count;
+}
 
 class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
  public:
-  GenerateStream(RequestService& service, const v1::GenerateRequest& request)
+  GenerateStream(RequestService& service, const v1::GenerateRequest& request, UnreadReplies& unread,
+                 grpc_call* call)
       : StreamWriter(merge_responses),
+        unread_(unread, [call](const Error& cause) { cut_off(call, cause); }),
         ticket_(service.generate(from_message(request), [this](const ReplyChunk& c) { send(c); })) {
   }
 
@@ -50,89 +42,95 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
   }
 
  private:
+  // Finishing would wait behind the write that the client does not take.
+  static void cut_off(grpc_call* call, const Error& cause) {
+    const auto code = static_cast<grpc_status_code>(status_of(cause).error_code());
+    grpc_call_cancel_with_status(call, code, cause.what(), nullptr);
+  }
+
   void send(const ReplyChunk& chunk) {
-    if (!chunk.tokens.empty() || chunk.summary) write(to_message(chunk));
+    if (!chunk.tokens.empty() || chunk.summary) {
+      v1::GenerateResponse response = to_message(chunk);
+      unread_.add(tokens_and_alternatives(response) + (chunk.is_last() ? kEndedCallTokens : 0));
+      write(std::move(response));
+    }
     if (chunk.is_last()) finish(chunk.error ? status_of(*chunk.error) : grpc::Status::OK);
   }
 
+  void on_written(const v1::GenerateResponse& response) override {
+    unread_.remove(tokens_and_alternatives(response));
+  }
+
+  UnreadReplies::Share unread_;
   Ticket ticket_;
 };
 
 }  // namespace
 
-// Generate's handler is the generated one, except that it gets the request's bytes unparsed.
-GenerationRpcs::GenerationRpcs(RequestService& service, const ApiKey& api_key)
-    : service_(service), api_key_(api_key) {
-  using Handler =
-      grpc::internal::CallbackServerStreamingHandler<grpc::ByteBuffer, v1::GenerateResponse>;
-  const auto* methods = v1::GenerateRequest::descriptor()->file()->FindServiceByName("Generation");
-  MarkMethodCallback(
-      methods->FindMethodByName("Generate")->index(),
-      new Handler([this](auto* context, auto* request) { return generate(context, *request); }));
+template <class Request, class Response, class Fill>
+void GenerationRpcs::add_text_call(std::string_view method, Fill fill) {
+  // gRPC keeps the context and the response alive until Finish().
+  add_unary<Response>(
+      method, [this, fill](Context* context, const Bytes* bytes, Response* response) {
+        grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+        if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
+          reactor->Finish(status);
+          return reactor;
+        }
+        try {
+          const ServedModel& model = service_.model();
+          auto request = parse_request<Request>(*bytes);
+          const size_t size = request.SpaceUsedLong();
+          service_.text_workers().run(size, [=, &model, asked = std::move(request)] {
+            try {
+              if (context->IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
+              fill(asked, model, *response);
+              reactor->Finish(grpc::Status::OK);
+            } catch (const std::exception& cause) {
+              reactor->Finish(status_of(cause));
+            }
+          });
+        } catch (const std::exception& cause) {
+          reactor->Finish(status_of(cause));
+        }
+        return reactor;
+      });
 }
 
-grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::generate(
-    grpc::CallbackServerContext* context, const grpc::ByteBuffer& request) {
+GenerationRpcs::GenerationRpcs(RequestService& service, const ApiKey& api_key)
+    : ByteService(v1::Generation::service_full_name()), service_(service), api_key_(api_key) {
+  add_stream<v1::GenerateResponse>("Generate", [this](Context* context, const Bytes* bytes) {
+    return generate(context, *bytes);
+  });
+  add_text_call<v1::TokenizeRequest, v1::TokenizeResponse>(
+      "Tokenize", [](const auto& request, const ServedModel& model, auto& response) {
+        const auto ids = tokenize(request.text(), request.add_special_tokens(), model);
+        response.mutable_ids()->Add(ids.begin(), ids.end());
+      });
+  add_text_call<v1::DetokenizeRequest, v1::DetokenizeResponse>(
+      "Detokenize", [](const auto& request, const ServedModel& model, auto& response) {
+        const std::span<const TokenId> ids(request.ids().data(), request.ids().size());
+        response.set_text(detokenize(ids, model));
+      });
+  add_text_call<v1::GetServerInfoRequest, v1::GetServerInfoResponse>(
+      "GetServerInfo", [this](const auto& /*request*/, const ServedModel& model, auto& response) {
+        response = describe_server(model, service_.engine());
+      });
+}
+
+grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::generate(Context* context,
+                                                                         const Bytes& bytes) {
+  using Refusal = RefusedStream<v1::GenerateResponse>;
   if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
-    return new RefusedStream(status);
+    return new Refusal(status);
   }
   try {
-    return new GenerateStream(service_, parse_generate_request(request));
+    return new GenerateStream(service_, parse_request<v1::GenerateRequest>(bytes), unread_,
+                              context->c_call());
   } catch (const std::exception& cause) {
     service_.metrics().count_refusal(as_error(cause).code());
-    return new RefusedStream(status_of(cause));
+    return new Refusal(status_of(cause));
   }
-}
-
-grpc::ServerUnaryReactor* GenerationRpcs::Tokenize(grpc::CallbackServerContext* context,
-                                                   const v1::TokenizeRequest* request,
-                                                   v1::TokenizeResponse* response) {
-  return answer(context, request->text().size(), [=](const ServedModel& model) {
-    const auto ids = tokenize(request->text(), request->add_special_tokens(), model);
-    response->mutable_ids()->Add(ids.begin(), ids.end());
-  });
-}
-
-grpc::ServerUnaryReactor* GenerationRpcs::Detokenize(grpc::CallbackServerContext* context,
-                                                     const v1::DetokenizeRequest* request,
-                                                     v1::DetokenizeResponse* response) {
-  const std::span<const TokenId> ids(request->ids().data(), request->ids().size());
-  return answer(context, ids.size_bytes(),
-                [=](const ServedModel& model) { response->set_text(detokenize(ids, model)); });
-}
-
-grpc::ServerUnaryReactor* GenerationRpcs::GetServerInfo(grpc::CallbackServerContext* context,
-                                                        const v1::GetServerInfoRequest* /*request*/,
-                                                        v1::GetServerInfoResponse* response) {
-  return answer(context, 0, [this, response](const ServedModel& model) {
-    *response = describe_server(model, service_.engine());
-  });
-}
-
-// gRPC keeps the context and both messages alive until Finish().
-grpc::ServerUnaryReactor* GenerationRpcs::answer(
-    grpc::CallbackServerContext* context, size_t request_bytes,
-    std::function<void(const ServedModel&)> fill_response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
-    reactor->Finish(status);
-    return reactor;
-  }
-  try {
-    const ServedModel& model = service_.model();
-    service_.text_workers().run(request_bytes, [=, &model, fill = std::move(fill_response)] {
-      try {
-        if (context->IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
-        fill(model);
-        reactor->Finish(grpc::Status::OK);
-      } catch (const std::exception& cause) {
-        reactor->Finish(status_of(cause));
-      }
-    });
-  } catch (const std::exception& cause) {
-    reactor->Finish(status_of(cause));
-  }
-  return reactor;
 }
 
 }  // namespace outrider

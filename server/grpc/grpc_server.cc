@@ -1,13 +1,15 @@
 #include "server/grpc/grpc_server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include "server/config/config.h"
+#include "core/address.h"
+#include "distributed/network/tcp.h"
+#include "server/access/acceptor.h"
 #include "server/grpc/generation_rpcs.h"
 #include "server/grpc/health_rpcs.h"
+#include "server/grpc/reflection_rpcs.h"
 #include "server/grpc/runtime.h"
 #include "server/request/limits.h"
 
@@ -16,6 +18,8 @@ namespace {
 
 // For unary calls to finish. Health watches and idle connections never do, and use all of it.
 constexpr std::chrono::milliseconds kShutdownGrace(200);
+// For a client's host to acknowledge what was sent. After that its calls are cancelled.
+constexpr std::chrono::seconds kAcknowledgementPatience(20);
 
 std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<TlsIdentity>& tls) {
   if (!tls) return grpc::InsecureServerCredentials();
@@ -24,37 +28,83 @@ std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<
   return grpc::SslServerCredentials(options);
 }
 
+// As gRPC's own listener would: a wildcard takes in IPv4 and IPv6, a name all of its addresses, and
+// one that works is enough.
+std::vector<Descriptor> open_grpc_port(const std::string& host, int port) {
+  std::vector<std::string> hosts = numeric_hosts(host);
+  const bool is_wildcard = hosts.front() == "0.0.0.0" || hosts.front() == "::";
+  if (is_wildcard) hosts = {"::", "0.0.0.0"};
+  std::vector<Descriptor> listeners;
+  for (const std::string& number : hosts) {
+    try {
+      listeners.push_back(tcp_listen({number, port}));
+      port = local_address(listeners.back().number()).port;
+    } catch (const Error&) {
+      if (listeners.empty() && &number == &hosts.back()) throw;
+    }
+  }
+  return listeners;
+}
+
 }  // namespace
 
+// gRPC 1.51's own listener stops for good if the process ever runs out of descriptors, so it is
+// handed its connections.
 struct GrpcServer::Parts {
-  Parts(RequestService& service, const ApiKey& api_key) : generation(service, api_key) {}
+  Parts(RequestService& service, std::vector<Descriptor> listeners, const Access& access)
+      : generation(service, access.api_key) {
+    keep_grpc_running();
+    grpc::ServerBuilder builder;
+    builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxMessageBytes));
+    // gRPC would inflate a message to any size before it checks that. parse_request() does it.
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+    entrance = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        server_credentials(access.tls));
+    builder.RegisterService(&generation).RegisterService(&health).RegisterService(&reflection);
+    server = builder.BuildAndStart();
+    ensure(server != nullptr, "gRPC could not start");
+    acceptor.emplace(std::move(listeners),
+                     AcceptorOptions{.protocol = "gRPC", .take = [this](Descriptor connection) {
+                                       hand_over(std::move(connection));
+                                     }});
+  }
+
+  ~Parts() {
+    acceptor.reset();
+    server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  }
+
+  void hand_over(Descriptor connection) const {
+    limit_unacknowledged_time(connection.number(), kAcknowledgementPatience);
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = connection.release();
+    entrance->HandleNewConnection(&parameters);
+  }
 
   GenerationRpcs generation;
   HealthRpcs health;
+  ReflectionRpcs reflection{
+      {v1::Generation::service_full_name(), grpc::health::v1::Health::service_full_name()}};
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
   std::unique_ptr<grpc::Server> server;
+  std::optional<Acceptor> acceptor;
 };
 
 GrpcServer::GrpcServer(RequestService& service, const std::string& host, int port,
-                       const Access& access)
-    : parts_(std::make_unique<Parts>(service, access.api_key)) {
-  keep_grpc_running();
-  const std::string address = address_of(host, port);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  // Or a second server would share the port, and silently take half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxMessageBytes));
-  builder.AddListeningPort(address, server_credentials(access.tls), &port_);
-  builder.RegisterService(&parts_->generation);
-  builder.RegisterService(&parts_->health);
-  parts_->server = builder.BuildAndStart();
-  require(parts_->server != nullptr, "cannot listen on ", address,
-          ": grpc_port is taken or reserved, or host is not an address of this machine");
+                       const Access& access) {
+  std::vector<Descriptor> listeners;
+  try {
+    listeners = open_grpc_port(host, port);
+  } catch (const Error&) {
+    fail(ErrorCode::kInvalidArgument, "cannot listen on ", address_of(host, port),
+         ": grpc_port is taken or reserved, or host is not an address of this machine");
+  }
+  port_ = local_address(listeners.front().number()).port;
+  parts_ = std::make_unique<Parts>(service, std::move(listeners), access);
 }
 
-GrpcServer::~GrpcServer() {
-  parts_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
-}
+GrpcServer::~GrpcServer() = default;
 
 void GrpcServer::set_serving(bool serving) { parts_->health.set_serving(serving); }
 

@@ -1,11 +1,14 @@
 #include "server/grpc/health_rpcs.h"
 
+#include "server/grpc/request_parser.h"
+#include "server/grpc/status.h"
 #include "server/grpc/stream_writer.h"
 
 namespace outrider {
 namespace {
 
-bool is_known(const HealthRpcs::Query& query) {
+bool names_our_service(const grpc::ByteBuffer& bytes) {
+  const auto query = parse_request<grpc::health::v1::HealthCheckRequest>(bytes);
   return query.service().empty() || query.service() == "outrider.v1.Generation";
 }
 
@@ -13,8 +16,7 @@ bool is_known(const HealthRpcs::Query& query) {
 
 class HealthRpcs::Watcher final : public StreamWriter<Report> {
  public:
-  explicit Watcher(HealthRpcs& health)
-      : StreamWriter([](Report&, Report&) { return false; }), health_(health) {}
+  explicit Watcher(HealthRpcs& health) : health_(health) {}
 
   ~Watcher() override {
     const std::lock_guard lock(health_.mutex_);
@@ -31,6 +33,15 @@ class HealthRpcs::Watcher final : public StreamWriter<Report> {
   HealthRpcs& health_;
 };
 
+HealthRpcs::HealthRpcs() : ByteService(grpc::health::v1::Health::service_full_name()) {
+  add_unary<Report>("Check", [this](Context* context, const Bytes* query, Report* report) {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(check(*query, *report));
+    return reactor;
+  });
+  add_stream<Report>("Watch", [this](Context*, const Bytes* query) { return watch(*query); });
+}
+
 void HealthRpcs::set_serving(bool serving) {
   const std::lock_guard lock(mutex_);
   const Report::ServingStatus status = serving ? Report::SERVING : Report::NOT_SERVING;
@@ -39,24 +50,28 @@ void HealthRpcs::set_serving(bool serving) {
   for (Watcher* watcher : watchers_) watcher->tell(status);
 }
 
-grpc::ServerUnaryReactor* HealthRpcs::Check(grpc::CallbackServerContext* context,
-                                            const Query* query, Report* report) {
-  {
-    const std::lock_guard lock(mutex_);
-    report->set_status(status_);
+grpc::Status HealthRpcs::check(const Bytes& query, Report& report) {
+  try {
+    if (!names_our_service(query)) return {grpc::StatusCode::NOT_FOUND, "unknown service"};
+  } catch (const std::exception& cause) {
+    return status_of(cause);
   }
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  reactor->Finish(is_known(*query) ? grpc::Status::OK
-                                   : grpc::Status(grpc::StatusCode::NOT_FOUND, "unknown service"));
-  return reactor;
+  const std::lock_guard lock(mutex_);
+  report.set_status(status_);
+  return grpc::Status::OK;
 }
 
-grpc::ServerWriteReactor<HealthRpcs::Report>* HealthRpcs::Watch(
-    grpc::CallbackServerContext* /*context*/, const Query* query) {
+grpc::ServerWriteReactor<HealthRpcs::Report>* HealthRpcs::watch(const Bytes& query) {
+  bool is_known = false;
+  try {
+    is_known = names_our_service(query);
+  } catch (const std::exception& cause) {
+    return new RefusedStream<Report>(status_of(cause));
+  }
   auto* watcher = new Watcher(*this);
   const std::lock_guard lock(mutex_);
-  if (is_known(*query)) watchers_.insert(watcher);
-  watcher->tell(is_known(*query) ? status_ : Report::SERVICE_UNKNOWN);
+  if (is_known) watchers_.insert(watcher);
+  watcher->tell(is_known ? status_ : Report::SERVICE_UNKNOWN);
   return watcher;
 }
 

@@ -4,25 +4,25 @@
 #include <set>
 
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "server/grpc/byte_service.h"
 
 namespace outrider {
 
 // grpc.health.v1.Health, for the whole server and for outrider.v1.Generation. It starts as
 // NOT_SERVING.
-class HealthRpcs final : public grpc::health::v1::Health::CallbackService {
+class HealthRpcs final : public ByteService {
  public:
-  using Query = grpc::health::v1::HealthCheckRequest;
   using Report = grpc::health::v1::HealthCheckResponse;
+
+  HealthRpcs();
 
   void set_serving(bool serving);
 
-  grpc::ServerUnaryReactor* Check(grpc::CallbackServerContext* context, const Query* query,
-                                  Report* report) override;
-  grpc::ServerWriteReactor<Report>* Watch(grpc::CallbackServerContext* context,
-                                          const Query* query) override;
-
  private:
   class Watcher;
+
+  grpc::Status check(const Bytes& query, Report& report);
+  grpc::ServerWriteReactor<Report>* watch(const Bytes& query);
 
   std::mutex mutex_;
   Report::ServingStatus status_ = Report::NOT_SERVING;

@@ -26,8 +26,7 @@ Prompt read_prompt(const v1::GenerateRequest& message) {
 void read_chat_options(const v1::Chat& from, GenerationRequest& to) {
   to.chat_template_kwargs = from.chat_template_kwargs();
   to.continue_final_message = from.continue_final_message();
-  to.add_generation_prompt = from.has_add_generation_prompt() ? from.add_generation_prompt()
-                                                              : !from.continue_final_message();
+  if (from.has_add_generation_prompt()) to.add_generation_prompt = from.add_generation_prompt();
 }
 
 void read_sampling(const v1::Sampling& from, GenerationRequest& to) {
@@ -54,25 +53,24 @@ void read_stopping(const v1::Stopping& from, GenerationRequest& to) {
 void write_logprobs(const Logprobs& from, v1::Logprobs& to) {
   to.set_token_id(from.chosen.token);
   to.set_logprob(from.chosen.logprob);
-  for (const TokenLogprob& alternative : from.top) {
-    if (alternative.token == kNoToken) break;
+  for (const TokenLogprob& alternative : alternatives_of(from)) {
     v1::TokenLogprob& top = *to.add_top();
     top.set_token_id(alternative.token);
     top.set_logprob(alternative.logprob);
   }
 }
 
-void write_summary(const Summary& from, v1::GenerateResponse& to) {
+void write_summary(const Summary& from, const Usage& used, v1::GenerateResponse& to) {
   to.set_finish_reason(from.finish == FinishReason::kStop ? v1::FINISH_REASON_STOP
                                                           : v1::FINISH_REASON_LENGTH);
   to.set_seed(from.seed);
   v1::Usage& usage = *to.mutable_usage();
-  usage.set_cached_tokens(from.usage.cached_tokens);
-  usage.set_prompt_tokens(from.usage.prompt_tokens);
-  usage.set_completion_tokens(from.usage.completion_tokens);
-  usage.set_steps(from.usage.steps);
-  usage.set_draft_tokens(from.usage.draft_tokens);
-  usage.set_accepted_tokens(from.usage.accepted_tokens);
+  usage.set_cached_tokens(used.cached_tokens);
+  usage.set_prompt_tokens(used.prompt_tokens);
+  usage.set_completion_tokens(used.completion_tokens);
+  usage.set_steps(used.steps);
+  usage.set_draft_tokens(used.draft_tokens);
+  usage.set_accepted_tokens(used.accepted_tokens);
 }
 
 void write_limits(const EngineConfig& from, v1::Limits& to) {
@@ -120,7 +118,7 @@ v1::GenerateResponse to_message(const ReplyChunk& chunk) {
   message.set_text(chunk.text);
   message.mutable_token_ids()->Add(chunk.tokens.begin(), chunk.tokens.end());
   for (const Logprobs& logprobs : chunk.logprobs) write_logprobs(logprobs, *message.add_logprobs());
-  if (chunk.summary) write_summary(*chunk.summary, message);
+  if (chunk.summary) write_summary(*chunk.summary, chunk.usage, message);
   return message;
 }
 

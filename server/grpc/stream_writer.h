@@ -17,12 +17,13 @@ class StreamWriter : public grpc::ServerWriteReactor<Message> {
   // Adds `next` to a message that is still queued, or returns false to have it queued by itself.
   using Merge = bool (*)(Message& queued, Message& next);
 
-  explicit StreamWriter(Merge merge) : merge_(merge) {}
+  explicit StreamWriter(Merge merge = nullptr) : merge_(merge) {}
 
   void write(Message message) {
     const std::lock_guard lock(mutex_);
     if (status_) return;
-    if (queue_.empty() || !merge_(queue_.back(), message)) queue_.push_back(std::move(message));
+    const bool is_merged = merge_ != nullptr && !queue_.empty() && merge_(queue_.back(), message);
+    if (!is_merged) queue_.push_back(std::move(message));
     advance();
   }
 
@@ -36,7 +37,11 @@ class StreamWriter : public grpc::ServerWriteReactor<Message> {
   void OnCancel() override { finish(grpc::Status::CANCELLED); }
 
  private:
+  // A message, with all that was merged into it, is no longer held.
+  virtual void on_written(const Message& /*message*/) {}
+
   void OnWriteDone(bool ok) override {
+    on_written(in_flight_);
     const std::lock_guard lock(mutex_);
     busy_ = false;
     if (!ok) {
@@ -67,6 +72,12 @@ class StreamWriter : public grpc::ServerWriteReactor<Message> {
   Message in_flight_;
   std::optional<grpc::Status> status_;
   bool busy_ = false;  // a write is in flight, or the call has been finished
+};
+
+template <class Message>
+class RefusedStream final : public StreamWriter<Message> {
+ public:
+  explicit RefusedStream(const grpc::Status& status) { this->finish(status); }
 };
 
 }  // namespace outrider

@@ -5,7 +5,7 @@ find_package(OpenSSL REQUIRED)
 outrider_library(http_transport
   SOURCES transport/channel.cc transport/connection.cc transport/framing.cc transport/listener.cc
   PUBLIC outrider::access
-  PRIVATE Boost::headers OpenSSL::SSL spdlog::spdlog)
+  PRIVATE outrider::network Boost::headers OpenSSL::SSL spdlog::spdlog)
 # After inlining, GCC 12 reports Asio's fences as unsupported under ThreadSanitizer.
 target_compile_options(outrider_http_transport PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "core/json_file.h"
+#include "core/files.h"
 #include "server/hub/names.h"
 
 namespace outrider {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "distributed/socket.h"
+#include "core/descriptor.h"
 #include "server/hub/interruption.h"
 
 namespace outrider {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "distributed/socket.h"
+#include "core/descriptor.h"
 #include "server/hub/interruption.h"
 #include "server/hub/repository.h"
 

@@ -6,8 +6,9 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "core/ascii.h"
 #include "core/error.h"
-#include "core/json_file.h"
+#include "core/files.h"
 
 namespace outrider {
 namespace {
@@ -32,9 +33,7 @@ bool flag_variable(Names names) {
 }
 
 fs::path path_variable(Names names, const fs::path& fallback) {
-  const std::string value = variable(names, fallback);
-  const std::string home = variable({"HOME"});
-  return value.starts_with("~/") && !home.empty() ? home + value.substr(1) : value;
+  return expand_home(variable(names, fallback));
 }
 
 std::chrono::seconds seconds_variable(const char* name, int fallback) {
@@ -67,8 +66,8 @@ std::string read_token(const fs::path& home) {
   constexpr std::string_view kSpace = " \t\r\n";
   token.erase(0, token.find_first_not_of(kSpace));
   token.erase(token.find_last_not_of(kSpace) + 1);
-  require(std::all_of(token.begin(), token.end(), [](char c) { return c > ' ' && c <= '~'; }),
-          "the token in ", origin, " has a space or a character that no token has");
+  require(is_plain_ascii(token), "the token in ", origin,
+          " has a space or a character that no token has");
   return token;
 }
 

@@ -13,10 +13,13 @@ struct ReplyGrowth {
   int accepted_tokens = 0;
 };
 
-// Records one request, which arrives as this is made. One thread at a time may call it.
+// Records one request. One thread at a time may call it.
 class RequestMeter {
  public:
-  explicit RequestMeter(Metrics& metrics) : series_(*metrics.series_) {}
+  using Clock = std::chrono::steady_clock;
+
+  RequestMeter(Metrics& metrics, Clock::time_point arrival)
+      : series_(*metrics.series_), arrival_(arrival) {}
 
   // The engine has taken the request.
   void start(int prompt_tokens);
@@ -28,12 +31,10 @@ class RequestMeter {
   void count_cancellation();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void observe_drafts(const ReplyGrowth& step);
 
   MetricSeries& series_;
-  Clock::time_point arrival_ = Clock::now();
+  Clock::time_point arrival_;
   Clock::time_point first_token_;
   Clock::time_point last_token_;
   bool started_ = false;

@@ -8,7 +8,6 @@
 #include "engine/nodes/node_link.h"
 #include "engine/nodes/wiring.h"
 #include "engine/ranks/local_ranks.h"
-#include "engine/ranks/messages.h"
 #include "server/commands/preparation.h"
 #include "server/commands/stop_signals.h"
 
@@ -30,7 +29,7 @@ class Node {
     const EngineConfig engine = find_models();
     const Hello hello{cluster_.node_rank, gather_facts(engine)};
     NodeLink master(call(kNodeLink, [this] { stop_if_signalled(); }), "node 0",
-                    rank_timeout(engine));
+                    engine.rank_timeout());
     master.send(encode_from_node(hello));
     while (!hear(master)) stop_if_signalled();
     start_ranks(engine, master);
@@ -92,7 +91,10 @@ class Node {
       wiring.loose_ends[control_link(rank)] = ranks_.take_control(rank);
     }
     for (auto& [name, end] : wiring.loose_ends) {
-      tunnels_.emplace_back(std::move(end), call(name, [&] { hear(master); }));
+      tunnels_.emplace_back(std::move(end), call(name, [&] {
+                              hear(master);
+                              stop_if_signalled();
+                            }));
     }
     spdlog::info("joined node 0 with {}", describe_ranks(own));
   }

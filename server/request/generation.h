@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,12 +41,13 @@ struct GenerationRequest {
   std::optional<int> max_draft_tokens;
   std::string prediction;
   std::optional<int> logprobs;
-  uint32_t choice = 0;  // tells apart the replies to one prompt and seed
 
   // For a chat.
   std::string chat_template_kwargs;  // a JSON object, or empty
-  bool add_generation_prompt = true;
+  std::optional<bool> add_generation_prompt;
   bool continue_final_message = false;
+
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 };
 
 struct Usage {
@@ -58,7 +62,6 @@ struct Usage {
 struct Summary {
   FinishReason finish = FinishReason::kStop;
   uint64_t seed = 0;
-  Usage usage;
 };
 
 // The next part of a reply. The last one has either a summary or an error.
@@ -69,11 +72,15 @@ struct ReplyChunk {
   std::optional<Summary> summary;
   std::optional<Error> error;
   int accepted_tokens = 0;  // how many of `tokens`, from the first on, were drafts
-  int draft_tokens = 0;     // proposed in the same step
+  int draft_tokens = 0;     // verified in the same step
   Usage usage;              // of the reply so far
 
   bool is_last() const { return summary || error; }
 };
+
+inline std::span<const TokenLogprob> alternatives_of(const Logprobs& position) {
+  return {position.top, std::ranges::find(position.top, kNoToken, &TokenLogprob::token)};
+}
 
 // Called in order, on a thread that other requests share. It must not block, and must not cancel
 // its own request.

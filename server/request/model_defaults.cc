@@ -15,8 +15,7 @@ using Json = nlohmann::json;
 class OptionalFile {
  public:
   explicit OptionalFile(const std::filesystem::path& path)
-      : path_(path.string()),
-        root_(std::filesystem::exists(path) ? read_json_object(path) : Json::object()) {}
+      : path_(path.string()), root_(read_optional_json_object(path)) {}
 
   const std::string& path() const { return path_; }
 

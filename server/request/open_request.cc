@@ -4,25 +4,19 @@
 
 namespace outrider {
 
-void OpenRequest::submit(const GenerationRequest& request, const ServedModel& model, Engine& engine,
+void OpenRequest::submit(Request request, std::unique_ptr<ReplyBuilder> reply, Engine& engine,
                          TaskQueue& delivery) {
+  const std::lock_guard lock(mutex_);
   if (ended_) return;
-  try {
-    Request engine_request = make_engine_request(request, model);
-    const std::lock_guard lock(mutex_);
-    if (ended_) return;
-    reply_ = std::make_unique<ReplyBuilder>(engine_request, request.stop, model.tokenizer.get());
-    OutputSink hand_over = [self = shared_from_this(), &delivery](Output output) {
-      delivery.post(
-          [self, posted = std::move(output)]() mutable { self->deliver(std::move(posted)); });
-    };
-    const auto prompt_tokens = static_cast<int>(engine_request.prompt.size());
-    handle_ = engine.submit(std::move(engine_request), std::move(hand_over));
-    engine_ = &engine;
-    meter_.start(prompt_tokens);
-  } catch (const std::exception& cause) {
-    abort(cause);
-  }
+  reply_ = std::move(reply);
+  OutputSink hand_over = [self = shared_from_this(), &delivery](Output output) {
+    delivery.post(
+        [self, posted = std::move(output)]() mutable { self->deliver(std::move(posted)); });
+  };
+  const auto prompt_tokens = static_cast<int>(request.prompt.size());
+  handle_ = engine.submit(std::move(request), std::move(hand_over));
+  engine_ = &engine;
+  meter_.start(prompt_tokens);
 }
 
 void OpenRequest::cancel() {

@@ -8,7 +8,6 @@
 #include "server/metrics/request_meter.h"
 #include "server/request/generation.h"
 #include "server/request/reply_builder.h"
-#include "server/request/served_model.h"
 #include "server/request/task_queue.h"
 
 namespace outrider {
@@ -17,11 +16,11 @@ namespace outrider {
 // touches neither its sink, the metrics nor the engine again.
 class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
  public:
-  OpenRequest(ChunkSink sink, Metrics& metrics) : sink_(std::move(sink)), meter_(metrics) {}
+  OpenRequest(ChunkSink sink, const RequestMeter& meter) : sink_(std::move(sink)), meter_(meter) {}
 
-  // Tokenizes and submits the request; a refusal goes to the sink. The engine's thread only hands
-  // outputs to `delivery`, which must have one thread, and which decodes them and calls the sink.
-  void submit(const GenerationRequest& request, const ServedModel& model, Engine& engine,
+  // Submits the request, or throws the refusal. The engine's thread only hands outputs to
+  // `delivery`, which must have one thread, and which gives them to `reply` and calls the sink.
+  void submit(Request request, std::unique_ptr<ReplyBuilder> reply, Engine& engine,
               TaskQueue& delivery);
 
   // Both end the request and stop its work. Only abort() tells the sink.

@@ -40,11 +40,11 @@ ReplyChunk ReplyBuilder::push(Output output) {
     if (!matcher_.stopped()) chunk.text += matcher_.flush();
   }
   if (matcher_.stopped()) {
-    chunk.summary = {FinishReason::kStop, seed_, usage_};
+    chunk.summary = {FinishReason::kStop, seed_};
   } else if (output.error) {
     chunk.error = std::move(output.error);
   } else if (output.finish) {
-    chunk.summary = {*output.finish, seed_, usage_};
+    chunk.summary = {*output.finish, seed_};
   }
   return chunk;
 }

@@ -33,20 +33,50 @@ void RequestService::abort_all(const Error& cause) {
 }
 
 Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
-  const auto open = std::make_shared<OpenRequest>(std::move(sink), metrics_);
+  const auto open =
+      std::make_shared<OpenRequest>(std::move(sink), RequestMeter(metrics_, request.arrival));
   Ticket ticket(open.get(), [open](OpenRequest*) {});  // stands if the request is refused
   try {
     ticket = admit(request.request_id, open);
     const size_t bytes = text_bytes(request);
-    Engine& engine = *engine_;
-    TaskQueue& delivery = deliveries_[admitted_++ % deliveries_.size()];
-    text_workers_.run(bytes, [this, open, &engine, &delivery, asked = std::move(request)] {
-      open->submit(asked, model_, engine, delivery);
+    text_workers_.run(bytes, [this, open, asked = std::move(request)] {
+      try {
+        if (!open->has_ended()) submit(*open, make_engine_request(asked, model_), asked.stop);
+      } catch (const std::exception& cause) {
+        open->abort(cause);
+      }
     });
   } catch (const std::exception& cause) {
     open->abort(cause);
   }
   return ticket;
+}
+
+std::vector<Ticket> RequestService::generate_choices(
+    const GenerationRequest& request, std::span<const Request> prompts, int choices,
+    const std::function<void(int, const ReplyChunk&)>& sink) {
+  std::vector<Ticket> tickets;
+  for (int index = 0; index < std::ssize(prompts) * choices; ++index) {
+    const auto open = std::make_shared<OpenRequest>(std::bind_front(sink, index),
+                                                    RequestMeter(metrics_, request.arrival));
+    try {
+      tickets.push_back(admit(request.request_id, open, /*shares_id=*/index > 0));
+      Request choice = prompts[index / choices];
+      choice.sampling.choice = index % choices;
+      submit(*open, std::move(choice), request.stop);
+    } catch (const std::exception& cause) {
+      open->abort(cause);
+      break;
+    }
+  }
+  return tickets;
+}
+
+void RequestService::submit(OpenRequest& open, Request prepared,
+                            const std::vector<std::string>& stops) {
+  auto reply = std::make_unique<ReplyBuilder>(prepared, stops, model_.tokenizer.get());
+  open.submit(std::move(prepared), std::move(reply), *engine_,
+              deliveries_[admitted_++ % deliveries_.size()]);
 }
 
 const ServedModel& RequestService::model() const {
@@ -66,10 +96,10 @@ void RequestService::require_open() const {
 }
 
 Ticket RequestService::admit(const std::string& request_id,
-                             const std::shared_ptr<OpenRequest>& request) {
+                             const std::shared_ptr<OpenRequest>& request, bool shares_id) {
   const std::lock_guard lock(mutex_);
   require_open();
-  if (!request_id.empty()) {
+  if (!request_id.empty() && !shares_id) {
     const auto [first, last] = tickets_.equal_range(request_id);
     require(std::all_of(first, last, [](const auto& other) { return other.second->has_ended(); }),
             "request_id is already that of an open request");

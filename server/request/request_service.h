@@ -37,6 +37,13 @@ class RequestService {
   // Every outcome goes to the sink, a refusal perhaps before this returns.
   Ticket generate(GenerationRequest request, ChunkSink sink);
 
+  // Several replies under one request_id, to prompts that make_engine_request() has prepared from
+  // `request`. Reply i is choice i % `choices` of prompt i / `choices`. The engine has taken all of
+  // them when this returns, or else the sink has had a refusal.
+  std::vector<Ticket> generate_choices(const GenerationRequest& request,
+                                       std::span<const Request> prompts, int choices,
+                                       const std::function<void(int, const ReplyChunk&)>& sink);
+
   // These throw kUnavailable unless the service is open.
   const ServedModel& model() const;
   const Engine& engine() const;
@@ -48,7 +55,9 @@ class RequestService {
   using Registry = std::multimap<std::string, std::shared_ptr<OpenRequest>>;  // by request_id
 
   void require_open() const;
-  Ticket admit(const std::string& request_id, const std::shared_ptr<OpenRequest>& request);
+  Ticket admit(const std::string& request_id, const std::shared_ptr<OpenRequest>& request,
+               bool shares_id = false);
+  void submit(OpenRequest& open, Request prepared, const std::vector<std::string>& stops);
 
   mutable std::mutex mutex_;
   std::condition_variable idle_;

@@ -39,7 +39,8 @@ std::vector<TokenId> chat_tokens(const Chat& chat, const GenerationRequest& requ
   require_at_most("chat_template_kwargs", request.chat_template_kwargs.size(), kMaxChatKwargsBytes,
                   "bytes");
   const ChatOptions options{.kwargs_json = request.chat_template_kwargs,
-                            .add_generation_prompt = request.add_generation_prompt,
+                            .add_generation_prompt = request.add_generation_prompt.value_or(
+                                !request.continue_final_message),
                             .continue_final_message = request.continue_final_message};
   return model.chat_template->encode(chat, options, tokenizer);
 }
@@ -97,7 +98,6 @@ SamplingParams sampling_params(const GenerationRequest& request, const ModelDefa
       .presence_penalty = request.presence_penalty.value_or(unset.presence_penalty),
       .frequency_penalty = request.frequency_penalty.value_or(unset.frequency_penalty),
       .seed = request.seed ? *request.seed : random_seed(),
-      .choice = request.choice,
       .logit_bias = request.logit_bias,
       .min_tokens = request.min_tokens,
       .stop_token_ids = stop_tokens(request, defaults),
@@ -109,7 +109,8 @@ SamplingParams sampling_params(const GenerationRequest& request, const ModelDefa
 
 size_t text_bytes(const GenerationRequest& request) {
   constexpr size_t kTemplateBytesPerMessage = 64;  // about what a template writes round one
-  size_t bytes = request.prediction.size() + request.chat_template_kwargs.size();
+  size_t bytes = request.prediction.size() + request.chat_template_kwargs.size() +
+                 request.stop_token_ids.size() * sizeof(TokenId);
   if (const auto* text = std::get_if<std::string>(&request.prompt)) bytes += text->size();
   if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
     bytes += chat_bytes(*chat) + chat->size() * kTemplateBytesPerMessage;

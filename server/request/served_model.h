@@ -28,7 +28,7 @@ struct ServedModel {
   bool supports_chat() const { return tokenizer && chat_template; }
 };
 
-// How much text make_engine_request() has to work through.
+// How many bytes make_engine_request() has to work through.
 size_t text_bytes(const GenerationRequest& request);
 
 // These throw kInvalidArgument with the request's field at fault.

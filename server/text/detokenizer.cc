@@ -10,9 +10,9 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special_tokens,
                          std::span<const TokenId> prompt)
     : tokenizer_(&tokenizer),
       skip_special_tokens_(skip_special_tokens),
-      // A prompt may hold ids from the padding of the model's vocabulary.
+      // The engine has yet to check the ids.
       at_start_(std::ranges::all_of(
-          prompt, [&](TokenId id) { return id >= tokenizer.size() || is_skipped(id); })),
+          prompt, [&](TokenId id) { return id < 0 || id >= tokenizer.size() || is_skipped(id); })),
       spaces_to_strip_(at_start_ ? tokenizer.stripped_spaces() : 0) {}
 
 bool Detokenizer::is_skipped(TokenId id) const {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/json_file.h"
 
 namespace outrider {

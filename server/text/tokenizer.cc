@@ -160,13 +160,6 @@ std::string_view Tokenizer::bytes(TokenId id) const { return pipeline_->token(id
 bool Tokenizer::is_added(TokenId id) const { return pipeline_->token(id).added; }
 bool Tokenizer::is_special(TokenId id) const { return pipeline_->token(id).special; }
 
-std::string Tokenizer::text(TokenId id) const {
-  std::string rest(bytes(id));
-  std::string characters = take_characters(rest);
-  if (!rest.empty()) characters += kReplacementCharacter;
-  return characters;
-}
-
 std::string_view Tokenizer::bytes_as_first(TokenId id) const {
   return pipeline_->token(id).bytes_as_first;
 }

@@ -47,7 +47,6 @@ class Tokenizer {
   // These need an id in [0, size()).
   std::string_view spelling(TokenId id) const;  // the inverse of find()
   std::string_view bytes(TokenId id) const;     // what it decodes to: maybe part of a character
-  std::string text(TokenId id) const;           // the same as valid UTF-8, for display
   bool is_added(TokenId id) const;
   bool is_special(TokenId id) const;
 

@@ -1,1 +1,1 @@
-outrider_test(core SOURCES device_test.cc dtype_test.cc)
+outrider_test(core SOURCES device_test.cc dtype_test.cc host_limits_test.cc)

@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from bench.client import Server, serve
 from bench.paths import REPOSITORY
+from bench.server import Server, serve
 from tests.deploy.plain_http import complete, fetch, scrape
 from tests.support.programs import output_of, running, tool
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from bench.client import serve
+from bench.server import serve
 from tests.deploy.plain_http import complete
 from tests.support.programs import output_of, tool
 

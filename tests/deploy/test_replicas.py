@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.client import Client, Server, serve
+from bench.client import Client
 from bench.paths import REPOSITORY
+from bench.server import Server, serve
 from tests.deploy.plain_http import complete, fetch, scrape
 from tests.server.harness import start_endless
 from tests.support.programs import running, tool

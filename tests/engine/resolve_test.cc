@@ -5,6 +5,7 @@
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/errors.h"
+#include "tests/support/temp_folder.h"
 
 namespace outrider {
 namespace {
@@ -57,6 +58,27 @@ TEST(Resolve, AccountsForEveryTensor) {
   draft.tensors["model.norm.weight"].shape = {2, 32};
   EXPECT_THAT(refusal(), HasSubstr("model.norm.weight in model.safetensors has the shape [2, 32], "
                                    "but config.json implies [64]"));
+}
+
+TEST(Resolve, RefusesAHeadWhoseNormIsTooWideForTheGpu) {
+  const TempFolder folder;
+  const std::string layers = R"("model_type": "llama", "vocab_size": 64, "hidden_size": 8192,
+      "intermediate_size": 64, "num_attention_heads": 1, "head_dim": 64)";
+  folder.write("target/config.json", concat("{", layers, R"(, "num_hidden_layers": 12})"));
+  const auto refusal = [&](const char* normed) {
+    folder.write("head/config.json",
+                 concat(R"({"speculators_model_type": "eagle3", "draft_vocab_size": 64,
+                     "norm_before_fc": )",
+                        normed, R"(, "transformer_layer_config": {)", layers,
+                        R"(, "num_hidden_layers": 1}})"));
+    return refusal_of(
+        {.model_folder = folder.path() / "target",
+         .load_format = LoadFormat::kRandom,
+         .device = DeviceKind::kCuda,
+         .speculation = {.method = DraftMethod::kEagle3, .model_folder = folder.path() / "head"}});
+  };
+  EXPECT_EQ(refusal("false"), "(no error)");
+  EXPECT_THAT(refusal("true"), HasSubstr("norm_before_fc asks for a norm of 24576 values"));
 }
 
 TEST(Resolve, RefusesWhatCannotRunByKey) {

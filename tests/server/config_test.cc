@@ -4,7 +4,8 @@
 
 #include <cstdlib>
 
-#include "core/json_file.h"
+#include "core/address.h"
+#include "core/files.h"
 #include "server/commands/command_line.h"
 #include "server/config/keys.h"
 #include "tests/support/errors.h"

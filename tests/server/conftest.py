@@ -9,8 +9,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from bench.client import Client, Server, serve
+from bench.client import Client
 from bench.probes import await_idle
+from bench.server import Server, serve
 from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.server.harness import CONTEXT_TOKENS, update_json
 

@@ -5,12 +5,14 @@
 #include <future>
 #include <sstream>
 
+#include "core/address.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "outrider/v1/generation.grpc.pb.h"
 #include "server/commands/client.h"
 #include "server/commands/command_line.h"
 #include "server/config/config.h"
 #include "server/grpc/grpc_server.h"
+#include "server/grpc/unread_replies.h"
 #include "tests/server/byte_model.h"
 #include "tests/server/fake_engine.h"
 #include "tests/support/errors.h"
@@ -144,6 +146,58 @@ TEST_F(GrpcTest, AClientThatDoesNotReadHoldsUpNobodyAndLosesNothing) {
   EXPECT_TRUE(text == expected && tokens == byte_tokens(expected));
   EXPECT_EQ(logprob_count, kSteps);
   EXPECT_EQ(stalled.responses.back().usage().completion_tokens(), kSteps);
+}
+
+TEST_F(GrpcTest, PastTheLimitOfUnreadRepliesOnlyTheLargestIsCutOff) {
+  open();
+  constexpr size_t kStepTokens = 1024;
+  Logprobs logprobs;
+  std::ranges::fill(logprobs.top, TokenLogprob{200, -1});
+  const Output step{.tokens = std::vector<TokenId>(kStepTokens, 'b'),
+                    .logprobs = std::vector(kStepTokens, logprobs)};
+  GenerateCall slow(*stub_, "prompt: 'a'");
+  for (int steps = 0; steps < 8; ++steps) engine_->emit(0, step);
+  GenerateCall stalled(*stub_, "prompt: 'a'");
+  for (size_t held = 0; held < kMaxUnreadTokens; held += kStepTokens * (1 + kMaxTopLogprobs)) {
+    engine_->emit(1, step);
+  }
+  EXPECT_TRUE(engine_->was_cancelled(1));
+  const grpc::Status status = stalled.finish();
+  EXPECT_EQ(status.error_code(), grpc::StatusCode::RESOURCE_EXHAUSTED);
+  EXPECT_THAT(status.error_message(), HasSubstr("unread"));
+
+  engine_->emit(0, {.finish = FinishReason::kLength});
+  ASSERT_TRUE(slow.finish().ok());
+  EXPECT_EQ(slow.responses.back().usage().completion_tokens(), 8 * kStepTokens);
+}
+
+TEST(UnreadRepliesTest, WhatWasReadOrHasEndedNoLongerCounts) {
+  UnreadReplies all(100);
+  std::string cut_off;
+  UnreadReplies::Share reader(all, [&](const Error&) { cut_off += 'r'; });
+  UnreadReplies::Share stalled(all, [&](const Error&) { cut_off += 's'; });
+  stalled.add(60);
+  for (int step = 0; step < 10; ++step) {
+    UnreadReplies::Share(all, [&](const Error&) { cut_off += 'e'; }).add(40);
+    reader.add(40);
+    reader.remove(40);
+  }
+  EXPECT_EQ(cut_off, "");
+  reader.add(41);
+  stalled.add(500);
+  stalled.remove(30);
+  reader.add(59);
+  EXPECT_EQ(cut_off, "s");
+  reader.add(1);
+  EXPECT_EQ(cut_off, "sr");
+}
+
+TEST_F(GrpcTest, ANameOrAWildcardIsHeardOnLoopback) {
+  for (const char* host : {"localhost", "0.0.0.0", "::", "[::]"}) {
+    GrpcServer server(service_, host, 0);
+    server.set_serving(true);
+    EXPECT_NO_THROW(require_ready({address_of("127.0.0.1", server.port())})) << host;
+  }
 }
 
 TEST_F(GrpcTest, CancellationAndDeadlinesStopTheWork) {

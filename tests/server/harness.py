@@ -2,15 +2,18 @@
 
 import json
 import os
+import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
 import pytest
 
-from bench.client import Client, Server, Stream
+from bench.client import Client, Stream
 from bench.probes import metrics
+from bench.server import Server, serve
 
 # So long that a request which runs to the context limit outlasts any test.
 CONTEXT_TOKENS = 1 << 17
@@ -25,6 +28,21 @@ def program_environment() -> dict[str, str]:
     """What a program needs of this process's environment, for tests that give it no more."""
     needed = ("LD_LIBRARY_PATH", "SAN_OPTIONS")
     return {name: value for name, value in os.environ.items() if name.endswith(needed)}
+
+
+@contextmanager
+def stuck_downloading(build_dir: Path, home: Path) -> Iterator[Server]:
+    """A server that has called a hub which never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        hub.settimeout(30)
+        endpoint = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        env = {"HF_ENDPOINT": endpoint, "HF_HOME": str(home), "HOME": str(home)}
+        env |= program_environment()
+        with (
+            serve(build_dir, ["--model", "some/model"], ready_timeout=None, env=env) as server,
+            hub.accept()[0],
+        ):
+            yield server
 
 
 def update_json(file: Path, **changes: object) -> None:

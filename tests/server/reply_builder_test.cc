@@ -23,6 +23,7 @@ struct JoinedReply {
   std::vector<TokenId> tokens;
   size_t logprobs = 0;
   Summary summary;
+  Usage usage;
 };
 
 class ReplyBuilderTest : public testing::Test {
@@ -42,6 +43,7 @@ class ReplyBuilderTest : public testing::Test {
       const ReplyChunk chunk = builder.push(output);
       reply.pieces.push_back(chunk.text);
       reply.text += chunk.text;
+      reply.usage = chunk.usage;
       reply.tokens.insert(reply.tokens.end(), chunk.tokens.begin(), chunk.tokens.end());
       reply.logprobs += chunk.logprobs.size();
       if (chunk.summary) {
@@ -63,7 +65,7 @@ TEST_F(ReplyBuilderTest, StopStringCutsTokensLogprobsAndUsage) {
   EXPECT_EQ(reply.tokens, byte_tokens("abcdefghSTOP"));
   EXPECT_EQ(reply.logprobs, 12);
   EXPECT_EQ(reply.summary.finish, FinishReason::kStop);
-  const Usage& usage = reply.summary.usage;
+  const Usage& usage = reply.usage;
   EXPECT_EQ(usage.prompt_tokens, 3);
   EXPECT_EQ(usage.completion_tokens, 12);
   EXPECT_EQ(usage.steps, 2);

@@ -76,7 +76,7 @@ TEST_F(RequestServiceTest, StopStringCancelsTheEngineAndLateOutputsAreDropped) {
   engine_->emit(0, {.tokens = byte_tokens("hi!x")});
   engine_->emit(0, {.tokens = byte_tokens("late"), .finish = FinishReason::kLength});
   EXPECT_EQ(caller.last_chunk().text, "hi");
-  EXPECT_EQ(caller.summary().usage.completion_tokens, 3);
+  EXPECT_EQ(caller.last_chunk().usage.completion_tokens, 3);
   EXPECT_TRUE(engine_->was_cancelled(0));
 }
 

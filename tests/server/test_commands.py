@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from bench.client import serve
+from bench.server import serve
 from tests.server.harness import run_outrider, update_json
 
 

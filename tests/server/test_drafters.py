@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench.client import serve
+from bench.server import serve
 from tests.server.harness import run_outrider
 
 

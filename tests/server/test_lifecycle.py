@@ -4,19 +4,19 @@ import os
 import re
 import shutil
 import signal
-import socket
 import time
 from functools import partial
 
 import pytest
 from grpc import StatusCode
 
-from bench.client import Reply, serve
+from bench.client import Reply
+from bench.server import serve
 from tests.server.harness import (
     failure_of,
-    program_environment,
     run_outrider,
     start_endless,
+    stuck_downloading,
     update_json,
 )
 from tests.server.processes import EXIT_SECONDS, assert_gone, main_thread_held, wait_for_ranks
@@ -84,20 +84,12 @@ def test_draining_ends_at_the_timeout_or_a_second_signal(
 
 
 def test_sigterm_while_downloading(build_dir, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
-        silent_hub.settimeout(EXIT_SECONDS)
-        endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
-        env = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "HOME": str(tmp_path)}
-        env |= program_environment()
-        with (
-            serve(build_dir, ["--model", "some/model"], ready_timeout=None, env=env) as server,
-            silent_hub.accept()[0],
-        ):
-            assert run_outrider(build_dir, "health", "--address", server.address).returncode == 1
-            refusal = failure_of(server.client.server_info)
-            assert refusal == (StatusCode.UNAVAILABLE, "the server is starting")
-            server.process.terminate()
-            assert server.process.wait(5) == 0
+    with stuck_downloading(build_dir, tmp_path) as server:
+        assert run_outrider(build_dir, "health", "--address", server.address).returncode == 1
+        refusal = failure_of(server.client.server_info)
+        assert refusal == (StatusCode.UNAVAILABLE, "the server is starting")
+        server.process.terminate()
+        assert server.process.wait(5) == 0
 
 
 def test_sigterm_while_loading(build_dir, slow_to_load, ranks):

@@ -15,7 +15,7 @@ import grpc
 import pytest
 from tokenizers import Tokenizer
 
-from bench.client import serve
+from bench.server import serve
 from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from tests.server.harness import failure_of
 from tests.server.http.clients import connect, http_client, response_on
@@ -238,20 +238,51 @@ def test_size_of_a_grpc_message(capped):
     assert str(16 * MIB) in details
 
 
-def refusal_of_bytes(server, request: bytes):
-    call = server.client.channel.unary_stream("/outrider.v1.Generation/Generate")
-    code, details = failure_of(lambda: list(call(request)))
-    assert code == grpc.StatusCode.INVALID_ARGUMENT
+GENERATE = "outrider.v1.Generation/Generate"
+METHODS = [
+    GENERATE,
+    *(f"outrider.v1.Generation/{name}" for name in ("Tokenize", "Detokenize", "GetServerInfo")),
+    *(f"grpc.health.v1.Health/{name}" for name in ("Check", "Watch")),
+    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+]
+
+
+def refusal_of_bytes(server, method, request: bytes, code="INVALID_ARGUMENT", **options):
+    call = server.client.channel.unary_stream(f"/{method}")
+    status, details = failure_of(lambda: list(call(request, timeout=60, **options)))
+    assert status.name == code, details
     return details
 
 
 def test_fields_in_a_grpc_message(capped):
     """An empty one takes two bytes on the wire, and many times that once it is parsed."""
     chat_of_14_mib = b"\x22\x80\x80\x80\x07"
-    empty_message, unknown_string = b"\x0a\x00", b"\x7a\x00"
-    assert "messages takes" in refusal_of_bytes(capped, chat_of_14_mib + empty_message * 7 * MIB)
-    assert "unknown field takes" in refusal_of_bytes(capped, unknown_string * 7 * MIB)
-    assert "not a valid GenerateRequest" in refusal_of_bytes(capped, chat_of_14_mib)
+    empty_messages = chat_of_14_mib + b"\x0a\x00" * 7 * MIB
+    assert "messages takes" in refusal_of_bytes(capped, GENERATE, empty_messages)
+    assert "not a valid GenerateRequest" in refusal_of_bytes(capped, GENERATE, chat_of_14_mib)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_unknown_fields_in_any_grpc_message(capped, method):
+    assert "unknown field takes" in refusal_of_bytes(capped, method, b"\x7a\x00" * 7 * MIB)
+    assert "not a valid" in refusal_of_bytes(capped, method, b"\x7a\x05")
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+def test_a_compressed_grpc_message_counts_as_inflated(capped, compression):
+    prompt = b"\x0a\x80\x80\x01" + b"a b " * 4 * KIB
+    tokenize = capped.client.channel.unary_unary("/outrider.v1.Generation/Tokenize")
+    assert tokenize(prompt, compression=compression) == tokenize(prompt)
+    for method in METHODS:
+        details = refusal_of_bytes(
+            capped, method, bytes(16 * MIB + 1), "RESOURCE_EXHAUSTED", compression=compression
+        )
+        assert f"inflates to more than {16 * MIB}" in details
+
+
+def test_a_grpc_message_that_would_inflate_past_the_memory_cap(capped):
+    options = {"code": "RESOURCE_EXHAUSTED", "compression": grpc.Compression.Gzip}
+    assert "inflates" in refusal_of_bytes(capped, GENERATE, bytes(HEADROOM_BYTES), **options)
 
 
 def test_size_of_an_http_body(capped):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bench.client import serve
+from bench.server import serve
 from bench.tiny_models import TinyModel, write_model
 from tests.server.harness import run_outrider, update_json
 from tests.server.text.sentencepiece_style import mistral

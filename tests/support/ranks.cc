@@ -83,7 +83,8 @@ void on_rank_processes(DeviceKind kind, int ranks, const RankBody& body) {
   const std::string filter = concat("--gtest_filter=", test.test_suite_name(), ".", test.name());
   const std::vector<int> gpus(kind == DeviceKind::kCuda ? ranks : 0, 0);
   for (RankProcess& process :
-       spawn_ranks({"/proc/self/exe", filter, "--gtest_brief=1", kRankMarker}, ranks, gpus)) {
+       spawn_ranks({"/proc/self/exe", filter, "--gtest_brief=1", kRankMarker},
+                   connect_local_ranks(ranks), gpus)) {
     ASSERT_EQ(process.wait(std::chrono::minutes(2)), 0) << process.control().peer() << " failed";
   }
 }

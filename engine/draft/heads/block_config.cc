@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "engine/draft/heads/head_reader.h"
-#include "engine/model/safetensors.h"
+#include "engine/model/quoted_name.h"
 #include "engine/ops/ops.h"
 
 namespace outrider {

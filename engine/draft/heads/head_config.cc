@@ -48,8 +48,7 @@ HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelCo
       config.method == DraftMethod::kMtp && speculation.mtp_after_final_norm;
 
   const bool is_block = config.block_rows > 0;
-  const int most =
-      is_block ? std::min(config.block_rows - config.first_draft_row, kMaxDrafts) : kMaxDrafts;
+  const int most = is_block ? std::min(config.block_drafts(), kMaxDrafts) : kMaxDrafts;
   config.default_drafts =
       std::min(most, suggested_drafts(folder.root).value_or(is_block ? most : kDefaultDrafts));
   return config;

@@ -55,6 +55,8 @@ struct HeadConfig {
   std::string layout;  // for the log: "original", "speculators", "DeepSpec", "z-lab" or "native"
   HeadTensors tensors;
   ModelConfig target;
+
+  int block_drafts() const { return block_rows - first_draft_row; }
 };
 
 // Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model, and

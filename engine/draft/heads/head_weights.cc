@@ -98,7 +98,7 @@ class HeadLoader {
     const auto end = std::ranges::lower_bound(ids, head_rows_.end);
     weights_.head_ids.emplace(begin, end);
     head_rows_ = {static_cast<int>(begin - ids.begin()), static_cast<int>(end - ids.begin())};
-    head_width_ = std::max(kVocabUnit, round_up(head_rows_.size(), kVocabUnit));
+    head_width_ = padded_width(head_rows_, kVocabUnit);
   }
 
   Matrix by_head_rows(const std::string& name, int cols) {

@@ -20,7 +20,7 @@ void follow_family(const MtpFamily& family, HeadConfig& config) {
   config.hidden_first = family.hidden_first;
   config.feeds_back_normed = family.feeds_back_normed;
   config.blanks_first_embedding = family.blanks_first_embedding;
-  config.tensors = {.first_layer = concat(family.first_layer, family.decoder_layer),
+  config.tensors = {.first_layer = std::string(family.first_layer),
                     .fc = concat(family.first_layer, family.fc),
                     .hidden_norm = concat(family.first_layer, family.hidden_norm),
                     .embedding_norm = concat(family.first_layer, family.embedding_norm),

@@ -18,8 +18,7 @@ void add_norm_row(const Kernels& kernels, const AddNormArgs& args, int row,
   std::fill(sum.begin(), sum.end(), 0.0F);
   if (source >= 0) {
     auto* residual = static_cast<float*>(args.residual.row(source));
-    if (args.branch.present())
-      kernels.widen(args.branch.row(source), args.branch.dtype, sum.data(), width);
+    kernels.widen(args.branch.row(source), args.branch.dtype, sum.data(), width);
     if (args.reads_residual()) {
       for (int i = 0; i < width; ++i) sum[i] += residual[i];
     }

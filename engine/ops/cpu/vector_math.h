@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "core/dtype.h"
 
@@ -55,7 +56,7 @@ struct VectorMath {
   static Floats exp(Floats x) {
     // x = n ln 2 + r. Adding kRounder leaves n in the low bits. ln 2 is split for an exact product.
     constexpr float kRounder = 0x1.8p23F;
-    const Floats shifted = x * 1.44269504F + kRounder;
+    const Floats shifted = x * std::numbers::log2e_v<float> + kRounder;
     const Floats n = shifted - kRounder;
     const Floats r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
     Floats series = splat(1.0F / 5040);

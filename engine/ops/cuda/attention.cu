@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
 #include "engine/ops/cuda/attention_products.cuh"
 #include "engine/ops/cuda/attention_queries.cuh"

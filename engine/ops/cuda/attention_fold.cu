@@ -1,4 +1,5 @@
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
 

@@ -3,6 +3,7 @@
 // The softmax of one warp's 16 queries. Maxima are scaled scores, in units of log2.
 
 #include "core/cuda/element.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/fast_math.cuh"
 
 namespace outrider {

@@ -3,6 +3,7 @@
 // The two products of a warp's 16 queries with a tile. Each runs `meanwhile` once, if it can while
 // the tensor cores work.
 
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kv_ring.cuh"
 
 namespace outrider {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
 #include "engine/ops/cuda/tensor_core.cuh"

@@ -2,6 +2,7 @@
 
 // Brings one head's keys and values from their pages to shared memory, a tile at a time.
 
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
 #include "engine/ops/kv_layout.h"

@@ -57,33 +57,21 @@ CudaLinear::Route CudaLinear::agreeing_algorithm(OrderProbe& probe, int rows) co
   return best;
 }
 
-// The standard is the streamed kernel's order, which cuBLASLt shares on the GPUs that we know. If
-// it does not, the standard is cuBLASLt's own, provided that it holds for every bucket.
+// The standard is the streamed kernel's order, which cuBLASLt shares on the GPUs that we know. One
+// of cuBLASLt's own would depend on max_rows, and so on the draft length.
 CudaLinear::Plan CudaLinear::plan_for(OrderProbe& probe, int max_rows) const {
-  size_t buckets = 0;
-  const auto fill_buckets = [&](bool streams_few_rows) {
-    Plan plan{.max_rows = max_rows, .streams_few_rows = streams_few_rows};
-    buckets = 0;
-    for (int rows = kSmallestBucket; rows <= max_rows; rows = padded_rows(rows + 1), ++buckets) {
-      const Route route = agreeing_algorithm(probe, rows);
-      if (route.algorithm) plan.by_bucket[rows] = route;
-    }
-    return plan;
-  };
-  probe.adopt([&](const LinearArgs& args) { launch_streamed_linear(device_, args); }, 1);
-  Plan mixed = fill_buckets(true);
-  const std::vector<Blas::Algorithm> widest = blas_.algorithms(probe.operands(max_rows));
-  if (mixed.by_bucket.size() == buckets || widest.empty()) return mixed;
-
-  probe.adopt([&](const LinearArgs& args) { blas_.multiply(args, widest[0]); }, max_rows);
-  Plan blas_only = fill_buckets(false);
-  return blas_only.by_bucket.size() == buckets ? blas_only : mixed;
+  probe.adopt([&](const LinearArgs& args) { launch_streamed_linear(device_, args); });
+  Plan plan{.max_rows = max_rows};
+  for (int rows = kSmallestBucket; rows <= max_rows; rows = padded_rows(rows + 1)) {
+    const Route route = agreeing_algorithm(probe, rows);
+    if (route.algorithm) plan.by_bucket[rows] = route;
+  }
+  return plan;
 }
 
 void CudaLinear::try_tiles(OrderProbe& probe, Plan& plan) const {
   const auto multiply = [&](const LinearArgs& args) { launch_tiled_linear(device_, args); };
-  if (!plan.streams_few_rows || !has_tiled_linear() || !probe.agrees(multiply, plan.max_rows))
-    return;
+  if (!has_tiled_linear() || !probe.agrees(multiply, plan.max_rows)) return;
   for (auto& [rows, route] : plan.by_bucket) {
     if (rows < kFewestTiledRows) continue;
     const double seconds = probe.seconds(multiply, rows);
@@ -108,7 +96,7 @@ CudaLinear::Route CudaLinear::route_of(const LinearArgs& args) const {
          "a product's shape was not prepared");
   const Plan& plan = found->second;
   const auto route = plan.by_bucket.find(padded_rows(args.in.rows));
-  const bool streams = plan.streams_few_rows && args.in.rows <= kStreamedRows;
+  const bool streams = args.in.rows <= kStreamedRows;
   return streams || route == plan.by_bucket.end() ? Route() : route->second;
 }
 
@@ -120,10 +108,10 @@ void CudaLinear::run(const LinearArgs& args) const {
   blas_.multiply({args.in.top(bucket), args.weight, args.out.top(bucket)}, *route.algorithm);
 }
 
-void CudaLinear::run_gated(const LinearArgs& args, const Matrix& out) const {
-  if (route_of(args).tiles_gated) return launch_tiled_gated_linear(device_, args, out);
-  run(args);
-  launch_swiglu(device_, {args.out, out});
+bool CudaLinear::run_fused(const LinearArgs& args, const Matrix& out) const {
+  if (!route_of(args).tiles_gated) return false;
+  launch_tiled_gated_linear(device_, args, out);
+  return true;
 }
 
 }  // namespace outrider

@@ -12,7 +12,7 @@ class OrderProbe;
 
 // Row-invariant products. cuBLASLt does not promise that a row's bits are the same for every row
 // count, so rows are padded to a few buckets, and each bucket gets an algorithm that has been seen
-// to add in the same order as the others, at every row position.
+// to add in the same order as the streamed kernel, at every row position.
 class CudaLinear {
  public:
   explicit CudaLinear(CudaDevice& device) : device_(device), blas_(device) {}
@@ -21,7 +21,8 @@ class CudaLinear {
 
   void prepare(const Matrix& weight, DType out_dtype, int max_rows);
   void run(const LinearArgs& args) const;
-  void run_gated(const LinearArgs& args, const Matrix& out) const;
+  // The product and its SwiGLU in one kernel, or nothing and false where that would not pay.
+  bool run_fused(const LinearArgs& args, const Matrix& out) const;
 
  private:
   using Shape = std::tuple<int, int, DType, DType>;  // outputs, inputs, weight's and out's dtype
@@ -34,7 +35,6 @@ class CudaLinear {
   };
   struct Plan {
     int max_rows = 0;
-    bool streams_few_rows = true;
     std::map<int, Route> by_bucket;
   };
 

@@ -2,6 +2,7 @@
 
 #include "core/cuda/element.cuh"
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
 
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   Quad<float> sums[kQuadsPerThread] = {};
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     if (index(turn) >= quads || row < 0) continue;
-    if (args.branch.data != nullptr) addends[turn] = branch[index(turn)];
+    addends[turn] = branch[index(turn)];
     if (args.reads_residual()) sums[turn] = residual[index(turn)];
   }
   float squares = 0;

@@ -27,7 +27,7 @@ class CudaOps final : public Ops {
   void attention(const AttentionArgs& args) override { attention_.run(args); }
   void swiglu(const SwigluArgs& args) override { launch_swiglu(device_, args); }
   void gated_linear(const LinearArgs& args, const Matrix& out) override {
-    linear_.run_gated(args, out);
+    if (!linear_.run_fused(args, out)) Ops::gated_linear(args, out);
   }
 
  private:

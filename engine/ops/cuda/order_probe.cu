@@ -52,8 +52,8 @@ OrderProbe::OrderProbe(CudaDevice& device, const Matrix& weight, DType out_dtype
   device.synchronize();  // a product reads its weight without waiting for earlier kernels
 }
 
-void OrderProbe::adopt(const Multiply& multiply, int rows) {
-  multiply(operands(rows));
+void OrderProbe::adopt(const Multiply& multiply) {
+  multiply(operands(1));
   device_.copy(standard_.view().data, out_.view().data, standard_.view().bytes());
 }
 

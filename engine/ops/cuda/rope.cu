@@ -1,5 +1,6 @@
 #include "core/cuda/element.cuh"
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
 
 namespace outrider {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/shared_memory.h"
 #include "engine/ops/cuda/tensor_core.cuh"

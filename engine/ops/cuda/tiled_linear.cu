@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/box_copy.cuh"
 #include "engine/ops/cuda/fast_math.cuh"
 #include "engine/ops/cuda/kernels.h"

@@ -3,6 +3,7 @@
 // Hopper's tensor-core instructions, which the four warps of a warpgroup issue together and which
 // run in the background. Each warp's registers have the layout of multiply_add().
 
+#include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {

@@ -4,11 +4,11 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/files.h"
 #include "core/hash.h"
 #include "server/commands/bench/load_client.h"
 #include "server/commands/bench/prompts.h"
 #include "server/commands/bench/report.h"
-#include "server/config/setting.h"
 
 namespace outrider {
 namespace {

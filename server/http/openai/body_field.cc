@@ -5,6 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "core/json_file.h"
 #include "server/http/openai/limits.h"
 
 namespace outrider {
@@ -31,7 +32,7 @@ void check_shape(std::string_view body) {
 }
 
 // Some clients have only one kind of number, and write 5 as 5.0.
-bool is_integer_in(const nlohmann::json& value, int least, int most) {
+bool is_integer_in(const nlohmann::json& value, double least, double most) {
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
   return number == std::trunc(number) && number >= least && number <= most;
@@ -44,9 +45,7 @@ nlohmann::json parse_body(std::string_view body) {
   try {
     return nlohmann::json::parse(body);
   } catch (const nlohmann::json::exception& error) {
-    std::string_view words = error.what();  // "[json.exception.KIND] words; last read: 'TEXT'"
-    words = words.substr(0, words.find("; last read")).substr(words.find(' ') + 1);
-    fail(ErrorCode::kInvalidArgument, "the body is not JSON: ", excerpt(words));
+    fail(ErrorCode::kInvalidArgument, "the body is not JSON: ", excerpt(syntax_problem(error)));
   }
 }
 
@@ -66,7 +65,9 @@ int BodyField::as<int>() const {
 
 template <>
 uint64_t BodyField::as<uint64_t>() const {
-  check(value_->is_number_integer(), "must be a 64-bit integer");
+  constexpr double kLargestExact = 0x1p53;
+  check(value_->is_number_integer() || is_integer_in(*value_, 0, kLargestExact),
+        "must be a 64-bit integer");
   return value_->get<uint64_t>();
 }
 

@@ -16,8 +16,11 @@ void Completion::start(CompletionKind kind, std::string body) {
   const size_t bytes = body.size();
   try {
     service_.text_workers().run(
-        bytes, as_task([this, kind, text = std::move(body)] {
-          submit(read_completion_request(kind, text, service_.model().name));
+        bytes,
+        as_task([this, kind, text = std::move(body), arrival = std::chrono::steady_clock::now()] {
+          CompletionRequest request = read_completion_request(kind, text, service_.model().name);
+          request.shared.arrival = arrival;
+          submit(std::move(request));
         }));
   } catch (const std::exception& cause) {
     abort(cause);
@@ -37,16 +40,18 @@ std::function<void()> Completion::as_task(std::function<void()> work) {
 }
 
 void Completion::submit(CompletionRequest request) {
-  const size_t choices = request.choices.size();
-  options_ = request.reply;
-  format_ = std::make_unique<ReplyFormat>(request, service_.model());
-  backlog_ = ReplyBacklog(choices, options_.stream ? kEventTokens : SIZE_MAX);
-  open_choices_ = choices;
-  for (int i = 0; i < std::ssize(request.choices); ++i) {
-    tickets_.push_back(service_.generate(
-        std::move(request.choices[i]), [this, i](const ReplyChunk& chunk) { receive(i, chunk); }));
-    if (const std::lock_guard lock(mutex_); error_) break;
+  const ServedModel& model = service_.model();
+  std::vector<Request> prompts;
+  for (Prompt& prompt : request.prompts) {
+    request.shared.prompt = std::move(prompt);
+    prompts.push_back(make_engine_request(request.shared, model));
   }
+  options_ = request.reply;
+  format_ = std::make_unique<ReplyFormat>(options_, prompts, request.choices_per_prompt, model);
+  open_choices_ = prompts.size() * request.choices_per_prompt;
+  backlog_ = ReplyBacklog(open_choices_, options_.stream ? kEventTokens : SIZE_MAX);
+  tickets_ = service_.generate_choices(request.shared, prompts, request.choices_per_prompt,
+                                       std::bind_front(&Completion::receive, this));
   update([this] { is_submitted_ = true; });
 }
 
@@ -61,6 +66,12 @@ void Completion::receive(int index, const ReplyChunk& chunk) {
     error_.emplace(400,
                    concat("more than ", kMaxUnsentTokens,
                           " tokens and alternatives are unsent; stream the reply and read it"));
+  }
+  // A slow client may not hear of the error for long, and a sink cannot cancel its neighbours.
+  if (error_ && is_submitted_) {
+    formatter_.post(as_task([this] {
+      for (const Ticket& ticket : tickets_) ticket->cancel();
+    }));
   }
   const bool has_news = options_.stream || open_choices_ == 0 || error_;
   if (has_news && std::exchange(is_awaited_, false)) wake_();

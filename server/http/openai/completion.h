@@ -16,7 +16,7 @@ namespace outrider {
 // choices. The status goes out with the first token, so that a stream can still be refused.
 class Completion final : public HttpSource, public std::enable_shared_from_this<Completion> {
  public:
-  // `formatter` writes long replies that are not streamed.
+  // `formatter` writes long replies that are not streamed, and ends the choices after an error.
   Completion(RequestService& service, TaskQueue& formatter, HttpWake wake)
       : service_(service), formatter_(formatter), wake_(std::move(wake)) {}
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "server/request/generation.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -12,10 +13,6 @@ namespace {
 
 // JSON has no infinity, and this is what OpenAI writes for it.
 float finite(float logprob) { return std::max(logprob, -9999.0F); }
-
-std::span<const TokenLogprob> alternatives_of(const Logprobs& position) {
-  return {position.top, std::ranges::find(position.top, kNoToken, &TokenLogprob::token)};
-}
 
 // A part of a character is spelled as OpenAI does, "bytes:\xe2\x80", so that names stay distinct.
 std::string token_name(TokenId token, const Tokenizer* tokenizer) {

@@ -51,12 +51,20 @@ nlohmann::json format_speculation(const ChoiceDelta& delta, const std::vector<st
 
 }  // namespace
 
-ReplyFormat::ReplyFormat(const CompletionRequest& request, const ServedModel& model)
-    : options_(request.reply),
+ReplyFormat::ReplyFormat(ReplyOptions options, std::span<const Request> prompts,
+                         int choices_per_prompt, const ServedModel& model)
+    : options_(std::move(options)),
       model_(model),
-      choices_per_prompt_(request.choices_per_prompt),
-      id_(make_reply_id(options_)),
-      choices_(request.choices.size()) {}
+      choices_per_prompt_(choices_per_prompt),
+      id_(make_reply_id(options_)) {
+  for (const Request& prompt : prompts) {
+    Choice choice;
+    if (model.tokenizer) {
+      choice.detokenizer.emplace(*model.tokenizer, /*skip_special_tokens=*/true, prompt.prompt);
+    }
+    choices_.insert(choices_.end(), choices_per_prompt, choice);
+  }
+}
 
 std::string ReplyFormat::event(const ChoiceDelta& delta) {
   nlohmann::json chunk = envelope(nlohmann::json::array({format_choice(delta)}));
@@ -145,15 +153,12 @@ ReplyFormat::Pieces ReplyFormat::decode_pieces(const ChoiceDelta& delta) {
   Choice& choice = choices_[delta.index];
   Pieces pieces;
   for (const TokenId token : delta.tokens) {
-    if (model_.tokenizer && !model_.tokenizer->is_special(token)) {
-      choice.unfinished_character += model_.tokenizer->bytes(token);
-    }
-    pieces.texts.push_back(take_characters(choice.unfinished_character));
+    pieces.texts.push_back(choice.detokenizer ? choice.detokenizer->push(token) : "");
     pieces.offsets.push_back(choice.characters);
     choice.characters += count_characters(pieces.texts.back());
   }
-  if (delta.summary && !choice.unfinished_character.empty() && !pieces.texts.empty()) {
-    pieces.texts.back() += kReplacementCharacter;
+  if (delta.summary && choice.detokenizer && !pieces.texts.empty()) {
+    pieces.texts.back() += choice.detokenizer->flush();
   }
   return pieces;
 }

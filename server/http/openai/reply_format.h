@@ -9,13 +9,15 @@
 #include "server/http/openai/request.h"
 #include "server/http/transport/handler.h"
 #include "server/request/served_model.h"
+#include "server/text/detokenizer.h"
 
 namespace outrider {
 
 // Writes one reply as OpenAI's objects. The model must outlive it.
 class ReplyFormat {
  public:
-  ReplyFormat(const CompletionRequest& request, const ServedModel& model);
+  ReplyFormat(ReplyOptions options, std::span<const Request> prompts, int choices_per_prompt,
+              const ServedModel& model);
 
   // A stream is an event for each delta, in order, and then the closing events.
   std::string event(const ChoiceDelta& delta);
@@ -26,7 +28,7 @@ class ReplyFormat {
 
  private:
   struct Choice {
-    std::string unfinished_character;
+    std::optional<Detokenizer> detokenizer;
     size_t characters = 0;
     bool has_begun = false;
     Usage usage;

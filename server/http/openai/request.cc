@@ -47,7 +47,7 @@ std::vector<std::string> read_stop_strings(const BodyField& field) {
   std::vector<std::string> stops;
   for (const BodyField& stop :
        field.json().is_string() ? std::vector{field} : field.elements(kMaxStopStrings)) {
-    // Checked here too, since every choice gets a copy.
+    // Checked here too, so that the error's param names the entry.
     stop.check(stops.emplace_back(stop.as<std::string>()).size() <= kMaxStopStringBytes,
                "is longer than the limit of ", kMaxStopStringBytes, " bytes");
   }
@@ -92,7 +92,6 @@ std::vector<Prompt> read_chat_fields(BodyField& body, GenerationRequest& request
     request.chat_template_kwargs = kwargs.json().dump();
   }
   body.take("continue_final_message").read(request.continue_final_message);
-  request.add_generation_prompt = !request.continue_final_message;
   body.take("add_generation_prompt").read(request.add_generation_prompt);
   return {read_messages(body.take("messages"))};
 }
@@ -133,9 +132,8 @@ CompletionRequest read_completion_request(CompletionKind kind, std::string_view 
   refuse_unsupported_options(body, kind);
 
   GenerationRequest shared;
-  const std::vector<Prompt> prompts = kind == CompletionKind::kChat
-                                          ? read_chat_fields(body, shared)
-                                          : read_text_fields(body, shared);
+  std::vector<Prompt> prompts = kind == CompletionKind::kChat ? read_chat_fields(body, shared)
+                                                              : read_text_fields(body, shared);
   read_sampling_fields(body, shared);
   read_stopping_fields(body, shared);
   read_speculation_fields(body, shared);
@@ -147,13 +145,9 @@ CompletionRequest read_completion_request(CompletionKind kind, std::string_view 
   body.refuse_untaken();
   request.reply.kind = kind;
   request.reply.logprobs = shared.logprobs;
-  for (const Prompt& prompt : prompts) {
-    shared.prompt = prompt;
-    for (int i = 0; i < request.choices_per_prompt; ++i) {
-      request.choices.emplace_back(shared).choice = i;
-    }
-  }
-  request.choices.front().request_id = request.reply.request_id;
+  shared.request_id = request.reply.request_id;
+  request.shared = std::move(shared);
+  request.prompts = std::move(prompts);
   return request;
 }
 

@@ -26,7 +26,8 @@ struct ReplyOptions {
 struct CompletionRequest {
   ReplyOptions reply;
   int choices_per_prompt = 1;
-  std::vector<GenerationRequest> choices;  // prompt by prompt
+  GenerationRequest shared;  // all but the prompt
+  std::vector<Prompt> prompts;
 };
 
 // Reads the body of a POST. Checks its form, and leaves the ranges to the request path.

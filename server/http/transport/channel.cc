@@ -4,10 +4,7 @@ namespace outrider {
 
 ByteChannel::ByteChannel(asio::ip::tcp::socket socket, asio::ssl::context* tls)
     : socket_(std::move(socket)),
-      tls_(tls != nullptr ? std::make_unique<TlsStream>(socket_, *tls) : nullptr) {
-  boost::system::error_code ignored;
-  socket_.set_option(asio::ip::tcp::no_delay(true), ignored);  // each token leaves at once
-}
+      tls_(tls != nullptr ? std::make_unique<TlsStream>(socket_, *tls) : nullptr) {}
 
 void ByteChannel::open(std::function<void()> opened) {
   if (!tls_) return opened();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,15 +9,16 @@
 #include "core/error.h"
 #include "server/access/tls_identity.h"
 #include "server/http/transport/handler.h"
+#include "server/request/limits.h"
 
 namespace outrider {
 
 // docs/limits.md lists these for users.
 struct HttpLimits {
   uint32_t head_bytes = 32 << 10;
-  size_t body_bytes = size_t{16} << 20;
-  size_t arriving_body_bytes = size_t{256} << 20;  // of all connections together
-  int connections = 1 << 16;                       // more wait in the kernel's backlog
+  size_t body_bytes = kMaxMessageBytes;
+  size_t arriving_body_bytes = size_t{256} << 20;     // of all connections together
+  int connections = std::numeric_limits<int>::max();  // more wait in the kernel's backlog
   // For a request's head, for its body, and for a client to take more of a response. It is above
   // the 60 s for which load balancers keep an idle connection, so that they close it first.
   std::chrono::milliseconds patience = std::chrono::seconds(75);
@@ -39,8 +41,8 @@ class HttpListener {
   int port() const;
 
  private:
-  class Acceptor;
-  std::unique_ptr<Acceptor> acceptor_;
+  class Parts;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace outrider

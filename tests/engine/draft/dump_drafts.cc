@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "engine/resolve.h"
+#include "engine/schedule/drafter_traits.h"
 #include "engine/schedule/scheduler.h"
 #include "engine/step/specs.h"
 #include "engine/step/worker.h"

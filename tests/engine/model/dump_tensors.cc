@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "engine/model/checkpoint.h"
-#include "engine/model/safetensors.h"
+#include "engine/model/quoted_name.h"
 
 namespace outrider {
 namespace {

@@ -148,7 +148,7 @@ TEST(ModelConfigTest, TheContextEndsAtASlidingWindow) {
 TEST(ModelConfigTest, AHeadCannotHaveASlidingWindow) {
   const TempFolder folder;
   folder.write("config.json", R"({"model_type": "mistral", "sliding_window": 512})");
-  EXPECT_THAT(error_of([&] { read_decoder_config(ConfigField::read(folder.path())); }),
+  EXPECT_THAT(error_of([&] { read_decoder_config(ConfigField::read(folder.path()), ""); }),
               HasSubstr("sliding_window is 512"));
 }
 

@@ -99,7 +99,6 @@ TEST_P(OpsTest, AddNormSelectsRowsAndLeavesTheResidual) {
 }
 
 struct NormOperands {
-  bool branch = true;
   bool residual = true;
   bool weight = true;
   bool peeks = false;
@@ -108,11 +107,11 @@ struct NormOperands {
 // The output goes between other columns, which hold ones.
 void check_norm_operands(Rig& rig, int hidden, const NormOperands& given) {
   constexpr int kOutColumn = 3 * kColumnUnit;
-  const Table branch = rig.random(kNormRows, hidden, given.branch ? 1 : 0);
+  const Table branch = rig.random(kNormRows, hidden, 1);
   const Table residual = rig.random(kNormRows, hidden, given.residual ? 3 : 0);
   const Table weight = rig.random(1, hidden, 2);
   const AddNormArgs args{
-      .branch = given.branch ? rig.upload(branch) : Matrix{},
+      .branch = rig.upload(branch),
       .residual = given.residual ? rig.upload(residual, DType::kFloat32) : Matrix{},
       .peeks = given.peeks,
       .weight = given.weight ? rig.upload(weight) : Matrix{},
@@ -152,8 +151,6 @@ TEST_P(OpsTest, AddNormDoesWithoutItsOptionalOperands) {
   const std::pair<const char*, NormOperands> cases[] = {
       {"plain norm", {.residual = false}},
       {"copy", {.residual = false, .weight = false}},
-      {"norm of the residual", {.branch = false}},
-      {"copy of the residual", {.branch = false, .weight = false}},
       {"sum", {.weight = false}},
       {"peek at the sum", {.weight = false, .peeks = true}},
       {"peek at the norm", {.peeks = true}}};

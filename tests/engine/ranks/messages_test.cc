@@ -7,12 +7,17 @@ namespace {
 
 StepPlan example_plan() {
   const SamplingParams sampling{.top_k = 3, .logit_bias = {{4, 0.5F}}, .logprobs = 2};
-  return {.number = 9,
-          .admissions = {{1, {5, 6, 7}, 2, 40, sampling}},
-          .grants = {{1, 0, {8, 3}}},
-          .prefills = {{1, {0, 2}}},
-          .decodes = {{1, 4}},
-          .stages = 6};
+  StepPlan plan{.number = 9,
+                .admissions = {{1, {5, 6, 7}, 2, 40, sampling}},
+                .grants = {{1, 0, {8, 3}}},
+                .prefills = {{1, {0, 2}}},
+                .drafter_prefills = {{1, {0, 1}}},
+                .decodes = {{1, 4}},
+                .stages = 6,
+                .wants_logprobs = true,
+                .verify_rows = 3};
+  std::ranges::fill(std::as_writable_bytes(std::span(&plan.chances, 1)), std::byte{0x3E});
+  return plan;
 }
 
 TEST(Messages, APlanArrivesWhole) {
@@ -24,7 +29,12 @@ TEST(Messages, APlanArrivesWhole) {
   EXPECT_EQ(plan.grants.at(0).pages, std::vector({8, 3}));
   EXPECT_EQ(plan.prefills.at(0).positions, (Range{0, 2}));
   EXPECT_EQ(plan.decodes.at(0).max_drafts, 4);
+  EXPECT_EQ(plan.drafter_prefills.at(0).positions, (Range{0, 1}));
   EXPECT_EQ(plan.stages, 6);
+  EXPECT_TRUE(plan.wants_logprobs);
+  EXPECT_EQ(plan.verify_rows, 3);
+  EXPECT_EQ(std::ranges::count(std::as_bytes(std::span(&plan.chances, 1)), std::byte{0x3E}),
+            sizeof plan.chances);
 }
 
 TEST(Messages, ADamagedMessageIsRefused) {

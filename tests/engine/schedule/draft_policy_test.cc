@@ -6,6 +6,8 @@
 #include <functional>
 #include <random>
 
+#include "engine/schedule/buckets.h"
+
 namespace outrider {
 namespace {
 

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "engine/ops/kv_layout.h"
+#include "engine/schedule/drafter_traits.h"
 
 namespace outrider {
 namespace {

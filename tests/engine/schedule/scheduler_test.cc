@@ -31,6 +31,18 @@ struct Drained {
   std::map<RequestHandle, std::vector<int>> cached_tokens;  // of each output
 };
 
+TEST(Scheduler, APlanStaysSmallHoweverMuchItsAdmissionsCarry) {
+  EngineConfig config = small_config();
+  config.max_model_len = 1 << 23;
+  config.speculation.lookup = true;
+  Scheduler scheduler(config, config.max_model_len / kPageTokens);
+  for (int request = 0; request < 3; ++request) {
+    scheduler.add({.prompt = {1}, .prediction = std::vector<TokenId>(config.max_model_len, 1)});
+  }
+  EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.size(), 2);
+  EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.size(), 1);
+}
+
 TEST(Scheduler, ChoicesThatArriveTogetherShareTheirPrompt) {
   // Four times the prompt would not fit.
   Scheduler scheduler(small_config(), 14);

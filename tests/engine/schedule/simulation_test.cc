@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "engine/schedule/drafter_traits.h"
 #include "engine/schedule/scheduler.h"
 #include "tests/engine/schedule/paper_device.h"
 

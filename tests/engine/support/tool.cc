@@ -7,9 +7,11 @@
 #include <iostream>
 
 #include "core/backend.h"
+#include "core/cpu/host_limits.h"
 #include "core/cpu/thread_pool.h"
 #include "core/error.h"
 #include "distributed/rank_process.h"
+#include "engine/ranks/rank_main.h"
 
 namespace outrider {
 namespace {
@@ -26,7 +28,7 @@ void run(const Tool& tool, Arguments arguments) {
   }
   arguments.insert(arguments.begin(), "/proc/self/exe");
   const std::vector<int> gpus(placement.device == DeviceKind::kCuda ? placement.ranks : 0, 0);
-  for (RankProcess& rank : spawn_ranks(arguments, placement.ranks, gpus)) {
+  for (RankProcess& rank : spawn_ranks(arguments, connect_local_ranks(placement.ranks), gpus)) {
     ensure(rank.wait(std::chrono::minutes(10)) == 0, rank.control().peer(), " failed");
   }
 }

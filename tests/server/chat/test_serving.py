@@ -7,7 +7,7 @@ import grpc
 import pytest
 from transformers import AutoTokenizer
 
-from bench.client import serve
+from bench.server import serve
 from tests.server.chat.conversations import turn
 from tests.server.harness import failure_of, run_outrider
 

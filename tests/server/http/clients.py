@@ -7,7 +7,7 @@ from http.client import HTTPResponse
 import httpx
 from openai import DefaultHttpxClient, OpenAI
 
-from bench.client import Server
+from bench.server import Server
 
 PATIENCE_SECONDS = 60
 ENDLESS = {"prompt": [1, 2, 3], "max_tokens": None, "ignore_eos": True}

@@ -68,12 +68,37 @@ TEST_F(CompletionTest, ALaterFailureIsTheLastEventAndEndsTheOtherChoices) {
   engine_->emit(0, {.tokens = byte_tokens("a")});
   EXPECT_EQ(next_part().status, 200);
   engine_->emit(0, {.tokens = byte_tokens("b"), .error = Error(ErrorCode::kUnavailable, "gone")});
+  EXPECT_TRUE(engine_->was_cancelled(1)) << "although the client has read nothing more";
   EXPECT_EQ(first_event(next_part())["choices"][0]["text"], "b");
   const HttpPart last = next_part();
   EXPECT_TRUE(last.is_last);
   EXPECT_EQ(first_event(last)["error"]["message"], "gone");
-  completion_.reset();
-  EXPECT_TRUE(engine_->was_cancelled(1));
+}
+
+TEST_F(CompletionTest, ChoicesShareTheirPromptAndSeed) {
+  start(R"({"prompt": ["p", "q"], "n": 2})");
+  for (int index = 0; index < 4; ++index) {
+    const Request& request = engine_->request(index);
+    EXPECT_EQ(request.prompt, byte_tokens(index < 2 ? "p" : "q"));
+    EXPECT_EQ(request.sampling.choice, index % 2);
+  }
+  EXPECT_EQ(engine_->request(0).sampling.seed, engine_->request(1).sampling.seed);
+}
+
+TEST_F(CompletionTest, ARequestIdIsTakenUntilEveryChoiceHasEnded) {
+  start(R"({"prompt": "p", "stream": true, "n": 2, "request_id": "twin"})");
+  engine_->emit(0, {.tokens = byte_tokens("a"), .finish = FinishReason::kLength});
+  EXPECT_EQ(first_event(next_part())["choices"][0]["finish_reason"], "length");
+  std::string refusal;
+  const Ticket other = service_.generate(
+      {.request_id = "twin", .prompt = "p"},
+      [&](const ReplyChunk& chunk) { refusal = chunk.error ? chunk.error->what() : ""; });
+  EXPECT_EQ(refusal, "request_id is already that of an open request");
+}
+
+TEST_F(CompletionTest, AWholeSeedMayBeWrittenAsAFraction) {
+  start(R"({"prompt": "p", "seed": 5.0})");
+  EXPECT_EQ(engine_->request(0).sampling.seed, 5);
 }
 
 TEST_F(CompletionTest, UnsentTokensAreBounded) {

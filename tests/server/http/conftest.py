@@ -6,7 +6,7 @@ import httpx
 import pytest
 from openai import OpenAI
 
-from bench.client import Server, serve
+from bench.server import Server, serve
 from bench.tiny_models import write_draft
 from tests.server.http.clients import http_client, openai_client
 

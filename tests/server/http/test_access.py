@@ -10,7 +10,8 @@ import pytest
 from grpc import StatusCode
 from openai import AuthenticationError
 
-from bench.client import Client, serve
+from bench.client import Client
+from bench.server import serve
 from tests.server.harness import failure_of, run_outrider
 from tests.server.http.clients import http_client, openai_client
 

@@ -7,9 +7,14 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from bench.client import serve
 from bench.probes import thread_count
-from tests.server.harness import program_environment, run_outrider, start_endless, wait_for_load
+from bench.server import serve
+from tests.server.harness import (
+    run_outrider,
+    start_endless,
+    stuck_downloading,
+    wait_for_load,
+)
 from tests.server.http.clients import (
     ENDLESS,
     connect,
@@ -180,15 +185,9 @@ def test_a_stream_that_outlasts_the_drain_ends_with_an_error(build_dir, config_f
 
 
 def test_while_starting(build_dir, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
-        endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
-        env = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path)} | program_environment()
-        with (
-            serve(build_dir, ["--model", "some/model"], ready_timeout=None, env=env) as server,
-            http_client(server) as http,
-        ):
-            statuses = [http.get(path).status_code for path in ("/health", "/v1/models", "/")]
-            assert statuses == [503, 503, 200]
+    with stuck_downloading(build_dir, tmp_path) as server, http_client(server) as http:
+        statuses = [http.get(path).status_code for path in ("/health", "/v1/models", "/")]
+        assert statuses == [503, 503, 200]
 
 
 def test_a_taken_port_is_an_error_if_it_was_asked_for(build_dir, config_file, server):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from bench.client import serve
+from bench.server import serve
 from bench.tiny_models import TOKENIZER_SIZE
 from tests.server.harness import update_json, wait_for_load
 from tests.server.http.browser import Playground, chromium

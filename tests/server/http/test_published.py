@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from transformers import AutoTokenizer
 
-from bench.client import serve
+from bench.server import serve
 from tests.server.http.clients import openai_client
 from tests.support.programs import output_of, tool
 

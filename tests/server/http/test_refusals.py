@@ -118,6 +118,11 @@ def test_brackets_in_a_string_are_not_nesting(http):
     assert http.post(TEXT, json={"prompt": '\\"' + "[" * 40, "max_tokens": 1}).status_code == 200
 
 
+def test_a_stream_is_refused_whichever_of_its_prompts_is_at_fault(http):
+    body = {"prompt": ["hi", "x " * 300_000], "stream": True, "max_tokens": 1}
+    assert "max_model_len" in error_of(http.post(TEXT, json=body), 400)["message"]
+
+
 def test_wrong_model_path_method_and_size(http):
     error = error_of(http.post(TEXT, json=VALID[TEXT] | {"model": "other"}), 404)
     assert error["code"] == "model_not_found"

@@ -173,9 +173,9 @@ def test_a_broken_update_leaves_the_old_copy(hub, downloader):
     [
         ({WEIGHTS: b""}, "no config.json"),
         (SMALL_FILES | {"model.gguf": b""}, "neither model.safetensors nor"),
-        (SMALL_FILES | {INDEX: b"{}"}, "no weight_map"),
+        (SMALL_FILES | {INDEX: b"{}"}, "lists no tensors"),
         (SMALL_FILES | {INDEX: sharded("gone.safetensors")[INDEX]}, "lacks the shard gone"),
-        (sharded("../../../../escaped.safetensors"), "outside the model's folder"),
+        (sharded("../../../../escaped.safetensors"), "not a file inside the model's folder"),
     ],
 )
 def test_unusable_models(hub, downloader, files, message):

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.client import LISTENING, Client
+from bench.client import Client
 from bench.process import LoggedProcess
+from bench.server import LISTENING
 from tests.server.processes import EXIT_SECONDS
 
 KEY = "a-made-up-key-for-the-tests"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from bench.client import serve
+from bench.server import serve
 from tests.server.processes import EXIT_SECONDS, assert_gone, wait_for_ranks
 from tests.support.programs import tool
 

@@ -8,7 +8,8 @@ import signal
 import pytest
 from grpc import StatusCode
 
-from bench.client import Reply, serve
+from bench.client import Reply
+from bench.server import serve
 from tests.server.harness import failure_of, start_endless
 from tests.server.node.cluster import KEY
 from tests.server.processes import EXIT_SECONDS, assert_gone, wait_for_ranks

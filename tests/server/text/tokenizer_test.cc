@@ -41,9 +41,9 @@ TEST(Tokenizer, EncodesFindsAndDecodes) {
 
 TEST(Tokenizer, ShowsAPartOfACharacterAsAReplacement) {
   const Tokenizer tokenizer = load({});
-  EXPECT_EQ(tokenizer.text(kTokenAb), "ab");
+  EXPECT_EQ(tokenizer.bytes(kTokenAb), "ab");
   EXPECT_EQ(tokenizer.bytes(0xE4), "\xE4");
-  EXPECT_EQ(tokenizer.text(0xE4), "�");
+  EXPECT_EQ(tokenizer.decode(std::vector{0xE4}, false), "�");
 }
 
 TEST(Tokenizer, RefusesPlainRangesThatAreOutOfOrderOrOutsideTheText) {

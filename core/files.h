@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace outrider {
+
+// A file's bytes, less a leading byte-order mark. Throws kInvalidArgument with the path and cause.
+std::string read_text_file(const std::filesystem::path& path);
+
+// Replaces a leading ~ by the home folder, if HOME names one.
+std::filesystem::path expand_home(const std::string& path);
+
+}  // namespace outrider

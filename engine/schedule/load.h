@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace outrider {
+
+struct EngineLoad {
+  int running = 0;
+  int waiting = 0;
+  int64_t kv_tokens_in_use = 0;
+  int64_t preemptions = 0;
+  int64_t prefix_queried_tokens = 0;  // looked up in the prefix cache so far
+  int64_t prefix_hit_tokens = 0;
+  int draft_length = 0;  // the most drafts that the latest decoding step gave a sequence
+};
+
+}  // namespace outrider
