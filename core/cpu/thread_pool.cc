@@ -1,9 +1,6 @@
 #include "core/cpu/thread_pool.h"
 
-#include <algorithm>
 #include <chrono>
-
-#include "core/portable.h"
 
 namespace outrider {
 namespace {

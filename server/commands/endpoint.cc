@@ -9,7 +9,6 @@
 #include "core/files.h"
 #include "server/access/api_key.h"
 #include "server/access/tls_identity.h"
-#include "server/config/setting.h"
 #include "server/grpc/runtime.h"
 
 namespace outrider {

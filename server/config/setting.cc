@@ -1,7 +1,6 @@
 #include "server/config/setting.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>

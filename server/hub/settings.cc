@@ -1,6 +1,5 @@
 #include "server/hub/settings.h"
 
-#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cstdlib>

@@ -19,6 +19,11 @@ void OpenRequest::submit(Request request, std::unique_ptr<ReplyBuilder> reply, E
   meter_.start(prompt_tokens);
 }
 
+void OpenRequest::withdraw() {
+  const std::lock_guard lock(mutex_);
+  end();
+}
+
 void OpenRequest::cancel() {
   const std::lock_guard lock(mutex_);
   if (ended_) return;

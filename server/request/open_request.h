@@ -23,7 +23,9 @@ class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
   void submit(Request request, std::unique_ptr<ReplyBuilder> reply, Engine& engine,
               TaskQueue& delivery);
 
-  // Both end the request and stop its work. Only abort() tells the sink.
+  // These end the request and stop its work. Only abort() tells the sink, and withdraw() does not
+  // even tell the metrics.
+  void withdraw();
   void cancel();
   void abort(const std::exception& cause);
 

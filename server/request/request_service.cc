@@ -39,9 +39,10 @@ Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
   try {
     ticket = admit(request.request_id, open);
     const size_t bytes = text_bytes(request);
-    text_workers_.run(bytes, [this, open, asked = std::move(request)] {
+    text_workers_.run(bytes, [this, open, &engine = *engine_, asked = std::move(request)] {
       try {
-        if (!open->has_ended()) submit(*open, make_engine_request(asked, model_), asked.stop);
+        if (open->has_ended()) return;
+        submit(*open, make_engine_request(asked, model_), asked.stop, engine);
       } catch (const std::exception& cause) {
         open->abort(cause);
       }
@@ -53,29 +54,39 @@ Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
 }
 
 std::vector<Ticket> RequestService::generate_choices(
-    const GenerationRequest& request, std::span<const Request> prompts, int choices,
+    const GenerationRequest& request, int replies,
+    const std::function<std::vector<Request>()>& prepare,
     const std::function<void(int, const ReplyChunk&)>& sink) {
+  std::vector<std::shared_ptr<OpenRequest>> opened(replies);
+  for (int i = 0; i < replies; ++i) {
+    opened[i] = std::make_shared<OpenRequest>(std::bind_front(sink, i),
+                                              RequestMeter(metrics_, request.arrival));
+  }
   std::vector<Ticket> tickets;
-  for (int index = 0; index < std::ssize(prompts) * choices; ++index) {
-    const auto open = std::make_shared<OpenRequest>(std::bind_front(sink, index),
-                                                    RequestMeter(metrics_, request.arrival));
-    try {
-      tickets.push_back(admit(request.request_id, open, /*shares_id=*/index > 0));
-      Request choice = prompts[index / choices];
-      choice.sampling.choice = index % choices;
-      submit(*open, std::move(choice), request.stop);
-    } catch (const std::exception& cause) {
-      open->abort(cause);
-      break;
+  int next = 0;
+  try {
+    for (const auto& open : opened) {
+      tickets.push_back(admit(request.request_id, open, /*shares_id=*/!tickets.empty()));
     }
+    Engine& engine = *engine_;
+    const std::vector<Request> prompts = prepare();
+    const int choices = replies / static_cast<int>(prompts.size());
+    for (; next < replies; ++next) {
+      Request choice = prompts[next / choices];
+      choice.sampling.choice = next % choices;
+      submit(*opened[next], std::move(choice), request.stop, engine);
+    }
+  } catch (const std::exception& cause) {
+    opened[next]->abort(cause);
+    while (++next < replies) opened[next]->withdraw();
   }
   return tickets;
 }
 
 void RequestService::submit(OpenRequest& open, Request prepared,
-                            const std::vector<std::string>& stops) {
+                            const std::vector<std::string>& stops, Engine& engine) {
   auto reply = std::make_unique<ReplyBuilder>(prepared, stops, model_.tokenizer.get());
-  open.submit(std::move(prepared), std::move(reply), *engine_,
+  open.submit(std::move(prepared), std::move(reply), engine,
               deliveries_[admitted_++ % deliveries_.size()]);
 }
 

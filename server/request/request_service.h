@@ -37,11 +37,11 @@ class RequestService {
   // Every outcome goes to the sink, a refusal perhaps before this returns.
   Ticket generate(GenerationRequest request, ChunkSink sink);
 
-  // Several replies under one request_id, to prompts that make_engine_request() has prepared from
-  // `request`. Reply i is choice i % `choices` of prompt i / `choices`. The engine has taken all of
-  // them when this returns, or else the sink has had a refusal.
-  std::vector<Ticket> generate_choices(const GenerationRequest& request,
-                                       std::span<const Request> prompts, int choices,
+  // Several replies under one request_id, prepared on the caller's thread once they are admitted.
+  // `prepare` gives make_engine_request() of each prompt, and those share out the replies equally,
+  // in order. When this returns, the engine has taken them all or the sink has had an error.
+  std::vector<Ticket> generate_choices(const GenerationRequest& request, int replies,
+                                       const std::function<std::vector<Request>()>& prepare,
                                        const std::function<void(int, const ReplyChunk&)>& sink);
 
   // These throw kUnavailable unless the service is open.
@@ -57,7 +57,8 @@ class RequestService {
   void require_open() const;
   Ticket admit(const std::string& request_id, const std::shared_ptr<OpenRequest>& request,
                bool shares_id = false);
-  void submit(OpenRequest& open, Request prepared, const std::vector<std::string>& stops);
+  void submit(OpenRequest& open, Request prepared, const std::vector<std::string>& stops,
+              Engine& engine);
 
   mutable std::mutex mutex_;
   std::condition_variable idle_;

@@ -61,6 +61,30 @@ class RequestServiceTest : public testing::Test {
   FakeEngine* engine_ = nullptr;
 };
 
+TEST_F(RequestServiceTest, ADrainWaitsForChoicesThatAreBeingPrepared) {
+  open();
+  const GenerationRequest request{.prompt = "p"};
+  const ServedModel& model = service_.model();
+  const auto prepare = [&] {
+    service_.close("the server is stopping");
+    EXPECT_FALSE(service_.wait_until_idle({}));
+    return std::vector{make_engine_request(request, model)};
+  };
+  const auto tickets =
+      service_.generate_choices(request, 2, prepare, [](int, const ReplyChunk&) {});
+  EXPECT_EQ(engine_->request(1).sampling.choice, 1);
+}
+
+TEST_F(RequestServiceTest, ChoicesThatAreRefusedCountOnce) {
+  open();
+  const auto prepare = []() -> std::vector<Request> { fail(ErrorCode::kInvalidArgument, "no"); };
+  int errors = 0;
+  service_.generate_choices({}, 3, prepare, [&](int, const ReplyChunk&) { ++errors; });
+  EXPECT_EQ(errors, 1);
+  EXPECT_EQ(metric("request_refused_total", "invalid"), 1);
+  EXPECT_EQ(metric("request_success_total", "abort"), 0);
+}
+
 TEST_F(RequestServiceTest, DrawsASeedAndReportsIt) {
   open();
   Caller first(service_, {.prompt = "a"});

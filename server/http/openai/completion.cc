@@ -41,16 +41,20 @@ std::function<void()> Completion::as_task(std::function<void()> work) {
 
 void Completion::submit(CompletionRequest request) {
   const ServedModel& model = service_.model();
-  std::vector<Request> prompts;
-  for (Prompt& prompt : request.prompts) {
-    request.shared.prompt = std::move(prompt);
-    prompts.push_back(make_engine_request(request.shared, model));
-  }
+  const int choices = static_cast<int>(request.prompts.size()) * request.choices_per_prompt;
   options_ = request.reply;
-  format_ = std::make_unique<ReplyFormat>(options_, prompts, request.choices_per_prompt, model);
-  open_choices_ = prompts.size() * request.choices_per_prompt;
-  backlog_ = ReplyBacklog(open_choices_, options_.stream ? kEventTokens : SIZE_MAX);
-  tickets_ = service_.generate_choices(request.shared, prompts, request.choices_per_prompt,
+  backlog_ = ReplyBacklog(choices, options_.stream ? kEventTokens : SIZE_MAX);
+  open_choices_ = choices;
+  const auto prepare = [&] {
+    std::vector<Request> prompts;
+    for (Prompt& prompt : request.prompts) {
+      request.shared.prompt = std::move(prompt);
+      prompts.push_back(make_engine_request(request.shared, model));
+    }
+    format_ = std::make_unique<ReplyFormat>(options_, prompts, request.choices_per_prompt, model);
+    return prompts;
+  };
+  tickets_ = service_.generate_choices(request.shared, choices, prepare,
                                        std::bind_front(&Completion::receive, this));
   update([this] { is_submitted_ = true; });
 }

@@ -95,9 +95,11 @@ HttpListener::HttpListener(HttpHandler& handler, const HttpOptions& options) {
   try {
     parts_ = std::make_unique<Parts>(handler, options);
   } catch (const std::runtime_error& error) {
-    const std::string_view cause = error.what();
+    std::string_view cause = error.what();
+    if (const size_t colon = cause.rfind(": "); colon != std::string_view::npos)
+      cause.remove_prefix(colon + 2);
     fail(ErrorCode::kInvalidArgument, "cannot serve HTTP on ", options.host, " port ", options.port,
-         ": ", cause.ends_with(std::strerror(EADDRINUSE)) ? "http_port is taken" : cause);
+         ": ", cause == std::strerror(EADDRINUSE) ? "http_port is taken" : cause);
   }
 }
 
