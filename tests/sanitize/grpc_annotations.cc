@@ -38,6 +38,8 @@ class CancelRelay final : public grpc::internal::ServerReactor {
   void* references_;
 };
 
+char ended_calls;  // only its address is used
+
 }  // namespace
 
 // What precedes the start of an operation precedes its completion.
@@ -54,6 +56,19 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec de
   const grpc_event event = next(cq, deadline, reserved);
   if (event.type == GRPC_OP_COMPLETE) __tsan_acquire(event.tag);
   return event;
+}
+
+// A call is let go after its OnDone(), and a server's shutdown waits for all of its calls.
+void grpc_call_unref(grpc_call* call) {
+  static auto* const unref = original<decltype(grpc_call_unref)>();
+  __tsan_release(&ended_calls);
+  unref(call);
+}
+
+void grpc_server_destroy(grpc_server* server) {
+  static auto* const destroy = original<decltype(grpc_server_destroy)>();
+  destroy(server);
+  __tsan_acquire(&ended_calls);
 }
 
 // The library has its own copies of the inline code that counts down to these two events.
