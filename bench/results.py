@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-Figure = float | str
+Figure = float | str | Mapping[str, "Figure"]
 
 
 class Results:
@@ -27,9 +27,10 @@ class Results:
                 self._file.write_text(self.as_json() + "\n")
 
     def number(self, name: str) -> float:
-        if name not in self.figures:
+        figure = self.figures.get(name)
+        if not isinstance(figure, int | float):
             raise RuntimeError(f"{name} was not measured")
-        return float(self.figures[name])
+        return figure
 
     def as_json(self) -> str:
         return json.dumps(self.figures, indent=2, sort_keys=True)

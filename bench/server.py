@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bench.client import Client
 from bench.process import LoggedProcess
+
+if TYPE_CHECKING:
+    from bench.client import Client
 
 Flags = Sequence[str | int | float | Path]
 
@@ -25,7 +27,7 @@ class Server(LoggedProcess):
     """An `outrider serve` process that listens, and a client of it. serve() makes one."""
 
     def __init__(
-        self, process: subprocess.Popen[bytes], log_file: Path, connect: Callable[[str], Client]
+        self, process: subprocess.Popen[bytes], log_file: Path, connect: Callable[[str], "Client"]
     ) -> None:
         super().__init__(process, log_file)
         self.address = self.wait_for_log(LISTENING)[1]
@@ -58,6 +60,8 @@ def serve(
 
     `http_port=None` leaves that flag out. `client_options` are those of Client.
     """
+    from bench.client import Client  # here, so that the race runs without grpcio
+
     ports = ("--grpc-port", 0, *(() if http_port is None else ("--http-port", http_port)))
     connect = partial(Client, build_dir=build_dir, **client_options)
     command = [str(word) for word in (build_dir / "outrider", "serve", *ports, *flags)]

@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 from bench.paths import BUILD_DIR, REPOSITORY
+from bench.race import race
+from bench.race.plan import LOADS as RACE_LOADS
 from bench.results import Results
 from bench.serving import figures as serving
 from bench.serving import peers
@@ -62,6 +64,18 @@ def run_serving(rig: Rig, results: Results, only: str | None) -> None:
         results.add(over_engine(results))
 
 
+def run_race(options: argparse.Namespace, rig: Rig, results: Results) -> None:
+    build(rig.build_dir, "serving")
+    if rig.device == "cuda":
+        command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        with results.attempt("the GPU's name"):
+            results.add({"gpu": subprocess.check_output(command, text=True).splitlines()[0]})
+    servers = options.servers or race.available_servers()
+    race.measure(
+        rig, results, servers, options.loads or list(RACE_LOADS), options.outrider_flags or ()
+    )
+
+
 def run(options: argparse.Namespace, rig: Rig, results: Results) -> None:
     if options.peers:
         with results.attempt("peers"):
@@ -71,6 +85,8 @@ def run(options: argparse.Namespace, rig: Rig, results: Results) -> None:
         with results.attempt(part):
             if part == "serving":
                 run_serving(rig, results, options.only)
+            elif part == "race":
+                run_race(options, rig, results)
             else:
                 run_program(rig, results, part, options.only)
     if options.peers:
@@ -85,7 +101,9 @@ def main() -> int:
         results.add({})
         with results.attempt("commit"):
             results.add({"commit": find_commit()})
-        with open_rig(BUILD_DIR, options.shape, options.device, options.scratch) as rig:
+        with open_rig(
+            BUILD_DIR, options.shape, options.device, options.scratch, options.checkpoints
+        ) as rig:
             run(options, rig, results)
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)

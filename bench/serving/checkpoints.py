@@ -1,18 +1,15 @@
 """Writes constructed checkpoints: OUT/target, and the EAGLE-3 heads OUT/good and OUT/useless."""
 
 import argparse
-import itertools
 import json
-import string
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from bench.serving.shape import Shape
+from bench.serving.tokenizer import write_tokenizer
 from bench.serving.weights import Construction, Tensors
-from bench.train.tokenizer import EOS_TOKEN, save_tokenizer
 
 SHARDS = 14
 STAGING_BYTES = 16 << 20
@@ -28,7 +25,7 @@ def write_checkpoints(out: Path, shape: Shape, device: torch.device) -> None:
         files[out / name / "model.safetensors"] = head()
     with ThreadPoolExecutor(len(files)) as pool:
         writes = [pool.submit(_write_safetensors, *entry) for entry in files.items()]
-        save_tokenizer(_make_tokenizer(shape.vocab_size), out / "target")
+        write_tokenizer(out / "target", shape.vocab_size)
         for write in writes:
             write.result()
 
@@ -75,23 +72,6 @@ def _write_safetensors(path: Path, tensors: Tensors) -> None:
         for name in names:
             for chunk in tensors[name].flatten().view(torch.uint8).split(STAGING_BYTES):
                 file.write(staging[: len(chunk)].copy_(chunk).numpy().data)
-
-
-def _make_tokenizer(size: int) -> Tokenizer:
-    """Bytes, then ever longer strings of letters: as many merges to load as a real one has."""
-    tokens = [EOS_TOKEN, *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    words = (
-        "".join(letters)
-        for length in itertools.count(2)
-        for letters in itertools.product(string.ascii_lowercase, repeat=length)
-    )
-    merged = list(itertools.islice(words, size - len(tokens)))
-    vocabulary = {token: number for number, token in enumerate(tokens + merged)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [(word[:-1], word[-1]) for word in merged]))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([EOS_TOKEN])
-    return tokenizer
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ The weights are plain random ones. Their logits lie close together, so one wrong
 import random
 from typing import Any
 
-from bench.client import Reply
 from bench.results import Results
 from bench.server import Flags
 from bench.serving.rig import Rig, head_flags
@@ -17,6 +16,8 @@ TIMEOUT_S = 60
 
 
 def check(rig: Rig, results: Results) -> None:
+    from bench.client import Reply  # here, so that the race runs without grpcio
+
     head = rig.scratch / "random-head"
     rig.shape.write_head_config(head)
     flags: Flags = [

@@ -34,21 +34,25 @@ class Rig:
     shape_folder: Path
     device: str
     scratch: Path
+    checkpoints: Path
 
     @cached_property
     def shape(self) -> Shape:
         return Shape.read(self.shape_folder)
 
-    @property
-    def checkpoints(self) -> Path:
-        return self.scratch / "checkpoints"
-
     def write_checkpoints(self) -> None:
-        if not self.checkpoints.exists():
-            partial = self.scratch / "partial"
-            flags: Flags = ["--shape", self.shape_folder, "--out", partial]
-            self.run_module("checkpoints", flags, _WRITE_TIMEOUT_S)
-            partial.rename(self.checkpoints)
+        """Keeps those that an earlier run has left. They appear whole or not at all."""
+        if not (self.checkpoints / "target").exists():
+            if any(self.checkpoints.glob("*")):
+                raise RuntimeError(f"{self.checkpoints} holds other files than the checkpoints")
+            self.checkpoints.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.checkpoints.parent) as staging:
+                partial = Path(staging) / "partial"
+                flags: Flags = ["--shape", self.shape_folder, "--out", partial]
+                self.run_module("checkpoints", flags, _WRITE_TIMEOUT_S)
+                partial.rename(self.checkpoints)
+        if not self.shape.config.items() <= Shape.read(self.checkpoints / "target").config.items():
+            raise RuntimeError(f"{self.checkpoints} holds checkpoints of another shape")
 
     def run_module(self, name: str, flags: Flags, timeout_s: float | None = None) -> None:
         """In a process of its own, PyTorch gives all GPU memory back."""
@@ -75,13 +79,20 @@ class Rig:
 
 
 @contextmanager
-def open_rig(build_dir: Path, shape: Path, device: str, scratch: Path | None) -> Iterator[Rig]:
-    """A rig whose files lie in a temporary folder: in `scratch`, or in memory if there is room."""
+def open_rig(
+    build_dir: Path, shape: Path, device: str, scratch: Path | None, checkpoints: Path | None = None
+) -> Iterator[Rig]:
+    """A rig whose files lie in a temporary folder: in `scratch`, or in memory if there is room.
+
+    With `checkpoints`, those lie there instead, and stay.
+    """
     if not scratch and _SHARED_MEMORY.is_dir():
         has_room = shutil.disk_usage(_SHARED_MEMORY).free > _CHECKPOINT_BYTES
         scratch = _SHARED_MEMORY if has_room else None
     with tempfile.TemporaryDirectory(prefix="outrider-bench-", dir=scratch) as folder:
-        yield Rig(build_dir, shape.resolve(), device, Path(folder).resolve())
+        scratch = Path(folder).resolve()
+        checkpoints = (checkpoints or scratch / "checkpoints").resolve()
+        yield Rig(build_dir, shape.resolve(), device, scratch, checkpoints)
 
 
 def head_flags(head: Path, *, adaptive: bool) -> Flags:

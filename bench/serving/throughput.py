@@ -87,8 +87,8 @@ class Throughput:
         figures = {f"{name}_tokens_per_second": rate}
         if case != "plain":
             figures[f"{name}_accepted_length"] = run["accepted_length"]
-            if plain := self._results.figures.get(f"plain_b{concurrency}_tokens_per_second"):
-                figures[f"{name}_speedup"] = rate / float(plain)
+            if f"plain_b{concurrency}_tokens_per_second" in self._results.figures:
+                figures[f"{name}_speedup"] = rate / _rate(self._results, "plain", concurrency)
         self._results.add(figures)
         if run["replies_hash"] != self._replies.setdefault(concurrency, run["replies_hash"]):
             raise RuntimeError("the replies differ from those of the first case")

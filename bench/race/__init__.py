@@ -1,0 +1,1 @@
+"""The same streamed loads on Outrider and on vLLM, through the OpenAI API."""
