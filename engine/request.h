@@ -15,9 +15,13 @@ using RequestHandle = uint64_t;
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
-  std::optional<int> max_tokens;        // the context limit ends a reply in any case
+  // The context limit ends a reply in any case. 0 is for a request that only scores its prompt.
+  std::optional<int> max_tokens;
   std::optional<int> max_draft_tokens;  // capped at the server's
   std::vector<TokenId> prediction;      // what the reply is expected to resemble
+  std::optional<int> prompt_logprobs;   // scores the prompt, with this many alternatives
+  int priority = 0;                     // lower goes first
+  int sibling_index = 0;  // among the choices and prompts that one client asked for at once
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };
@@ -31,6 +35,9 @@ struct Output {
   std::optional<FinishReason> finish;  // with kStop, the last of `tokens` is the stop token
   std::optional<Error> error;          // ends the request, after `tokens`
   int cached_tokens = 0;               // of the prompt, found in the prefix cache when it first ran
+  // The next of the prompt's tokens, from its second on. They all come before the reply's first
+  // token, in outputs that have no tokens.
+  std::vector<PromptLogprobs> prompt_logprobs;
 };
 
 // Called on the engine's thread, in order, so it must not block. It may call Engine::cancel.

@@ -57,6 +57,11 @@ struct Logprobs {
   TokenLogprob top[kMaxTopLogprobs];  // most likely first
 };
 
+// What one token of a prompt reports. `chosen` is that token.
+struct PromptLogprobs : Logprobs {
+  int32_t rank = 0;  // 1 for the likeliest token; ties go to the smaller id
+};
+
 // Whether any penalty is set, which makes a pick depend on the tokens before it.
 bool has_penalties(const SamplingParams& params);
 

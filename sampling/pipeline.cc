@@ -6,6 +6,7 @@
 #include "sampling/passes/draw.h"
 #include "sampling/passes/head.h"
 #include "sampling/passes/probabilities.h"
+#include "sampling/passes/rank.h"
 #include "sampling/scan.h"
 
 namespace outrider {
@@ -39,6 +40,7 @@ Pipeline::Layout::Layout(Arena& arena, const PipelineOptions& options) {
   proposals = arena.take<ProposalLogits>(messages);
   winners = arena.take<Standing>(messages);
   logprobs = arena.take<ShardLogprobs>(messages);
+  counts = arena.take<int32_t>(messages);
 }
 
 Pipeline::Pipeline(Device& device, Communicator& communicator, const PipelineOptions& options)
@@ -141,11 +143,24 @@ void Pipeline::test_ratios(const Chains& chains, int rows, const DraftRows& draf
   for_each_team(device_, chains.count, CommitCorrections{round});
 }
 
-void Pipeline::report_logprobs(const PlannedRows& planned, Logprobs* logprobs) {
-  for_each(device_, planned.count, ReopenForLogprobs{planned.rows});
-  const RowBatch batch = scan(planned);
+void Pipeline::share_logprobs(const RowBatch& batch, Logprobs* logprobs) {
   const auto mail = mailbox(memory_->logprobs, batch.count);
   exchange(batch.count, LogprobsPass{{batch, mail}, {batch, mail, logprobs}}, mail);
+}
+
+void Pipeline::report_logprobs(const PlannedRows& planned, Logprobs* logprobs) {
+  for_each(device_, planned.count, ReopenForLogprobs{planned.rows});
+  share_logprobs(scan(planned), logprobs);
+}
+
+void Pipeline::score(const PlannedRows& planned, Logprobs* logprobs, int32_t* token_ranks) {
+  const RowBatch batch = scan(planned);
+  share_logprobs(batch, logprobs);
+  const auto counts = mailbox(memory_->counts, batch.count);
+  exchange(batch.count,
+           RankPass{{batch, mailbox(memory_->logprobs, batch.count), counts},
+                    {batch, counts, token_ranks}},
+           counts);
 }
 
 void Pipeline::write_probabilities(const PlannedRows& planned, float* probabilities, int stride) {

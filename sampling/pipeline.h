@@ -51,6 +51,9 @@ class Pipeline {
   void test_ratios(const Chains& chains, int rows, const DraftRows& drafts);
   void write_probabilities(const PlannedRows& planned, float* probabilities, int stride);
 
+  // For rows that were planned with their tokens, in place of pick().
+  void score(const PlannedRows& planned, Logprobs* logprobs, int32_t* token_ranks);
+
   Mailbox<Standing> winners(int rows) const { return mailbox(memory_->winners, rows); }
 
   // Runs a race for each of `rows` rows, and gathers the winners. With 0 tiles it chooses how many.
@@ -72,6 +75,7 @@ class Pipeline {
     ProposalLogits* proposals;
     Standing* winners;
     ShardLogprobs* logprobs;
+    int32_t* counts;
   };
 
   RowBatch scan(const PlannedRows& planned);
@@ -79,6 +83,7 @@ class Pipeline {
   template <class Measure>
   void search(const RowBatch& batch, Range rounds);
   void draw(const RowBatch& batch, bool provisional, Pick* picks);
+  void share_logprobs(const RowBatch& batch, Logprobs* logprobs);
 
   Tiling tiling(int rows) const;
 

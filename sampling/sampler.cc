@@ -94,6 +94,17 @@ class ShardedSampler final : public Sampler {
     pipeline_.write_probabilities(planned, args.probabilities, args.rows.stride);
   }
 
+  void score(const ScoreArgs& args) override {
+    const PlanScoredRows pass{.input = args.rows,
+                              .table = args.table,
+                              .alternatives = args.alternatives,
+                              .shard = options_.shard,
+                              .soft_cap = SoftCap::at(options_.soft_cap),
+                              .rows = memory_->rows};
+    pipeline_.score(pipeline_.plan(pass, {args.rows.logits, args.rows.stride, args.rows.count}),
+                    args.logprobs, args.token_ranks);
+  }
+
   bool needs_draft_logits() const override {
     return outrider::needs_draft_logits(options_.rule, options_.draft_method);
   }

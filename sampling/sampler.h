@@ -87,6 +87,14 @@ struct ProbabilityArgs {
   float* probabilities = nullptr;  // out [rows.count, rows.stride], this rank's columns
 };
 
+struct ScoreArgs {
+  LogitRows rows;  // each is scored on the token that follows its input in the table
+  TokenTable table;
+  const int32_t* alternatives = nullptr;  // [rows.count], from 0 to kMaxTopLogprobs
+  Logprobs* logprobs = nullptr;           // out [rows.count]
+  int32_t* token_ranks = nullptr;         // out [rows.count], as PromptLogprobs::rank
+};
+
 // Picks and verifies tokens from logits that are split by vocabulary over the ranks. All ranks
 // make the same calls and get the same results, which stay on the device.
 class Sampler {
@@ -106,6 +114,10 @@ class Sampler {
 
   // Writes out the distributions that verify() samples from, which it never does itself.
   virtual void probabilities(const ProbabilityArgs& args) = 0;
+
+  // Reports the logprobs of given tokens, with the bits that verify() reports for picked ones. The
+  // slots need not have been admitted.
+  virtual void score(const ScoreArgs& args) = 0;
 
   virtual bool needs_draft_logits() const = 0;
 };

@@ -45,9 +45,9 @@ void transfer(Wire& wire, PageGrant& value) {
 template <class Wire>
 void transfer(Wire& wire, StepPlan& value) {
   auto& [number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
-         verify_rows, chances] = value;
+         verify_rows, chances, scored] = value;
   wire(number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
-       verify_rows, chances);
+       verify_rows, chances, scored);
 }
 
 template <class Wire>
@@ -58,8 +58,8 @@ void transfer(Wire& wire, DecodeResult& value) {
 
 template <class Wire>
 void transfer(Wire& wire, StepResult& value) {
-  auto& [number, decodes] = value;
-  wire(number, decodes);
+  auto& [number, decodes, scores] = value;
+  wire(number, decodes, scores);
 }
 
 template <class Wire>

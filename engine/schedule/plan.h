@@ -3,6 +3,7 @@
 // What the scheduler tells the ranks, and what they answer.
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/ops/batch.h"
@@ -28,14 +29,28 @@ struct PageGrant {
   std::vector<int32_t> pages;
 };
 
+// Rows of a prefill chunk that report the logprobs of the prompt's next token. There may be none.
+struct ScoredChunk {
+  int32_t slot = kNoSlot;
+  Range positions;
+  int32_t alternatives = 0;
+};
+
+inline int count_rows(std::span<const ScoredChunk> chunks) {
+  int rows = 0;
+  for (const ScoredChunk& chunk : chunks) rows += chunk.positions.size();
+  return rows;
+}
+
 struct Decode {
   int32_t slot = kNoSlot;
   int32_t max_drafts = 0;
   bool sampled = false;
 };
 
-// Prefill stops one token short of a sequence's end, and only writes keys and values. That last
-// token is the anchor of the first decoding step, which may be in the same plan.
+// Prefill stops one token short of a sequence's end, and unless it is scored it only writes keys
+// and values. That last token is the anchor of the first decoding step, which may be in the same
+// plan.
 struct StepPlan {
   uint64_t number = 0;
   std::vector<Admission> admissions;
@@ -49,6 +64,7 @@ struct StepPlan {
   // drafts that are likeliest to survive by these chances.
   int32_t verify_rows = 0;
   DraftChances chances;
+  std::vector<ScoredChunk> scored;
 };
 
 struct DecodeResult {
@@ -63,7 +79,8 @@ struct DecodeResult {
 
 struct StepResult {
   uint64_t number = 0;
-  std::vector<DecodeResult> decodes;  // in the plan's order
+  std::vector<DecodeResult> decodes;   // in the plan's order
+  std::vector<PromptLogprobs> scores;  // for each row of the plan's scored chunks
 };
 
 // The scheduler plans one step ahead, so that the device never waits for the host.

@@ -61,8 +61,9 @@ std::optional<StepPlan> Scheduler::plan() {
     advance(admitted, planning);
   }
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
-  if (!prefills && planning.decoding.empty()) return std::nullopt;
+  if (!prefills && planning.plan.scored.empty() && planning.decoding.empty()) return std::nullopt;
   plan_decodes(planning);
+  in_flight_.push_back(std::move(planning.in_flight));
   return std::move(planning.plan);
 }
 
@@ -90,7 +91,7 @@ bool Scheduler::admit_oldest(StepPlan& plan) {
   const int room = pages_.available() - static_cast<int>(running_.size());
   // A long prompt that has to wait is not looked up again in every step.
   if (sequence.pages_to_start > room) return false;
-  std::vector<int32_t> cached = pages_.find(sequence.tokens, settled_pages(sequence));
+  std::vector<int32_t> cached = pages_.find(sequence.tokens, reusable_pages(sequence));
   const auto held =
       std::ranges::count_if(cached, [&](int32_t page) { return pages_.is_held(page); });
   sequence.pages_to_start = sequence.pages_needed(config_) - static_cast<int>(held);
@@ -139,6 +140,8 @@ bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
     // them attends. So even a sequence that starts in this step may share these pages.
     publish(sequence, std::min(sequence.prefilled / kPageTokens, settled_pages(sequence)));
   }
+  if (sequence.is_scoring) score(sequence, planning);
+  if (!sequence.needs_decoding()) return false;
   // It waits for the drafter's part of cached pages, and so drafts as it would have without them.
   const bool wants_drafts = sequence.max_drafts > 0 && policy_.is_drafting();
   if (wants_drafts && !prefill_drafter(sequence, sequence.prefilled, planning)) return false;
@@ -149,6 +152,17 @@ bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
     return false;
   }
   return true;
+}
+
+// Scores the rows that have just been planned. A prompt of one token has none, but still gets a
+// chunk, whose result can end the request.
+void Scheduler::score(Sequence& sequence, Planning& planning) {
+  sequence.is_scoring = sequence.unprefilled() > 0;
+  if (sequence.is_scoring && sequence.prefilled <= sequence.scored) return;
+  const Range positions{sequence.scored, sequence.prefilled};
+  sequence.scored = positions.end;
+  planning.plan.scored.push_back({sequence.slot, positions, sequence.prompt_alternatives});
+  planning.in_flight.scorings.push_back({&sequence, positions});
 }
 
 // Whether the drafter has all that it needs before `end`, after what this step has room for.
@@ -173,7 +187,6 @@ void Scheduler::plan_decodes(Planning& planning) {
   plan.verify_rows = choice.rows;
   if (choice.rows > 0) plan.chances = policy_.chances();
 
-  in_flight_.emplace_back();
   if (!planning.decoding.empty()) counts_.draft_length = 0;
   for (Sequence* sequence : planning.decoding) {
     int drafts = std::min(drafts_possible(*sequence), choice.depth);
@@ -188,7 +201,7 @@ void Scheduler::plan_decodes(Planning& planning) {
     sequence->is_decoding = true;
     sequence->tokens_in_flight += drafts + 1;
     ++sequence->decodes_in_flight;
-    in_flight_.back().push_back({sequence, drafts});
+    planning.in_flight.decodes.push_back({sequence, drafts});
     plan.decodes.push_back(
         {sequence->slot, drafts, sequence->sampling.temperature >= kMinTemperature});
     plan.stages |= stages_for(sequence->sampling, config_.speculation.rule);
@@ -198,11 +211,20 @@ void Scheduler::plan_decodes(Planning& planning) {
 
 std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult& result) {
   ensure(!in_flight_.empty() && result.number == retired_steps_ + 1 &&
-             result.decodes.size() == in_flight_.front().size(),
+             result.decodes.size() == in_flight_.front().decodes.size(),
          "step ", result.number, "'s result does not fit its plan");
   std::vector<std::pair<RequestHandle, Output>> outputs;
+  std::span<const PromptLogprobs> scores = result.scores;
+  for (const auto& [sequence, positions] : in_flight_.front().scorings) {
+    ensure(positions.size() <= std::ssize(scores), "step ", result.number, " lacks scores");
+    if (!sequence->ended) {
+      outputs.emplace_back(sequence->handle,
+                           sequence->commit(scores.first(positions.size()), positions.begin));
+    }
+    scores = scores.subspan(positions.size());
+  }
   for (size_t i = 0; i < result.decodes.size(); ++i) {
-    const auto [sequence, max_drafts] = in_flight_.front()[i];
+    const auto [sequence, max_drafts] = in_flight_.front().decodes[i];
     sequence->tokens_in_flight -= max_drafts + 1;
     --sequence->decodes_in_flight;
     if (sequence->ended) continue;
@@ -227,6 +249,12 @@ Output Scheduler::commit(Sequence& sequence, const DecodeResult& result) {
 // The leading pages that no decoding step of this sequence will write to. Only those are shared.
 int Scheduler::settled_pages(const Sequence& sequence) const {
   return std::max(0, sequence.length() - drafter_.open_positions) / kPageTokens;
+}
+
+// The cache keeps no logits, so rows that are yet to be scored must run.
+int Scheduler::reusable_pages(const Sequence& sequence) const {
+  const int settled = settled_pages(sequence);
+  return sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
 }
 
 void Scheduler::publish(Sequence& sequence, int page_count) {

@@ -37,12 +37,23 @@ class Scheduler {
     int max_drafts;
   };
 
+  struct ScoringInFlight {
+    Sequence* sequence;
+    Range positions;
+  };
+
+  struct StepInFlight {
+    std::vector<ScoringInFlight> scorings;
+    std::vector<DecodeInFlight> decodes;
+  };
+
   // A plan in the making.
   struct Planning {
     StepPlan plan;
     int prefill_room;
     int drafter_room;
     std::vector<Sequence*> decoding;
+    StepInFlight in_flight;
   };
 
   int pages_lacking() const;
@@ -51,11 +62,13 @@ class Scheduler {
   void advance(Sequence& sequence, Planning& planning);
   void grant_pages(Sequence& sequence, StepPlan& plan);
   bool prefill(Sequence& sequence, Planning& planning);
+  static void score(Sequence& sequence, Planning& planning);
   bool prefill_drafter(Sequence& sequence, int end, Planning& planning);
   int drafts_possible(const Sequence& sequence) const;
   void plan_decodes(Planning& planning);
   Output commit(Sequence& sequence, const DecodeResult& result);
   int settled_pages(const Sequence& sequence) const;
+  int reusable_pages(const Sequence& sequence) const;
   void publish(Sequence& sequence, int page_count);
   void release(Sequence& sequence);
   void release_ended();
@@ -69,7 +82,7 @@ class Scheduler {
   // Both in order of arrival, and every running sequence is older than every waiting one.
   std::list<Sequence> running_;
   std::list<Sequence> waiting_;
-  std::deque<std::vector<DecodeInFlight>> in_flight_;
+  std::deque<StepInFlight> in_flight_;
   uint64_t retired_steps_ = 0;
   RequestHandle next_handle_ = 1;
   EngineLoad counts_;  // load() adds what the pools and the queue say

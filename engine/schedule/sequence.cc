@@ -1,6 +1,7 @@
 #include "engine/schedule/sequence.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/ops/kv_layout.h"
 
@@ -23,11 +24,16 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
       prediction(std::move(request.prediction)),
       prompt_length(length()),
       max_length(config.max_model_len),
-      max_drafts(config.speculation.max_drafts) {
+      max_drafts(config.speculation.max_drafts),
+      is_scoring(request.prompt_logprobs.has_value()),
+      prompt_alternatives(request.prompt_logprobs.value_or(0)) {
+  const bool only_scores = is_scoring && request.max_tokens == 0;
   require(!tokens.empty(), "prompt: it has no tokens");
-  require(length() < config.max_model_len, "prompt: its ", length(),
-          " tokens leave no room for a reply within max_model_len, which is ",
-          config.max_model_len);
+  require(length() + (only_scores ? 0 : 1) <= config.max_model_len, "prompt: its ", length(),
+          only_scores ? " tokens are more than" : " tokens leave no room for a reply within",
+          " max_model_len, which is ", config.max_model_len);
+  require(prompt_alternatives >= 0 && prompt_alternatives <= kMaxTopLogprobs,
+          "prompt_logprobs must be from 0 to ", kMaxTopLogprobs, ", not ", prompt_alternatives);
   require_known_ids("prompt", tokens, config.vocab_size);
   require_known_ids("prediction", prediction, config.vocab_size);
   require(prediction.empty() || config.speculation.lookup,
@@ -37,7 +43,8 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
   validate(sampling, config.vocab_size);
   std::ranges::sort(sampling.stop_token_ids);
   if (request.max_tokens) {
-    require(*request.max_tokens > 0, "max_tokens must be at least 1, not ", *request.max_tokens);
+    require(*request.max_tokens > 0 || only_scores, "max_tokens must be at least 1, not ",
+            *request.max_tokens);
     require(sampling.min_tokens <= *request.max_tokens, "min_tokens must not exceed max_tokens");
     max_length = length() + std::min(*request.max_tokens, max_length - length());
   }
@@ -45,6 +52,7 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
     require(*request.max_draft_tokens >= 0, "max_draft_tokens must not be negative");
     max_drafts = std::min(max_drafts, *request.max_draft_tokens);
   }
+  if (only_scores) max_drafts = 0;
 }
 
 int Sequence::pages_needed(const EngineConfig& config) const {
@@ -89,6 +97,23 @@ Output Sequence::commit(const DecodeResult& result) {
     ended = output.finish.has_value();
   }
   output.accepted_tokens = std::min(result.accepted, static_cast<int>(output.tokens.size()));
+  return output;
+}
+
+Output Sequence::commit(std::span<const PromptLogprobs> scores, int first_position) {
+  Output output{.cached_tokens = cached_tokens.value_or(0)};
+  const auto broken = std::ranges::find_if(
+      scores, [](const PromptLogprobs& score) { return !std::isfinite(score.chosen.logprob); });
+  output.prompt_logprobs.assign(scores.begin(), broken);
+  const int next_token = first_position + static_cast<int>(output.prompt_logprobs.size()) + 1;
+  if (broken != scores.end()) {
+    output.error.emplace(ErrorCode::kInternal,
+                         concat("the prompt cannot be scored at position ", next_token,
+                                ": the model's logits are not finite"));
+  } else if (next_token == max_length) {
+    output.finish = FinishReason::kLength;
+  }
+  ended = output.error || output.finish;
   return output;
 }
 

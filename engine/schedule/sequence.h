@@ -16,8 +16,9 @@ struct Sequence {
 
   int length() const { return static_cast<int>(tokens.size()); }
   int unprefilled() const { return prefill_end - prefilled; }
-  // Every step commits at least one token.
-  bool needs_another_step() const { return !ended && length() + decodes_in_flight < max_length; }
+  // Every decoding step commits at least one token.
+  bool needs_decoding() const { return length() + decodes_in_flight < max_length; }
+  bool needs_another_step() const { return !ended && (is_scoring || needs_decoding()); }
   // For one more step, if every draft in flight is accepted.
   int pages_needed(const EngineConfig& config) const;
 
@@ -25,6 +26,8 @@ struct Sequence {
   void start(int32_t given_slot, std::vector<int32_t> cached_pages);
   // Takes in a step's tokens, up to the one that ends the reply.
   Output commit(const DecodeResult& result);
+  // Takes in the scores of the prefill rows from `first_position` on.
+  Output commit(std::span<const PromptLogprobs> scores, int first_position);
 
   RequestHandle handle;
   SamplingParams sampling;
@@ -35,6 +38,11 @@ struct Sequence {
   int max_drafts;
   bool ended = false;                // finished, failed or cancelled
   std::optional<int> cached_tokens;  // from its first start on
+
+  // Scoring goes on where it was after a preemption, so each token is reported once.
+  bool is_scoring;  // until its last scored row is planned
+  int prompt_alternatives;
+  int scored = 0;  // positions planned so far
 
   // While it waits: how many available pages it was last found to need.
   int pages_to_start = 0;

@@ -24,7 +24,8 @@ SpeculativeStep::SpeculativeStep(const StepParts& parts, const EngineConfig& con
       logprobs_(device_, parts.target.spec().max_logit_rows),
       logits_(device_, DType::kFloat32,
               parts.backend.ops.padded_rows(parts.target.spec().max_logit_rows),
-              parts.target.shard().vocab_width) {}
+              parts.target.shard().vocab_width),
+      scorer_(device_, parts.target, parts.sampler, logits_.view()) {}
 
 void SpeculativeStep::set_inputs(const StepPlan& plan, const StepShape& shape) {
   std::vector<Decode> decodes = plan.decodes;
@@ -44,9 +45,9 @@ DraftStep SpeculativeStep::view(const StepShape& shape) const {
           .table = parts_.tables.tokens()};
 }
 
-void SpeculativeStep::enqueue(const StepShape& shape, std::span<const Chunk> prefills) {
+void SpeculativeStep::enqueue(const StepShape& shape, const PromptChunks& prompts) {
   open(shape);
-  verify(shape, draft(shape), prefills);
+  verify(shape, draft(shape), prompts);
 }
 
 void SpeculativeStep::open(const StepShape& shape) {
@@ -68,19 +69,21 @@ const int32_t* SpeculativeStep::share_out_rows(const StepShape& shape) {
 }
 
 void SpeculativeStep::verify(const StepShape& shape, const DraftLogits& draft_logits,
-                             std::span<const Chunk> prefills) {
+                             const PromptChunks& prompts) {
   const DraftStep step = view(shape);
   const int32_t* verified = share_out_rows(shape);
   for_each(device_, step.sequences,
            PlaceTargetRows{step, verified, shape.rows, batch_.writer(), first_row_.data()});
   Batch decoding = batch_.uniform(step.sequences, step.depth + 1);
   decoding.rows = shape.rows;
-  const Batch batch = batch_.append(decoding, prefills, step.table);
+  const Batch batch = batch_.append(decoding, prompts.prefills, step.table);
 
   Drafter* drafter = parts_.drafter;
-  parts_.target.forward(batch, decoding,
+  const bool scores = count_rows(prompts.scored) > 0;
+  parts_.target.forward(batch, scores ? batch : decoding,
                         drafter != nullptr ? drafter->taps() : std::span<const Tap>());
   if (step.sequences > 0) judge(step, verified, decoding, draft_logits);
+  if (scores) scorer_.score(batch, decoding.rows, prompts.scored, step.table);
   if (drafter != nullptr) drafter->observe(batch, step.table);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/step/graph_cache.h"
+#include "engine/step/prompt_scorer.h"
 #include "engine/step/sequence_tables.h"
 #include "engine/step/step_rows.h"
 
@@ -14,6 +15,12 @@ struct StepParts {
   SequenceTables& tables;
 };
 
+// The prompt rows of a step.
+struct PromptChunks {
+  std::span<const Chunk> prefills;
+  std::span<const ScoredChunk> scored;
+};
+
 // Draft, run the target, verify, commit: all on the device. Plain decoding is the same at depth 0.
 class SpeculativeStep {
  public:
@@ -23,17 +30,18 @@ class SpeculativeStep {
   void set_inputs(const StepPlan& plan, const StepShape& shape);
 
   // Prompt chunks ride along in the target's pass. Without any, this can be captured.
-  void enqueue(const StepShape& shape, std::span<const Chunk> prefills = {});
+  void enqueue(const StepShape& shape, const PromptChunks& prompts = {});
 
   // The three parts of enqueue(), apart so that they can be timed.
   void open(const StepShape& shape);
   DraftLogits draft(const StepShape& shape);
   void verify(const StepShape& shape, const DraftLogits& draft_logits = {},
-              std::span<const Chunk> prefills = {});
+              const PromptChunks& prompts = {});
 
   // In device memory, until the next step.
   const Buffer<StepRecord>& records() const { return records_; }
   const Buffer<Logprobs>& logprobs() const { return logprobs_; }
+  const PromptScorer& scorer() const { return scorer_; }
 
  private:
   DraftStep view(const StepShape& shape) const;
@@ -59,6 +67,7 @@ class SpeculativeStep {
   Buffer<StepRecord> records_;
   Buffer<Logprobs> logprobs_;
   MatrixBuffer logits_;
+  PromptScorer scorer_;
 };
 
 }  // namespace outrider

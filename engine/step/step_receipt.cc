@@ -7,6 +7,8 @@ StepReceipt::StepReceipt(Device& device, const SpeculativeStep& step)
       step_(step),
       records_(device.allocate_pinned(step.records().size() * sizeof(StepRecord))),
       logprobs_(device.allocate_pinned(step.logprobs().size() * sizeof(Logprobs))),
+      prompt_logprobs_(device.allocate_pinned(step.scorer().logprobs().size() * sizeof(Logprobs))),
+      token_ranks_(device.allocate_pinned(step.scorer().token_ranks().size() * sizeof(int32_t))),
       arrived_(device.make_event()) {}
 
 void StepReceipt::request(const StepPlan& plan, const StepShape& shape) {
@@ -17,6 +19,10 @@ void StepReceipt::request(const StepPlan& plan, const StepShape& shape) {
   if (has_logprobs_) {
     device_.copy(logprobs_.get(), step_.logprobs().data(), shape.rows * sizeof(Logprobs));
   }
+  scored_rows_ = count_rows(plan.scored);
+  const PromptScorer& scorer = step_.scorer();
+  device_.copy(prompt_logprobs_.get(), scorer.logprobs().data(), scored_rows_ * sizeof(Logprobs));
+  device_.copy(token_ranks_.get(), scorer.token_ranks().data(), scored_rows_ * sizeof(int32_t));
   arrived_->record();
 }
 
@@ -33,6 +39,11 @@ StepResult StepReceipt::collect() const {
     if (!has_logprobs_) continue;
     const Logprobs* rows = static_cast<Logprobs*>(logprobs_.get()) + record.first_row;
     decode.logprobs.assign(rows, rows + decode.tokens.size());
+  }
+  result.scores.reserve(scored_rows_);
+  for (size_t row = 0; row < scored_rows_; ++row) {
+    result.scores.push_back({static_cast<Logprobs*>(prompt_logprobs_.get())[row],
+                             static_cast<int32_t*>(token_ranks_.get())[row]});
   }
   return result;
 }

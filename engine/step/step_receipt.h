@@ -20,9 +20,12 @@ class StepReceipt {
   const SpeculativeStep& step_;
   Memory records_;
   Memory logprobs_;
+  Memory prompt_logprobs_;
+  Memory token_ranks_;
   std::unique_ptr<Event> arrived_;
   uint64_t number_ = 0;
   size_t decodes_ = 0;
+  size_t scored_rows_ = 0;
   bool has_logprobs_ = false;
 };
 

@@ -86,7 +86,7 @@ const StepReceipt& Worker::launch(const StepPlan& plan) {
   if (replays) {
     graphs_.get(shape).replay();
   } else if (!plan.decodes.empty() || !plan.prefills.empty()) {
-    step_.enqueue(shape, plan.prefills);
+    step_.enqueue(shape, {plan.prefills, plan.scored});
   }
 
   StepReceipt& receipt = receipts_[plan.number % kMaxStepsInFlight];

@@ -8,12 +8,14 @@
 #include "sampling/passes/logprobs.h"
 #include "sampling/passes/plan.h"
 #include "sampling/passes/probabilities.h"
+#include "sampling/passes/rank.h"
 #include "sampling/passes/ratio.h"
 
 namespace outrider {
 
 template void cuda_for_each(Device&, int, const PlanSlotRows&);
 template void cuda_for_each(Device&, int, const PlanPlainRows&);
+template void cuda_for_each(Device&, int, const PlanScoredRows&);
 template void cuda_for_each(Device&, int, const CollectWinners&);
 template void cuda_for_each(Device&, int, const ReopenForLogprobs&);
 
@@ -29,6 +31,7 @@ template void cuda_for_each_team(Device&, int, const Race<Residuals>&);
 template void cuda_for_each_team(Device&, int, const CommitCorrections&);
 template void cuda_for_each_team(Device&, int, const Race<StoredWeights>&);
 template void cuda_for_each_team(Device&, int, const LogprobsPass&);
+template void cuda_for_each_team(Device&, int, const RankPass&);
 template void cuda_for_each_team(Device&, int, const WriteProbabilities&);
 
 }  // namespace outrider

@@ -25,6 +25,14 @@ struct ShardLogprobs {
   float chosen_logit;  // -inf on the ranks that lack the token
 };
 
+OUTRIDER_PORTABLE float chosen_logit_of(const Mailbox<ShardLogprobs>& mail, int index) {
+  float chosen = -kInfinity;
+  for (int rank = 0; rank < mail.ranks; ++rank) {
+    chosen = larger(chosen, mail.from(rank, index)->chosen_logit);
+  }
+  return chosen;
+}
+
 struct SendLogprobs {
   static constexpr int kTeamSize = kRowTeamSize;
 
@@ -69,12 +77,7 @@ struct ReceiveLogprobs {
       if (standing == 0 || place >= wanted) continue;
       report.top[place] = {token_of(standing), logprob(value_of(standing))};
     }
-    if (!team.leads()) return;
-    float chosen = -kInfinity;
-    for (int rank = 0; rank < mail.ranks; ++rank) {
-      chosen = larger(chosen, mail.from(rank, index)->chosen_logit);
-    }
-    report.chosen = {row.committed, logprob(chosen)};
+    if (team.leads()) report.chosen = {row.committed, logprob(chosen_logit_of(mail, index))};
   }
 
  private:

@@ -93,6 +93,27 @@ struct PlanSlotRows {
   }
 };
 
+// Plans rows whose next token is given, as ReopenForLogprobs leaves a committed row.
+struct PlanScoredRows {
+  LogitRows input;
+  TokenTable table;
+  const int32_t* alternatives = nullptr;  // [input.count]
+  Range shard;
+  SoftCap soft_cap;
+  Intent intent;
+  Row* rows = nullptr;  // out [input.count]
+
+  OUTRIDER_PORTABLE void operator()(int index) const {
+    Row row;
+    if (const int slot = input.slot[index]; slot != kNoSlot) {
+      row = intent.plan({input.logits + int64_t{index} * input.stride, shard, soft_cap}, {}, 0, 0);
+      row.alternatives = alternatives[index];
+      row.committed = table.of(slot)[input.position[index] + 1];
+    }
+    rows[index] = row;
+  }
+};
+
 // Plans rows without a history. Each sequence has a run of `chain_length` rows, and the sequences
 // may repeat.
 struct PlanPlainRows {

@@ -3,14 +3,15 @@ add_subdirectory(model)
 add_subdirectory(schedule)
 
 outrider_library(engine_test_support
-  SOURCES support/random_models.cc support/rig.cc support/scripted_drafter.cc support/tiny_model.cc
+  SOURCES support/random_models.cc support/rig.cc support/scoring_check.cc
+          support/scripted_drafter.cc support/tiny_model.cc
   CUDA_SOURCES support/cuda/scripted_drafter.cu
   PUBLIC outrider::engine outrider::test_support)
 
 outrider_test(engine
   SOURCES nodes/wiring_test.cc ranks/messages_test.cc ranks/watchdog_test.cc resolve_test.cc
           draft/lookup_test.cc draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc
-          step/promise_test.cc step/ratio_rule_test.cc
+          step/promise_test.cc step/ratio_rule_test.cc step/scoring_test.cc
   LIBRARIES outrider::engine_test_support)
 
 # Programs for the Python tests.

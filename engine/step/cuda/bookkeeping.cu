@@ -1,4 +1,5 @@
 #include "core/cuda/for_each.cuh"
+#include "engine/step/prompt_scorer.h"
 #include "engine/step/row_budget.h"
 #include "engine/step/step_rows.h"
 
@@ -10,5 +11,6 @@ template void cuda_for_each(Device&, int, const GrantClaim&);
 template void cuda_for_each(Device&, int, const CountGrants&);
 template void cuda_for_each(Device&, int, const PlaceTargetRows&);
 template void cuda_for_each(Device&, int, const CommitStep&);
+template void cuda_for_each(Device&, int, const FindScoredRow&);
 
 }  // namespace outrider

@@ -15,7 +15,8 @@ StepPlan example_plan() {
                 .decodes = {{1, 4}},
                 .stages = 6,
                 .wants_logprobs = true,
-                .verify_rows = 3};
+                .verify_rows = 3,
+                .scored = {{1, {1, 2}, 5}}};
   std::ranges::fill(std::as_writable_bytes(std::span(&plan.chances, 1)), std::byte{0x3E});
   return plan;
 }
@@ -33,6 +34,7 @@ TEST(Messages, APlanArrivesWhole) {
   EXPECT_EQ(plan.stages, 6);
   EXPECT_TRUE(plan.wants_logprobs);
   EXPECT_EQ(plan.verify_rows, 3);
+  EXPECT_EQ(plan.scored.at(0).alternatives, 5);
   EXPECT_EQ(std::ranges::count(std::as_bytes(std::span(&plan.chances, 1)), std::byte{0x3E}),
             sizeof plan.chances);
 }

@@ -43,6 +43,10 @@ TokenId paper_token(const std::vector<TokenId>& history, uint64_t seed) {
   return token_after(digests_of(history).back(), seed);
 }
 
+int32_t paper_rank(const std::vector<TokenId>& history) {
+  return static_cast<int32_t>(digests_of(history).back());
+}
+
 PaperDevice::PaperDevice(EngineConfig config, int pages, uint64_t seed)
     : config_(std::move(config)),
       is_chain_(config_.speculation.method == DraftMethod::kMtp ||
@@ -56,7 +60,7 @@ StepResult PaperDevice::run(const StepPlan& plan) {
   set_up(plan);
   pass(kDrafter, rows_of(plan.drafter_prefills));
 
-  StepResult result{plan.number};
+  StepResult result{.number = plan.number, .scores = score(plan)};
   std::vector<Rows> batch = rows_of(plan.prefills);
   for (const Decode& decode : plan.decodes) {
     Slot& slot = slots_.at(decode.slot);
@@ -100,6 +104,20 @@ std::vector<PaperDevice::Rows> PaperDevice::rows_of(const std::vector<Chunk>& ch
   }
   ensure(rows <= config_.max_num_batched_tokens, "too many rows to prefill");
   return batch;
+}
+
+std::vector<PromptLogprobs> PaperDevice::score(const StepPlan& plan) {
+  std::vector<PromptLogprobs> scores;
+  for (const ScoredChunk& chunk : plan.scored) {
+    for (int position = chunk.positions.begin; position < chunk.positions.end; ++position) {
+      const auto runs_it = [&](const Chunk& prefill) {
+        return prefill.slot == chunk.slot && prefill.positions.contains(position);
+      };
+      ensure(std::ranges::any_of(plan.prefills, runs_it), "a scored row is not in the batch");
+      scores.emplace_back().rank = static_cast<int32_t>(slots_.at(chunk.slot).digests.at(position));
+    }
+  }
+  return scores;
 }
 
 DecodeResult PaperDevice::decide(Slot& slot, int max_drafts, bool rows_are_scarce) {

@@ -17,6 +17,9 @@ EngineConfig paper_config(DraftMethod method);
 // What the paper model says next.
 TokenId paper_token(const std::vector<TokenId>& history, uint64_t seed);
 
+// The rank that it gives the token after `history`, which tells whose row was scored.
+int32_t paper_rank(const std::vector<TokenId>& history);
+
 // Stands in for the ranks. It writes and reads KV when and where the real step does for each
 // method, but a cell holds a digest of the tokens that its KV depends on. It throws if a sequence
 // reads a cell that is not what it would have computed, or one that was written again since it last
@@ -55,6 +58,7 @@ class PaperDevice {
 
   void set_up(const StepPlan& plan);
   std::vector<Rows> rows_of(const std::vector<Chunk>& chunks);
+  std::vector<PromptLogprobs> score(const StepPlan& plan);
   DecodeResult decide(Slot& slot, int max_drafts, bool rows_are_scarce);
   void propose(Slot& slot, const DecodeResult& result);
   void pass(Model model, const std::vector<Rows>& batch);

@@ -138,6 +138,10 @@ TEST(Scheduler, RefusesABadRequestByField) {
   EXPECT_THAT(refusal({.prompt = {-1}}), HasSubstr("token id -1"));
   EXPECT_THAT(refusal({.prompt = std::vector<TokenId>(128)}), HasSubstr("max_model_len"));
   EXPECT_THAT(refusal({.prompt = {1}, .max_tokens = 0}), HasSubstr("max_tokens"));
+  EXPECT_THAT(refusal({.prompt = {1}, .prompt_logprobs = 21}), HasSubstr("prompt_logprobs"));
+  EXPECT_THAT(refusal({.prompt = {1}, .prompt_logprobs = -1}), HasSubstr("prompt_logprobs"));
+  EXPECT_THAT(refusal({.prompt = std::vector<TokenId>(129), .max_tokens = 0, .prompt_logprobs = 0}),
+              HasSubstr("129 tokens are more than max_model_len"));
   EXPECT_THAT(refusal({.prompt = {1}, .max_draft_tokens = -1}), HasSubstr("max_draft_tokens"));
   EXPECT_THAT(refusal({.prompt = {1}, .sampling = {.top_p = 2}}), HasSubstr("top_p"));
   EXPECT_EQ(scheduler.load().waiting, 0);

@@ -27,6 +27,7 @@ struct Events {
   int64_t cancelled = 0;
   int64_t preemptions = 0;
   int64_t hits = 0;
+  int64_t scored = 0;   // whole prompts
   int64_t evicted = 0;  // requests that found less than an earlier one had left them
 };
 
@@ -76,6 +77,7 @@ class World {
     Request request;
     std::vector<TokenId> text;  // the prompt, and the reply so far
     int left_in_cache = 0;      // tokens of the prompt, unless they have been evicted
+    int scores = 0;
     int steps_as_oldest = 0;
   };
 
@@ -110,6 +112,10 @@ class World {
                         .sampling = {.seed = random_() % 2, .stop_token_ids = {kStopToken}},
                         .max_tokens = one_in(2) ? kMaxReplyTokens : 1 + below(kMaxReplyTokens),
                         .max_draft_tokens = one_in(4) ? 0 : 1 + below(5)};
+      if (one_in(5)) {
+        client.request.prompt_logprobs = 0;
+        if (one_in(2)) client.request.max_tokens = 0;
+      }
       open_[scheduler_.add(client.request)] = client;
     }
   }
@@ -124,10 +130,10 @@ class World {
   void retire() {
     for (const auto& [handle, output] : scheduler_.retire(in_flight_.front())) {
       Client& client = open_.at(handle);
-      if (client.text == client.request.prompt) count_cache_use(client, output.cached_tokens);
-      ensure(config_.speculation.adaptive || output.draft_tokens == drafts_alone(client),
-             "a request got other drafts than it would alone");
-      if (!receive(client, output)) continue;
+      if (!(output.tokens.empty() ? receive_scores(client, output) : receive(client, output))) {
+        continue;
+      }
+      events_.scored += client.request.prompt_logprobs ? 1 : 0;
       if (earlier_texts_.size() == 6) earlier_texts_.pop_front();
       earlier_texts_.push_back(std::move(client.text));
       open_.erase(handle);
@@ -142,7 +148,8 @@ class World {
   void count_cache_use(const Client& client, int cached_tokens) {
     ensure(config_.enable_prefix_caching || cached_tokens == 0, "a hit without a cache");
     events_.hits += cached_tokens > 0 ? 1 : 0;
-    if (config_.enable_prefix_caching && cached_tokens < client.left_in_cache) ++events_.evicted;
+    const bool may_hit = config_.enable_prefix_caching && !client.request.prompt_logprobs;
+    if (may_hit && cached_tokens < client.left_in_cache) ++events_.evicted;
   }
 
   int max_length(const Request& request) const {
@@ -158,8 +165,27 @@ class World {
     return std::clamp(end - static_cast<int>(client.text.size()), 0, most);
   }
 
-  // Returns whether the reply is complete.
-  bool receive(Client& client, const Output& output) const {
+  static bool awaits_scores(const Client& client) {
+    return client.request.prompt_logprobs && client.scores + 1 < std::ssize(client.request.prompt);
+  }
+
+  // These two return whether the request is complete.
+  static bool receive_scores(Client& client, const Output& output) {
+    for (const PromptLogprobs& score : output.prompt_logprobs) {
+      ensure(awaits_scores(client), "a score too many");
+      const auto end = client.text.begin() + ++client.scores;
+      ensure(score.rank == paper_rank({client.text.begin(), end}), "the score of another token");
+    }
+    const bool complete = client.request.max_tokens == 0 && !awaits_scores(client);
+    ensure(output.finish.has_value() == complete, "scoring ended in the wrong place");
+    return complete;
+  }
+
+  bool receive(Client& client, const Output& output) {
+    ensure(!awaits_scores(client), "a token came before the prompt's last score");
+    if (client.text == client.request.prompt) count_cache_use(client, output.cached_tokens);
+    ensure(config_.speculation.adaptive || output.draft_tokens == drafts_alone(client),
+           "a request got other drafts than it would alone");
     bool complete = false;
     for (const TokenId token : output.tokens) {
       ensure(!complete && token == paper_token(client.text, client.request.sampling.seed),
@@ -190,8 +216,8 @@ void simulate(DraftMethod method) {
   for (uint64_t seed = 0; events.steps < steps; ++seed) {
     ASSERT_NO_THROW(World(method, seed, events).run()) << "seed " << seed;
   }
-  for (const int64_t count :
-       {events.finished, events.cancelled, events.preemptions, events.hits, events.evicted}) {
+  for (const int64_t count : {events.finished, events.cancelled, events.preemptions, events.hits,
+                              events.scored, events.evicted}) {
     EXPECT_GT(count, steps / 500);
   }
   if (asked == nullptr) return;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 #include <deque>
 
@@ -19,17 +20,20 @@ EngineConfig config_for(EngineOptions options, const Device& device, int ranks) 
   return resolve(options, GpuPolicy::kMustExist).config;
 }
 
-void add_output(Reply& reply, const Output& output) {
-  reply.tokens.insert(reply.tokens.end(), output.tokens.begin(), output.tokens.end());
+void append_bits(std::vector<uint32_t>& bits, const Logprobs& logprobs) {
   const auto add = [&](const TokenLogprob& entry) {
     if (entry.token == kNoToken) return;
-    reply.logprob_bits.push_back(entry.token);
-    reply.logprob_bits.push_back(std::bit_cast<uint32_t>(entry.logprob));
+    bits.push_back(entry.token);
+    bits.push_back(std::bit_cast<uint32_t>(entry.logprob));
   };
-  for (const Logprobs& logprobs : output.logprobs) {
-    add(logprobs.chosen);
-    for (const TokenLogprob& entry : logprobs.top) add(entry);
-  }
+  add(logprobs.chosen);
+  for (const TokenLogprob& entry : logprobs.top) add(entry);
+}
+
+void add_output(Reply& reply, const Output& output) {
+  reply.tokens.insert(reply.tokens.end(), output.tokens.begin(), output.tokens.end());
+  for (const Logprobs& logprobs : output.logprobs) append_bits(reply.logprob_bits, logprobs);
+  std::ranges::copy(output.prompt_logprobs, std::back_inserter(reply.prompt_logprobs));
   reply.finish = output.finish;
   reply.failed = output.error.has_value();
   ++reply.steps;
@@ -61,6 +65,19 @@ SamplingParams varied_sampling(int index) {
 }
 
 }  // namespace
+
+std::vector<uint32_t> bits_of(std::span<const PromptLogprobs> scores) {
+  std::vector<uint32_t> bits;
+  for (const Logprobs& logprobs : scores) append_bits(bits, logprobs);
+  return bits;
+}
+
+bool Reply::operator==(const Reply& other) const {
+  return tokens == other.tokens && logprob_bits == other.logprob_bits && finish == other.finish &&
+         failed == other.failed && bits_of(prompt_logprobs) == bits_of(other.prompt_logprobs) &&
+         std::ranges::equal(prompt_logprobs, other.prompt_logprobs, {}, &PromptLogprobs::rank,
+                            &PromptLogprobs::rank);
+}
 
 std::ostream& operator<<(std::ostream& out, const Reply& reply) {
   uint64_t digest = 0;

@@ -13,6 +13,7 @@ namespace outrider {
 struct Reply {
   std::vector<TokenId> tokens;
   std::vector<uint32_t> logprob_bits;  // tokens and logprobs, alternatives included
+  std::vector<PromptLogprobs> prompt_logprobs;
   std::optional<FinishReason> finish;
   bool failed = false;
   // These may differ between runs that give the same answer.
@@ -21,11 +22,11 @@ struct Reply {
   int accepted = 0;
   int cached_tokens = 0;
 
-  bool operator==(const Reply& other) const {
-    return tokens == other.tokens && logprob_bits == other.logprob_bits && finish == other.finish &&
-           failed == other.failed;
-  }
+  bool operator==(const Reply& other) const;
 };
+
+// In the form of Reply::logprob_bits.
+std::vector<uint32_t> bits_of(std::span<const PromptLogprobs> scores);
 
 std::ostream& operator<<(std::ostream& out, const Reply& reply);
 
