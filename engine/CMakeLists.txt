@@ -1,4 +1,6 @@
 add_subdirectory(ops)
+add_subdirectory(checkpoint)
+add_subdirectory(cache)
 add_subdirectory(model)
 add_subdirectory(draft)
 add_subdirectory(schedule)
@@ -12,7 +14,7 @@ outrider_library(rank_messages
 outrider_library(nodes
   SOURCES nodes/node_facts.cc nodes/node_link.cc nodes/remote_nodes.cc nodes/wiring.cc
   PUBLIC outrider::network outrider::rank_messages
-  PRIVATE outrider::model_files spdlog::spdlog)
+  PRIVATE outrider::checkpoint spdlog::spdlog)
 
 outrider_library(engine
   SOURCES audit.cc engine.cc resolve.cc ranks/local_ranks.cc ranks/rank_group.cc ranks/rank_main.cc

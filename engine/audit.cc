@@ -10,25 +10,28 @@
 namespace outrider {
 namespace {
 
-// Adds what a model's layers and logits need on rank 0, which is as full as any other.
-ModelShard audit_layers(const ModelSpec& spec, int logit_rows, Resolution& resolution) {
-  if (resolution.config.device == DeviceKind::kCuda) {
-    require(cuda_supports_head_dim(spec.config.head_dim), "head_dim is ", spec.config.head_dim,
+// The estimates are for rank 0, which is as full as any other.
+ModelShard first_shard(const ModelSpec& spec, const EngineConfig& config) {
+  if (config.device == DeviceKind::kCuda) {
+    require(cuda_supports_head_dim(spec.config.head_dim()), "head_dim is ", spec.config.head_dim(),
             ", but the CUDA back end supports 32, 64 and 128");
     require(spec.config.hidden_size <= kMaxCudaHiddenSize, "hidden_size is ",
             spec.config.hidden_size, ", but the CUDA back end stops at ", kMaxCudaHiddenSize);
   }
-  const ModelShard shard = spec.shard(0, resolution.config.ranks);
-  resolution.memory.workspace_bytes +=
-      LayerStack::workspace_bytes(spec, shard) + sizeof(float) * logit_rows * shard.vocab_width;
-  resolution.memory.kv_bytes_per_token += spec.kv_shape(shard).bytes_per_token();
-  return shard;
+  return spec.shard(0, config.ranks);
 }
 
-ModelShard audit_decoder(std::string_view role, const ModelSpec& spec, int logit_rows,
+void add_layers(const ModelSpec& spec, std::span<const Layer> layers, size_t logits,
+                MemoryEstimate& memory) {
+  memory.workspace_bytes += LayerStack::workspace_bytes(spec, layers) + sizeof(float) * logits;
+  memory.kv_bytes_per_token += bytes_per_token(LayerStack::kv_shapes(layers));
+}
+
+ModelShard audit_decoder(std::string_view role, const ModelSpec& spec, size_t logit_rows,
                          Resolution& resolution) {
-  const ModelShard shard = audit_layers(spec, logit_rows, resolution);
+  const ModelShard shard = first_shard(spec, resolution.config);
   const ModelWeights weights = load_weights(spec.origin, spec.config, shard, nullptr);
+  add_layers(spec, weights.layers, logit_rows * shard.vocab_width, resolution.memory);
   resolution.memory.weight_bytes += weights.bytes;
   if (weights.head_is_embedding) {
     resolution.notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
@@ -38,9 +41,10 @@ ModelShard audit_decoder(std::string_view role, const ModelSpec& spec, int logit
 
 void audit_head(int logit_rows, Resolution& resolution) {
   const auto [head, spec] = head_spec(resolution.config);
-  const ModelShard shard =
-      audit_layers(spec, std::max(logit_rows, spec.max_logit_rows), resolution);
+  const ModelShard shard = first_shard(spec, resolution.config);
   const HeadWeights weights = load_head_weights(spec.origin, head, shard, nullptr);
+  const size_t rows = std::max(logit_rows, spec.max_logit_rows);
+  add_layers(spec, weights.layers, rows * shard.vocab_width, resolution.memory);
   require(resolution.config.device == DeviceKind::kCpu ||
               weights.joined_taps_norm.cols <= kMaxCudaHiddenSize,
           "norm_before_fc asks for a norm of ", weights.joined_taps_norm.cols,

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/arena.h"
 #include "core/for_each.h"
 #include "distributed/communicator.h"
-#include "sampling/arena.h"
 #include "sampling/for_each_team.h"
 #include "sampling/passes/logprobs.h"
 #include "sampling/passes/ratio.h"

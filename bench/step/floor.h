@@ -18,7 +18,6 @@ class Floor {
 
  private:
   Device& device_;
-  ModelConfig config_;
   ModelWeights weights_;
 };
 

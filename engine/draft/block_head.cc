@@ -25,33 +25,24 @@ BlockHead::BlockHead(const DrafterParts& parts, const HeadSpec& spec)
 }
 
 void BlockHead::observe(const Batch& batch, const TokenTable& /*table*/) {
-  fuse_taps(stack_.branch(batch.rows));
-  const Matrix context = stack_.add_norm(weights_.hidden_norm, batch.rows, true);
-  for (int layer = 0; layer < stack_.size(); ++layer) stack_.store_kv(layer, batch, context);
+  fuse_taps(stream_.branch(batch.rows));
+  stack_.store_context(batch, stream_.start(weights_.hidden_norm, batch.rows));
 }
 
 void BlockHead::run_block(const DraftStep& step) {
   const Batch block = batch_.uniform(step.sequences, config_.block_rows);
-  Batch seeing_all = block;
-  seeing_all.position = block_end_.data();
   for_each(device_, block.rows,
            PlaceBlockRow{step, config_.block_rows, config_.first_draft_row, max_positions_,
                          batch_.writer(), block_end_.data(), input_row_.data(), draft_row_.data()});
-  stack_.embed(picker_.rows(step), embedding_);
-  ops_.add_norm(
-      {.branch = stack_.branch(step.sequences), .out = inputs_.view().slice(1, step.sequences)});
-  ops_.add_norm(
-      {.branch = inputs_.view(), .out = stack_.branch(block.rows), .select = input_row_.data()});
-  for (int layer = 0; layer < stack_.size(); ++layer) {
-    const Matrix& norm = weights_.layers[layer].attention_norm;
-    stack_.project(layer, block, stack_.add_norm(norm, block.rows, layer == 0));
-    stack_.complete(layer, seeing_all);
-  }
-  stack_.peek({.weight = weights_.final_norm,
-               .epsilon = epsilon(),
-               .out = final_.top(step.depth * step.sequences),
-               .select = draft_row_.data()},
-              block.rows);
+  stream_.embed(picker_.rows(step), embedding_);
+  ops_.copy_rows(stream_.branch(step.sequences), inputs_.view().slice(1, step.sequences));
+  ops_.gather_rows(inputs_.view(), input_row_.data(), stream_.branch(block.rows));
+  stack_.forward({.batch = block, .wanted = block, .horizon = block_end_.data()});
+  stream_.peek({.weight = weights_.final_norm,
+                .epsilon = epsilon(),
+                .out = final_.top(step.depth * step.sequences),
+                .select = draft_row_.data()},
+               block.rows);
 }
 
 DraftLogits BlockHead::propose(const DraftStep& step) {

@@ -15,47 +15,48 @@ ChainHead::ChainHead(const DrafterParts& parts, const HeadSpec& spec)
   observed_ = is_mtp() ? tapped_.view() : fused_.view();
 }
 
-Matrix ChainHead::join(const Batch& batch, const Matrix& features) {
-  const int rows = batch.rows;
-  const int hidden = config_.decoder.hidden_size;
-  const Matrix joined = joined_.top(rows);
-  stack_.embed(batch, embedding_);
-  ops_.add_norm({.branch = stack_.branch(rows),
-                 .weight = weights_.embedding_norm,
-                 .epsilon = epsilon(),
-                 .out = joined,
-                 .out_column = config_.hidden_first ? hidden : 0});
+Matrix ChainHead::norm_embeddings(const Batch& batch) {
+  const Matrix joined = joined_.top(batch.rows);
+  stream_.embed(batch, embedding_);
+  ops_.norm(stream_.branch(batch.rows), weights_.embedding_norm, epsilon(), joined,
+            config_.decoder.hidden_size - feature_column());
+  return joined;
+}
 
-  AddNormArgs feature{.branch = features,
-                      .residual = is_mtp() ? Matrix{} : stack_.residual(rows),
-                      .starts_stream = true,
-                      .weight = weights_.hidden_norm,
-                      .epsilon = epsilon(),
-                      .out = joined,
-                      .out_column = config_.hidden_first ? 0 : hidden};
+// The stream will start from a projection of the joined rows.
+void ChainHead::enter_mtp(const Batch& batch, const Matrix& features) {
+  const Matrix joined = norm_embeddings(batch);
+  ops_.norm(features, weights_.hidden_norm, epsilon(), joined, feature_column());
+  ops_.linear({joined, weights_.fc, stream_.branch(batch.rows)});
+}
+
+// The stream starts from the features, and attention reads the joined rows as they are.
+Matrix ChainHead::enter_eagle3(const Batch& batch, const Matrix& features) {
+  const Matrix joined = norm_embeddings(batch);
+  AddNormArgs start{.branch = features,
+                    .residual = stream_.residual(batch.rows),
+                    .starts_stream = true,
+                    .weight = weights_.hidden_norm,
+                    .epsilon = epsilon(),
+                    .out = joined,
+                    .out_column = feature_column()};
   if (config_.residual_is_normed) {
-    feature.branch = stack_.branch(rows);
-    feature.weight = {};
-    ops_.add_norm({.branch = features,
-                   .weight = weights_.hidden_norm,
-                   .epsilon = epsilon(),
-                   .out = feature.branch});
+    start.branch = stream_.branch(batch.rows);
+    start.weight = {};
+    ops_.norm(features, weights_.hidden_norm, epsilon(), start.branch);
   }
-  ops_.add_norm(feature);
-  if (!is_mtp()) return joined;
-  ops_.linear({joined, weights_.fc, stack_.branch(rows)});
-  return stack_.add_norm(weights_.layers.front().attention_norm, rows, true);
+  ops_.add_norm(start);
+  return joined;
 }
 
 void ChainHead::run_layers(const Batch& batch, const Matrix& features, bool context_only) {
-  for (int layer = 0; layer < stack_.size(); ++layer) {
-    const Matrix in = layer == 0
-                          ? join(batch, features)
-                          : stack_.add_norm(weights_.layers[layer].attention_norm, batch.rows);
-    if (context_only && layer + 1 == stack_.size()) return stack_.store_kv(layer, batch, in);
-    stack_.project(layer, batch, in);
-    stack_.complete(layer, batch);
+  Pass pass{.batch = batch, .wanted = batch, .context_only = context_only};
+  if (is_mtp()) {
+    enter_mtp(batch, features);
+  } else {
+    pass.first_input = enter_eagle3(batch, features);
   }
+  stack_.forward(pass);
 }
 
 void ChainHead::observe(const Batch& batch, const TokenTable& table) {
@@ -83,12 +84,12 @@ DraftLogits ChainHead::propose(const DraftStep& step) {
                            batch_.writer(),
                            feature_row_.data()});
     if (index == 0) {
-      ops_.add_norm({.branch = observed_, .out = features, .select = feature_row_.data()});
+      ops_.gather_rows(observed_, feature_row_.data(), features);
     } else if (!config_.feeds_back_normed) {
-      stack_.peek({.out = features}, rows);
+      stream_.peek({.out = features}, rows);
     }
     run_layers(batch_.uniform(rows, 1), features, false);
-    stack_.peek({.weight = weights_.final_norm, .epsilon = epsilon(), .out = normed}, rows);
+    stream_.peek({.weight = weights_.final_norm, .epsilon = epsilon(), .out = normed}, rows);
     ops_.linear({normed, lm_head_, picker_.head_output(step, index)});
     picker_.pick(step, index);
   }

@@ -63,8 +63,13 @@ class ChainHead final : public HeadDrafter {
 
  private:
   bool is_mtp() const { return config_.method == DraftMethod::kMtp; }
-  // Starts the residual stream, and returns the first layer's input.
-  Matrix join(const Batch& batch, const Matrix& features);
+  // A joined row is a normed embedding and a normed feature, side by side.
+  int feature_column() const { return config_.hidden_first ? 0 : config_.decoder.hidden_size; }
+  // Fills in the embeddings' half of the joined rows, and returns those.
+  Matrix norm_embeddings(const Batch& batch);
+  void enter_mtp(const Batch& batch, const Matrix& features);
+  // Returns the first layer's input.
+  Matrix enter_eagle3(const Batch& batch, const Matrix& features);
   void run_layers(const Batch& batch, const Matrix& features, bool context_only);
 
   MatrixBuffer fused_;     // [target rows, hidden] EAGLE-3's features

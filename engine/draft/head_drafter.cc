@@ -20,7 +20,6 @@ HeadDrafter::HeadDrafter(const DrafterParts& parts, const HeadSpec& spec)
       picker_(parts, {.all_at_once = config_.block_rows > 0,
                       .head_ids = weights_.head_ids ? &*weights_.head_ids : nullptr,
                       .head_width = lm_head_.rows}) {
-  stack_.prepare_store_kv();
   ops_.prepare_linear(weights_.fc, weights_.fc.dtype, parts.target.spec().max_rows);
   ops_.prepare_linear(lm_head_, DType::kFloat32, spec.model.max_logit_rows);
 
@@ -41,10 +40,7 @@ HeadDrafter::HeadDrafter(const DrafterParts& parts, const HeadSpec& spec)
 void HeadDrafter::fuse_taps(const Matrix& out) {
   const Matrix tapped = tapped_.top(out.rows);
   if (weights_.joined_taps_norm.present()) {
-    ops_.add_norm({.branch = tapped,
-                   .weight = weights_.joined_taps_norm,
-                   .epsilon = epsilon(),
-                   .out = tapped});
+    ops_.norm(tapped, weights_.joined_taps_norm, epsilon(), tapped);
   }
   ops_.linear({tapped, weights_.fc, out});
 }

@@ -33,6 +33,7 @@ class HeadDrafter : public Drafter {
   Matrix embedding_;  // its own or the target's
   Matrix lm_head_;    // the same
   LayerStack stack_;
+  Stream& stream_ = stack_.stream();
   MatrixBuffer tapped_;  // [target rows, taps * target hidden]
   MatrixBuffer final_;   // [logit rows, hidden] the LM head's input
   BatchBuffers batch_;

@@ -1,12 +1,12 @@
-outrider_library(model_files
-  SOURCES checkpoint.cc config_field.cc model_config.cc pickle.cc pytorch_archive.cc
-          quoted_name.cc rope_config.cc safetensors.cc weight_files.cc zip_archive.cc
-  PUBLIC outrider::core
-  PRIVATE outrider::json_file)
-set_target_properties(outrider_model_files PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+outrider_library(model_config
+  SOURCES model_config.cc rope_config.cc families/family.cc families/llama.cc families/mimo.cc
+          families/mistral.cc families/qwen2.cc families/qwen3.cc
+  PUBLIC outrider::checkpoint)
+set_target_properties(outrider_model_config PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 
 outrider_library(model
-  SOURCES batch_buffers.cc decoder.cc decoder_layout.cc kv_cache.cc layer_stack.cc model_shard.cc
-          rotation.cc weight_source.cc weights.cc
+  SOURCES batch_buffers.cc decoder.cc layer.cc layer_stack.cc model_shard.cc rotation.cc
+          shard_loader.cc stream.cc weights.cc blocks/attention.cc blocks/mlp.cc
   CUDA_SOURCES cuda/bookkeeping.cu
-  PUBLIC outrider::model_files outrider::ops outrider::sampling)
+  PUBLIC outrider::cache outrider::model_config outrider::sampling outrider::weight_source)
+set_target_properties(outrider_model PROPERTIES UNITY_BUILD_BATCH_SIZE 16)

@@ -1,17 +1,10 @@
 #pragma once
 
 #include "engine/model/layer_stack.h"
+#include "engine/model/model_config.h"
+#include "engine/model/weights.h"
 
 namespace outrider {
-
-// Asks for a copy of every row's residual stream after some number of layers.
-struct Tap {
-  int layers = 0;
-  Matrix norm;  // optional, applied on the way
-  float epsilon = 0;
-  Matrix out;
-  int out_column = 0;
-};
 
 // One rank's part of a decoder-only language model.
 class Decoder {
@@ -33,8 +26,6 @@ class Decoder {
   void logits(const Matrix& out, const int32_t* select = nullptr);
 
  private:
-  void serve(std::span<const Tap> taps, int layers, int rows) const;
-
   Ops& ops_;
   ModelSpec spec_;
   ModelShard shard_;

@@ -1,95 +1,65 @@
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "distributed/communicator.h"
-#include "engine/model/kv_cache.h"
-#include "engine/model/weights.h"
-#include "engine/ops/ops.h"
+#include "engine/model/layer.h"
+#include "engine/model/stream.h"
 
 namespace outrider {
 
-// What one rank computes with.
-struct Backend {
-  Device& device;
-  Communicator& communicator;
-  Ops& ops;
+// Asks for a copy of every row's residual stream after some number of layers.
+struct Tap {
+  int layers = 0;
+  Matrix norm;  // optional, applied on the way
+  float epsilon = 0;
+  Matrix out;
+  int out_column = 0;
 };
 
-// A model, and the most that it will be asked to do.
-struct ModelSpec {
-  WeightOrigin origin;
-  ModelConfig config;
-  int vocab_size = 0;  // the ids in use
-  int max_positions = 0;
-  int max_rows = 0;
-  int max_logit_rows = 0;
-  std::optional<int> max_completed_rows;  // if the other rows only store keys and values
-
-  int completed_rows() const { return max_completed_rows.value_or(max_rows); }
-  ModelShard shard(int rank, int ranks) const {
-    return shard_model(config, vocab_size, rank, ranks);
-  }
-  ModelShard shard(const Communicator& ranks) const { return shard(ranks.rank(), ranks.size()); }
-  KvShape kv_shape(const ModelShard& own) const {
-    return {config.layers, own.heads.kv.size(), config.head_dim, origin.dtype};
-  }
+// One trip through the layers. It starts from the rows that the caller has put in the stream's
+// branch.
+struct Pass {
+  Batch batch;  // the rows whose keys and values every layer stores
+  // The leading rows whose output is wanted. The others skip the last layer's second half.
+  Batch wanted;
+  // Positions for attention to use in place of the rows' own, if they are to see further.
+  const int32_t* horizon = nullptr;
+  // The first layer's input, if the caller has made that and started the stream itself.
+  Matrix first_input;
+  bool context_only = false;  // no row is wanted, so the last layer makes no queries
+  std::span<const Tap> taps;
 };
 
-// Decoder layers on one rank, with their activations and KV cache. Between calls the state of each
-// row is residual() + branch(): the stream, and what has yet to be added to it.
+// The layers of a target or of a draft head on one rank, with their activations and KV cache.
 class LayerStack {
  public:
-  LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const LayerWeights> layers);
+  LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers);
 
-  // Activations and tables, before padding.
-  static size_t workspace_bytes(const ModelSpec& spec, const ModelShard& shard);
+  // Activations and tables, before padding. It resets the blocks' scratch: not for layers in use.
+  static size_t workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers);
+  static std::vector<KvShape> kv_shapes(std::span<const Layer> layers);
 
-  int size() const { return static_cast<int>(layers_.size()); }
-  size_t kv_bytes_per_token() const { return spec_.kv_shape(shard_).bytes_per_token(); }
+  size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes(layers_)); }
   void allocate_kv(int pages, PageTable table);
-  // Call it before store_kv().
-  void prepare_store_kv();
 
-  Matrix branch(int rows) const { return branch_.top(rows); }
-  Matrix residual(int rows) const { return residual_.top(rows); }
+  Stream& stream() { return stream_; }
   // A matrix of the model's dtype that can be given to Ops::linear.
   MatrixBuffer make_activations(int rows, int cols) const;
 
-  // Looks the tokens up in a table that is cut by vocabulary, into branch().
-  void embed(const Batch& batch, const Matrix& table);
-  // Adds the branch to the stream, and returns the norm of the sum.
-  Matrix add_norm(const Matrix& weight, int rows, bool starts_stream = false);
-  // Reads the state without changing it. The caller gives the fields about the output.
-  void peek(AddNormArgs args, int rows) const;
-
-  // A layer's first half: stores the rows' keys and values, and makes their queries.
-  void project(int layer, const Batch& batch, const Matrix& in);
-  // Its second half: attention and the MLP. The batch may be a leading part of project()'s.
-  void complete(int layer, const Batch& batch);
-  // For rows that only serve as context: their keys and values alone.
-  void store_kv(int layer, const Batch& batch, const Matrix& in);
+  void forward(const Pass& pass);
+  // Stores keys and values in every layer, all from the same input.
+  void store_context(const Batch& batch, const Matrix& in);
 
  private:
-  // Runs the projection's outputs from `first_output` on through RoPE into the cache.
-  void project_from(int first_output, int layer, const Batch& batch, const Matrix& in);
+  void fill_taps(const Pass& pass, int layers) const;
 
   Backend backend_;
-  ModelSpec spec_;
-  ModelShard shard_;
-  std::span<const LayerWeights> layers_;
+  DType dtype_;
+  std::span<const Layer> layers_;
   MatrixBuffer rotation_;
+  Stream stream_;
+  Memory scratch_;
   KvCache kv_;
-
-  MatrixBuffer residual_;  // float32 [rows, hidden]
-  MatrixBuffer branch_;    // [rows, hidden]
-  MatrixBuffer normed_;    // [rows, hidden]
-  MatrixBuffer qkv_;
-  MatrixBuffer queries_;
-  MatrixBuffer attended_;
-  MatrixBuffer gate_up_;
-  MatrixBuffer activated_;
 };
 
 }  // namespace outrider

@@ -1,24 +1,19 @@
 #pragma once
 
 #include "distributed/shard.h"
-#include "engine/model/model_config.h"
+#include "engine/model/description.h"
 
 namespace outrider {
 
-// A head's rows are shared out and padded in units of this many.
+// An LM head's rows are shared out and padded in units of this many.
 inline constexpr int kVocabUnit = 32;
 
-// One rank's part of a model. Widths are padded with zero weights to what the ops need.
+// One rank's place in a model. Each block cuts its own weights by it.
 struct ModelShard {
-  HeadShard heads;
-  Range intermediate;
+  int rank = 0;
+  int ranks = 1;
   Range vocab;
-  int query_width = 0;
-  int kv_width = 0;
-  int intermediate_width = 0;
-  int vocab_width = 0;
-
-  int qkv_width() const { return query_width + 2 * kv_width; }
+  int vocab_width = 0;  // padded with zero weights
 };
 
 // Whole units that hold the range, and at least one.

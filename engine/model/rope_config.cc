@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engine/model/config_field.h"
+#include "engine/checkpoint/config_field.h"
 
 namespace outrider {
 namespace {

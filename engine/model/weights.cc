@@ -1,26 +1,26 @@
 #include "engine/model/weights.h"
 
-#include "engine/model/decoder_layout.h"
-#include "engine/model/mtp_family.h"
+#include "engine/model/families/family.h"
 
 namespace outrider {
 
 ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
                           const ModelShard& shard, Device* device) {
   WeightSource source(origin, device);
-  DecoderLayout layout(config, shard, source);
+  const ShardLoader loader{config, shard, source};
 
   const std::string embedding = embedding_name(config, source);
   ModelWeights weights;
   weights.head_is_embedding =
       config.tied_embeddings && (embedding == kHeadName || !source.has(kHeadName));
-  weights.embedding = layout.vocabulary(embedding);
-  for (int layer = 0; layer < config.layers; ++layer) {
-    weights.layers.push_back(layout.layer(concat("model.layers.", layer, ".")));
+  weights.embedding = loader.vocabulary(embedding);
+  for (int layer = 0; layer < config.layer_count(); ++layer) {
+    weights.layers.push_back(
+        load_layer(config.layers[layer], loader, concat("model.layers.", layer, ".")));
   }
-  weights.final_norm = layout.vector("model.norm.weight", config.hidden_size);
-  weights.head = weights.head_is_embedding ? weights.embedding : layout.vocabulary(kHeadName);
-  if (const MtpFamily* family = find_mtp_family(config.model_type)) source.skip(family->all_layers);
+  weights.final_norm = loader.vector("model.norm.weight", config.hidden_size);
+  weights.head = weights.head_is_embedding ? weights.embedding : loader.vocabulary(kHeadName);
+  if (const auto& mtp = find_family(config.model_type)->mtp) source.skip(mtp->all_layers);
   source.require_all_used();
 
   weights.bytes = source.bytes();

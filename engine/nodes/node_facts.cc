@@ -6,7 +6,7 @@
 
 #include "distributed/network/digest.h"
 #include "distributed/wire.h"
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace outrider {
 namespace {

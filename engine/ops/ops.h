@@ -109,6 +109,18 @@ class Ops {
     linear(args);
     swiglu({args.out, out});
   }
+
+  // Other uses of add_norm(). `out` may be wider than `in`, whose rows then go to `out_column`.
+  void norm(const Matrix& in, const Matrix& weight, float epsilon, const Matrix& out,
+            int out_column = 0) {
+    add_norm(
+        {.branch = in, .weight = weight, .epsilon = epsilon, .out = out, .out_column = out_column});
+  }
+  void copy_rows(const Matrix& in, const Matrix& out) { add_norm({.branch = in, .out = out}); }
+  // Row i of `out` becomes row select[i] of `in`, or zeros if that is negative.
+  void gather_rows(const Matrix& in, const int32_t* select, const Matrix& out) {
+    add_norm({.branch = in, .out = out, .select = select});
+  }
 };
 
 std::unique_ptr<Ops> make_ops(Device& device);

@@ -45,11 +45,12 @@ HeadSpec head_spec(const EngineConfig& config) {
   const ModelSpec target = target_spec(config);
   const HeadConfig head = read_head_config(config.speculation, target.config, config.load_format);
   ModelSpec spec = common_spec(config, config.speculation.model_folder, head.decoder);
+  spec.has_context_passes = true;
   spec.max_positions = config.max_model_len;
   spec.max_logit_rows =
       config.max_num_seqs * (head.block_rows > 0 ? config.speculation.max_drafts : 1);
   spec.max_rows = std::max(target.max_rows, config.max_num_seqs * head.block_rows);
-  if (head.block_rows > 0 || head.decoder.layers == 1) {
+  if (head.block_rows > 0 || head.decoder.layer_count() == 1) {
     spec.max_completed_rows = config.max_num_seqs * std::max(1, head.block_rows);
   }
   return {head, spec};

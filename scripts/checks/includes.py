@@ -9,7 +9,8 @@ from pathlib import Path
 # Each part may include itself and those before it. A file belongs to the longest path that fits.
 LAYERS = (
     *("core/", "distributed/", "distributed/network/", "sampling/"),
-    *("engine/options.h", "engine/request.h", "engine/ops/", "engine/model/", "engine/schedule/"),
+    *("engine/options.h", "engine/request.h", "engine/ops/", "engine/checkpoint/"),
+    *("engine/cache/", "engine/model/", "engine/schedule/"),
     *("engine/draft/heads/", "engine/draft/", "engine/step/", "engine/nodes/", "engine/ranks/"),
     *("engine/", "proto/"),
     *("server/text/", "server/chat/jinja/", "server/chat/", "server/hub/", "server/config/"),

@@ -5,5 +5,5 @@ outrider_library(hub
   SOURCES cache.cc http.cc model_files.cc model_folder.cc names.cc partial_file.cc progress.cc
           repository.cc settings.cc
   PUBLIC outrider::core
-  PRIVATE outrider::json_file outrider::model_files CURL::libcurl OpenSSL::Crypto
+  PRIVATE outrider::json_file outrider::checkpoint CURL::libcurl OpenSSL::Crypto
           spdlog::spdlog)

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/error.h"
-#include "engine/model/weight_files.h"
+#include "engine/checkpoint/weight_files.h"
 
 namespace outrider {
 namespace {

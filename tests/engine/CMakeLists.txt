@@ -1,4 +1,5 @@
 add_subdirectory(ops)
+add_subdirectory(checkpoint)
 add_subdirectory(model)
 add_subdirectory(schedule)
 

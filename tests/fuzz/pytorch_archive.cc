@@ -1,7 +1,7 @@
 // The input is an archive, or else a pickle, which gets a sound archive put round it. Inside an
 // archive, a pickle could not change its length without breaking the zip directory.
 
-#include "engine/model/pytorch_archive.h"
+#include "engine/checkpoint/pytorch_archive.h"
 
 #include <vector>
 

@@ -1,7 +1,7 @@
 // The input is a safetensors file. A mutation that changes the header's length would nearly always
 // be refused at once, so a stated length of 0 stands for "up to the last closing brace".
 
-#include "engine/model/safetensors.h"
+#include "engine/checkpoint/safetensors.h"
 
 #include <cstring>
 #include <vector>

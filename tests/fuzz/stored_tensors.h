@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 #include "tests/fuzz/target.h"
 
 namespace outrider {

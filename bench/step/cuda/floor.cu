@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "core/cuda/launch.cuh"
+#include "engine/model/layer_stack.h"
 
 namespace outrider {
 namespace {
@@ -51,7 +52,6 @@ __global__ void read_all(const uint4* data, size_t count, uint32_t never, uint32
 
 Floor::Floor(Device& device, const ModelConfig& config)
     : device_(device),
-      config_(config),
       weights_(load_weights({.random = true, .dtype = DType::kBFloat16}, config,
                             shard_model(config, config.vocab_size, 0, 1), &device)) {}
 
@@ -75,10 +75,9 @@ double Floor::products_ms(int rows, int head_rows) {
                             CUBLAS_GEMM_DEFAULT));
   };
   return replay_ms(device_, [&] {
-    for (const LayerWeights& layer : weights_.layers) {
-      for (const Matrix& weight : {layer.qkv, layer.output, layer.gate_up, layer.down}) {
-        multiply(weight, rows);
-      }
+    for (const Layer& layer : weights_.layers) {
+      for (const Matrix& weight : layer.mixer->weights()) multiply(weight, rows);
+      for (const Matrix& weight : layer.feed_forward->weights()) multiply(weight, rows);
     }
     multiply(weights_.head, head_rows);
   });
@@ -96,7 +95,8 @@ double Floor::kv_read_ms(int64_t tokens) {
              data.bytes() / sizeof(uint4), 1U, sink.data());
     }
   });
-  const double token_bytes = 4.0 * config_.layers * config_.kv_heads * config_.head_dim;
+  const auto token_bytes =
+      static_cast<double>(bytes_per_token(LayerStack::kv_shapes(weights_.layers)));
   return ms * static_cast<double>(tokens) * token_bytes /
          (kPasses * static_cast<double>(data.bytes()));
 }

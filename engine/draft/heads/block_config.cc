@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "engine/checkpoint/quoted_name.h"
 #include "engine/draft/heads/head_reader.h"
-#include "engine/model/quoted_name.h"
 #include "engine/ops/ops.h"
 
 namespace outrider {
@@ -45,23 +45,24 @@ void read_zlab_keys(const ConfigField& root, HeadConfig& config) {
   config.first_draft_row = 1;
   read_block((root["block_size"].given() ? root : options)["block_size"], std::nullopt,
              options["mask_token_id"], config);
-  const int target_layers = config.target.layers;
+  const int target_layers = config.target.layer_count();
   config.taps = read_taps(options["target_layer_ids"], TapNumbering::kLayerOutput, target_layers,
-                          default_zlab_taps(config.decoder.layers, target_layers));
+                          default_zlab_taps(config.decoder.layer_count(), target_layers));
 }
 
 void read_speculators_keys(const ConfigField& root, HeadConfig& config) {
   const bool from_anchor = root["sample_from_anchor"].flag(config.method == DraftMethod::kDspark);
   config.first_draft_row = from_anchor ? 0 : 1;
   read_block(root["block_size"], kSpeculatorsBlockRows, root["mask_token_id"], config);
-  config.taps = read_taps(root["aux_hidden_state_layer_ids"], TapNumbering::kLayerInput,
-                          config.target.layers, low_middle_high_taps(config.target.layers));
+  config.taps =
+      read_taps(root["aux_hidden_state_layer_ids"], TapNumbering::kLayerInput,
+                config.target.layer_count(), low_middle_high_taps(config.target.layer_count()));
 }
 
 void read_deepspec_keys(const ConfigField& root, HeadConfig& config) {
   read_block(root["block_size"], std::nullopt, root["mask_token_id"], config);
   config.taps =
-      read_taps(root["target_layer_ids"], TapNumbering::kLayerOutput, config.target.layers);
+      read_taps(root["target_layer_ids"], TapNumbering::kLayerOutput, config.target.layer_count());
   config.tensors.embedding = config.tensors.head = Ownership::kOwnIfStored;
 }
 
@@ -91,8 +92,10 @@ HeadConfig read_block_config(const HeadFolder& folder, const ModelConfig& target
                   target.hidden_size);
   layers["is_causal"].check(!layers["is_causal"].flag(), "causal blocks are not supported");
   // Every layout builds Qwen3's layer, whatever model_type says.
-  config.decoder.qk_norm = true;
-  config.decoder.qkv_bias = false;
+  for (LayerSpec& layer : config.decoder.layers) {
+    layer.mixer.qk_norm = true;
+    layer.mixer.qkv_bias = false;
+  }
 
   if (folder.layout == HeadLayout::kAuthors) read_zlab_keys(root, config);
   if (folder.layout == HeadLayout::kSpeculators) read_speculators_keys(root, config);

@@ -35,8 +35,10 @@ void follow_original_layout(const HeadFolder& folder, HeadConfig& config) {
   if (!folder.checkpoint) return;
   std::string& layer = config.tensors.first_layer;
   if (!folder.has_tensor(layer + "hidden_norm.weight")) layer = "midlayer.";
-  config.decoder.qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
-  config.decoder.qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
+  for (LayerSpec& spec : config.decoder.layers) {
+    spec.mixer.qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
+    spec.mixer.qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
+  }
 }
 
 }  // namespace
@@ -50,7 +52,7 @@ HeadConfig read_eagle3_config(const HeadFolder& folder, const ModelConfig& targe
   require_targets(tap_width, tap_width.integer(1, INT32_MAX, config.decoder.hidden_size),
                   target.hidden_size);
   read_flags(folder.root, config);
-  config.taps = read_eagle3_taps(folder, target.layers);
+  config.taps = read_eagle3_taps(folder, target.layer_count());
   if (folder.layout == HeadLayout::kAuthors) follow_original_layout(folder, config);
 
   HeadTensors& tensors = config.tensors;

@@ -88,8 +88,8 @@ HeadConfig read_common_config(const HeadFolder& folder, const ModelConfig& targe
                     .target = target};
   require_targets(folder.decoder()["vocab_size"], config.decoder.vocab_size, target.vocab_size);
   const ConfigField target_layers = folder.root["num_target_layers"];
-  target_layers.check(target_layers.number(target.layers) == target.layers, "the target has ",
-                      target.layers, " layers");
+  target_layers.check(target_layers.number(target.layer_count()) == target.layer_count(),
+                      "the target has ", target.layer_count(), " layers");
   const bool reduced_by_default = is_speculators && folder.method != DraftMethod::kMtp;
   config.tensors.head_rows = folder.root["draft_vocab_size"].integer(
       1, target.vocab_size, reduced_by_default ? kSpeculatorsDraftVocabulary : target.vocab_size);

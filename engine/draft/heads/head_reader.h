@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/config_field.h"
 #include "engine/draft/heads/head_config.h"
-#include "engine/model/checkpoint.h"
-#include "engine/model/config_field.h"
 
 namespace outrider {
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/model/decoder_layout.h"
 #include "engine/ops/ops.h"
 
 namespace outrider {
@@ -32,7 +31,7 @@ class HeadLoader {
         tensors_(config.tensors),
         device_(device),
         source_(origin, device),
-        layout_(config.decoder, shard, source_),
+        loader_{config.decoder, shard, source_},
         hidden_(config.decoder.hidden_size),
         head_rows_(shard.vocab),
         head_width_(shard.vocab_width) {}
@@ -65,30 +64,32 @@ class HeadLoader {
     const int taps = static_cast<int>(config_.taps.size());
     const int tap_width = config_.target.hidden_size;
     for (int tap = 0; tensors_.tap_norms && tap < taps; ++tap) {
-      weights_.tap_norms.push_back(layout_.vector(concat("fc_norm.", tap, ".weight"), tap_width));
+      weights_.tap_norms.push_back(loader_.vector(concat("fc_norm.", tap, ".weight"), tap_width));
     }
     if (tensors_.joined_taps_norm) {
-      weights_.joined_taps_norm = layout_.vector("input_norm.weight", taps * tap_width);
+      weights_.joined_taps_norm = loader_.vector("input_norm.weight", taps * tap_width);
     }
     const int fc_width = config_.method == DraftMethod::kMtp ? 2 * hidden_ : taps * tap_width;
-    weights_.fc = layout_.whole(tensors_.fc, hidden_, fc_width);
-    weights_.hidden_norm = layout_.vector(tensors_.hidden_norm, hidden_);
+    weights_.fc = loader_.whole(tensors_.fc, hidden_, fc_width);
+    weights_.hidden_norm = loader_.vector(tensors_.hidden_norm, hidden_);
     if (!tensors_.embedding_norm.empty()) {
-      weights_.embedding_norm = layout_.vector(tensors_.embedding_norm, hidden_);
+      weights_.embedding_norm = loader_.vector(tensors_.embedding_norm, hidden_);
     }
     if (owns(tensors_.embedding, kEmbeddingName)) {
-      weights_.embedding = layout_.vocabulary(kEmbeddingName);
+      weights_.embedding = loader_.vocabulary(kEmbeddingName);
     }
   }
 
   void load_layers() {
-    weights_.layers.push_back(config_.method == DraftMethod::kEagle3
-                                  ? layout_.layer_without_norm(tensors_.first_layer, 2 * hidden_)
-                                  : layout_.layer(tensors_.first_layer));
-    for (int layer = 1; layer < config_.decoder.layers; ++layer) {
-      weights_.layers.push_back(layout_.layer(concat("layers.", layer, ".")));
+    const std::vector<LayerSpec>& specs = config_.decoder.layers;
+    weights_.layers.push_back(
+        config_.method == DraftMethod::kEagle3
+            ? load_layer_without_norm(specs.front(), loader_, tensors_.first_layer, 2 * hidden_)
+            : load_layer(specs.front(), loader_, tensors_.first_layer));
+    for (size_t layer = 1; layer < specs.size(); ++layer) {
+      weights_.layers.push_back(load_layer(specs[layer], loader_, concat("layers.", layer, ".")));
     }
-    weights_.final_norm = layout_.vector(tensors_.final_norm, hidden_);
+    weights_.final_norm = loader_.vector(tensors_.final_norm, hidden_);
   }
 
   // Since the ids ascend, those of one shard are a run of rows.
@@ -119,7 +120,7 @@ class HeadLoader {
   }
 
   void load_markov_head() {
-    weights_.markov_in = layout_.whole("markov_head.markov_w1.weight", config_.decoder.vocab_size,
+    weights_.markov_in = loader_.whole("markov_head.markov_w1.weight", config_.decoder.vocab_size,
                                        tensors_.markov_rank);
     weights_.markov_out = by_head_rows("markov_head.markov_w2.weight", tensors_.markov_rank);
   }
@@ -146,7 +147,7 @@ class HeadLoader {
   const HeadTensors& tensors_;
   Device* device_;
   WeightSource source_;
-  DecoderLayout layout_;
+  ShardLoader loader_;
   int hidden_;
   Range head_rows_;  // this rank's, of the stored LM head
   int head_width_;

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "engine/draft/heads/head_config.h"
-#include "engine/model/weights.h"
+#include "engine/model/layer.h"
 
 namespace outrider {
 
@@ -18,8 +18,8 @@ struct HeadWeights {
   Matrix embedding;               // [vocab_width, hidden]; absent to borrow the target's
   // [1, hidden] block heads only. The mask token is often a padding id, which no shard holds.
   Matrix mask_embedding;
-  // EAGLE-3's first layer has no attention_norm, and its qkv is 2 * hidden wide.
-  std::vector<LayerWeights> layers;
+  // EAGLE-3's first layer has no mixer_norm, and its input is 2 * hidden wide.
+  std::vector<Layer> layers;
   Matrix final_norm;
 
   Matrix head;  // [head rows, hidden]; absent to borrow the target's

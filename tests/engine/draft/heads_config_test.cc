@@ -90,7 +90,7 @@ TEST_F(HeadConfigTest, WiringOfChainHeads) {
   const HeadConfig native = read_native_mtp(LoadFormat::kRandom);
   EXPECT_THAT(wiring(native), ElementsAre(false, true, true, true));
   EXPECT_THAT(native.taps, ElementsAre(12));
-  EXPECT_EQ(native.decoder.layers, 1);
+  EXPECT_EQ(native.decoder.layer_count(), 1);
   EXPECT_FALSE(native.taps_after_final_norm);
   EXPECT_TRUE(read_native_mtp(LoadFormat::kRandom, true).taps_after_final_norm);
 }

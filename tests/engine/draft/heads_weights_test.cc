@@ -1,5 +1,6 @@
 #include "core/backend.h"
 #include "engine/draft/heads/head_weights.h"
+#include "engine/model/weights.h"
 #include "tests/engine/draft/heads_fixture.h"
 #include "tests/support/errors.h"
 #include "tests/support/safetensors_writer.h"
@@ -25,14 +26,15 @@ class HeadWeightsTest : public HeadsTest {
     tensors_.push_back({name, shape, values});
   }
 
-  enum class Layer : uint8_t { kLlama, kQwen2, kQwen3 };
+  enum class LayerKind : uint8_t { kLlama, kQwen2, kQwen3 };
 
-  void add_layer(const std::string& prefix, Layer kind, int inputs = kHidden) {
+  void add_layer(const std::string& prefix, LayerKind kind, int inputs = kHidden) {
     for (const auto& [letter, rows] : {std::pair{"q", 32}, {"k", 16}, {"v", 16}}) {
       add(concat(prefix, "self_attn.", letter, "_proj.weight"), {rows, inputs});
-      if (kind == Layer::kQwen2) add(concat(prefix, "self_attn.", letter, "_proj.bias"), {rows});
+      if (kind == LayerKind::kQwen2)
+        add(concat(prefix, "self_attn.", letter, "_proj.bias"), {rows});
     }
-    if (kind == Layer::kQwen3) {
+    if (kind == LayerKind::kQwen3) {
       add(prefix + "self_attn.q_norm.weight", {8});
       add(prefix + "self_attn.k_norm.weight", {8});
     }
@@ -46,7 +48,7 @@ class HeadWeightsTest : public HeadsTest {
 
   void add_eagle3(const std::string& layer, int head_rows) {
     add("fc.weight", {kHidden, int64_t{3} * kHidden});
-    add_layer(layer, Layer::kLlama, 2 * kHidden);
+    add_layer(layer, LayerKind::kLlama, 2 * kHidden);
     add(layer + "hidden_norm.weight", {kHidden}, 2);
     add("norm.weight", {kHidden}, 3);
     add("lm_head.weight", {head_rows, kHidden}, 1);
@@ -55,11 +57,11 @@ class HeadWeightsTest : public HeadsTest {
   void add_block(int taps) {
     add("fc.weight", {kHidden, int64_t{taps} * kHidden});
     add("hidden_norm.weight", {kHidden}, 2);
-    add_layer("layers.0.", Layer::kQwen3);
+    add_layer("layers.0.", LayerKind::kQwen3);
     add("norm.weight", {kHidden}, 3);
   }
 
-  void add_mtp(const std::string& prefix, Layer kind) {
+  void add_mtp(const std::string& prefix, LayerKind kind) {
     add_layer(prefix, kind);
     add(prefix + "input_proj.weight", {kHidden, int64_t{2} * kHidden});
     add(prefix + "hidden_layernorm.weight", {kHidden}, 2);
@@ -119,8 +121,8 @@ TEST_F(HeadWeightsTest, TheOriginalEagle3IsKnownByItsTensors) {
   EXPECT_EQ(corner(weights.embedding_norm), 1);
   EXPECT_EQ(corner(weights.hidden_norm), 2);
   EXPECT_EQ(corner(weights.final_norm), 3);
-  EXPECT_EQ(weights.layers.at(0).qkv.cols, 2 * kHidden);
-  EXPECT_FALSE(weights.layers.at(0).attention_norm.present());
+  EXPECT_EQ(weights.layers.at(0).mixer->weights().front().cols, 2 * kHidden);
+  EXPECT_FALSE(weights.layers.at(0).mixer_norm.present());
   EXPECT_FALSE(weights.embedding.present());
   EXPECT_FALSE(weights.head_ids);
 }
@@ -159,7 +161,7 @@ TEST_F(HeadWeightsTest, RefusesIdsThatDoNotAscend) {
 
 TEST_F(HeadWeightsTest, SpeculatorsEagle3WithNormsAnEmbeddingAndASecondLayer) {
   add_eagle3("layers.0.", kVocabulary);
-  add_layer("layers.1.", Layer::kLlama);
+  add_layer("layers.1.", LayerKind::kLlama);
   add("embed_tokens.weight", {kVocabulary, kHidden}, 7);
   add("verifier_norm.weight", {kHidden});
   for (const int tap : {0, 1, 2}) {
@@ -170,8 +172,8 @@ TEST_F(HeadWeightsTest, SpeculatorsEagle3WithNormsAnEmbeddingAndASecondLayer) {
   const HeadWeights weights = load(speculators("eagle3", R"("fc_norm":true)", two_layers));
   EXPECT_EQ(corner(weights.tap_norms.at(2)), 2);
   EXPECT_EQ(corner(weights.embedding), 7);
-  EXPECT_EQ(weights.layers.at(1).qkv.cols, kHidden);
-  EXPECT_TRUE(weights.layers.at(1).attention_norm.present());
+  EXPECT_EQ(weights.layers.at(1).mixer->weights().front().cols, kHidden);
+  EXPECT_TRUE(weights.layers.at(1).mixer_norm.present());
 
   const auto error = [&](const std::string& keys) {
     return error_of([&] { load(speculators("eagle3", keys, two_layers)); });
@@ -222,17 +224,17 @@ TEST_F(HeadWeightsTest, MimoAndItsFirstMtpLayerShareACheckpoint) {
   set_target(R"("model_type":"mimo","num_hidden_layers":1,"num_nextn_predict_layers":2,
                 "tie_word_embeddings":true)");
   add("model.embed_tokens.weight", {kVocabulary, kHidden});
-  add_layer("model.layers.0.", Layer::kQwen2);
+  add_layer("model.layers.0.", LayerKind::kQwen2);
   add("model.norm.weight", {kHidden});
-  add_mtp("model.mtp_layers.0.", Layer::kQwen2);
-  add_mtp("model.mtp_layers.1.", Layer::kQwen2);
+  add_mtp("model.mtp_layers.0.", LayerKind::kQwen2);
+  add_mtp("model.mtp_layers.1.", LayerKind::kQwen2);
   write(target_);
   const WeightOrigin origin{target_.path()};
   const HeadConfig config = read_native_mtp(LoadFormat::kSafetensors);
   const ModelShard shard = shard_model(config.target, kIdsInUse, 0, 1);
   EXPECT_EQ(load_weights(origin, config.target, shard, nullptr).layers.size(), 1);
   const HeadWeights weights = load(config, origin);
-  EXPECT_EQ(corner(weights.layers.at(0).attention_norm), 1);
+  EXPECT_EQ(corner(weights.layers.at(0).mixer_norm), 1);
   EXPECT_EQ(corner(weights.hidden_norm), 2);
   EXPECT_EQ(corner(weights.final_norm), 3);
   EXPECT_EQ(corner(weights.embedding_norm), 4);
@@ -243,7 +245,7 @@ TEST_F(HeadWeightsTest, MimoAndItsFirstMtpLayerShareACheckpoint) {
 }
 
 TEST_F(HeadWeightsTest, SpeculatorsMtp) {
-  add_mtp("mtp_layers.0.", Layer::kQwen3);
+  add_mtp("mtp_layers.0.", LayerKind::kQwen3);
   write(head_);
   const HeadWeights weights =
       load(speculators("mtp", "", R"("model_type":"qwen3","num_hidden_layers":12)"));
@@ -265,7 +267,8 @@ TEST_F(HeadWeightsTest, RandomWeightsNeedOnlyTheConfig) {
   EXPECT_THAT(first_column(weights.head.slice(5, 27)), Each(0));
   EXPECT_THAT(first_column(weights.confidence_hidden.slice(1, 7)), Each(0));
   EXPECT_TRUE(weights.mask_embedding.present());
-  EXPECT_TRUE(weights.layers.at(0).q_norm.present());  // though model_type is llama
+  const HeadConfig config = read(speculators("dspark"));
+  EXPECT_TRUE(config.decoder.layers.at(0).mixer.qk_norm);  // though model_type is llama
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/model/config_field.h"
+#include "engine/checkpoint/config_field.h"
 #include "tests/support/errors.h"
 #include "tests/support/temp_folder.h"
 
@@ -20,9 +20,13 @@ ModelConfig config_of(const std::string& model_type, const std::string& keys = "
 }
 
 std::vector<int> sizes_of(const ModelConfig& config) {
-  return {config.vocab_size,  config.hidden_size, config.intermediate_size, config.layers,
-          config.query_heads, config.kv_heads,    config.head_dim,          config.max_positions};
+  const auto& [attention, mlp] = config.layers.back();
+  return {config.vocab_size,    config.hidden_size,    std::get<MlpSpec>(mlp).width,
+          config.layer_count(), attention.query_heads, attention.kv_heads,
+          attention.head_dim,   config.max_positions};
 }
+
+AttentionSpec attention_of(const ModelConfig& config) { return config.layers.back().mixer; }
 
 TEST(ModelConfigTest, ReadsEveryKey) {
   const ModelConfig config = config_of("llama", R"(
@@ -48,27 +52,32 @@ TEST(ModelConfigTest, AbsentKeysTakeTheDefaultsOfTransformers) {
   EXPECT_EQ(llama.norm_epsilon, 1e-6F);
   EXPECT_EQ(llama.rope.theta, 10000);
   EXPECT_EQ(llama.dtype, std::nullopt);
-  EXPECT_FALSE(llama.tied_embeddings || llama.qkv_bias || llama.qk_norm);
+  EXPECT_FALSE(llama.tied_embeddings || attention_of(llama).qkv_bias ||
+               attention_of(llama).qk_norm);
 
   EXPECT_THAT(sizes_of(config_of("mistral")),
               ElementsAre(32000, 4096, 14336, 32, 32, 8, 128, 4096));
 
   const std::string many_heads = R"("num_attention_heads": 64)";
-  EXPECT_EQ(config_of("llama", many_heads).kv_heads, 64);
+  EXPECT_EQ(attention_of(config_of("llama", many_heads)).kv_heads, 64);
   const ModelConfig qwen2 = config_of("qwen2", many_heads);
   EXPECT_THAT(sizes_of(qwen2), ElementsAre(151936, 4096, 22016, 32, 64, 32, 64, 32768));
-  EXPECT_TRUE(qwen2.qkv_bias && !qwen2.qk_norm && qwen2.eos_token_ids.empty());
+  EXPECT_TRUE(attention_of(qwen2).qkv_bias && !attention_of(qwen2).qk_norm &&
+              qwen2.eos_token_ids.empty());
   const ModelConfig qwen3 = config_of("qwen3", many_heads);
   EXPECT_THAT(sizes_of(qwen3), ElementsAre(151936, 4096, 22016, 32, 64, 32, 128, 32768));
-  EXPECT_TRUE(!qwen3.qkv_bias && qwen3.qk_norm && qwen3.eos_token_ids.empty());
-  EXPECT_EQ(config_of("qwen2", many_heads + R"(, "num_key_value_heads": null)").kv_heads, 64);
+  EXPECT_TRUE(!attention_of(qwen3).qkv_bias && attention_of(qwen3).qk_norm &&
+              qwen3.eos_token_ids.empty());
+  EXPECT_EQ(
+      attention_of(config_of("qwen2", many_heads + R"(, "num_key_value_heads": null)")).kv_heads,
+      64);
 }
 
 TEST(ModelConfigTest, ReadsEachSpellingOfAKey) {
   EXPECT_THAT(config_of("llama", R"("eos_token_id": [9, 0])").eos_token_ids, ElementsAre(9, 0));
   EXPECT_THAT(config_of("llama", R"("eos_token_id": null)").eos_token_ids, ElementsAre());
-  EXPECT_EQ(config_of("llama", R"("head_dim": 32)").head_dim, 32);
-  EXPECT_EQ(config_of("llama", R"("head_dim": null)").head_dim, 128);
+  EXPECT_EQ(attention_of(config_of("llama", R"("head_dim": 32)")).head_dim, 32);
+  EXPECT_EQ(attention_of(config_of("llama", R"("head_dim": null)")).head_dim, 128);
   EXPECT_EQ(config_of("llama", R"("dtype": "float16", "torch_dtype": "float32")").dtype,
             DType::kFloat16);
   EXPECT_EQ(config_of("llama", R"("dtype": null, "torch_dtype": "float32")").dtype,

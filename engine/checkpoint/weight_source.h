@@ -9,7 +9,7 @@
 
 #include "core/buffer.h"
 #include "core/portable.h"
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace outrider {
 

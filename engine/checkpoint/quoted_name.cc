@@ -1,4 +1,4 @@
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/quoted_name.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "engine/model/weight_source.h"
+#include "engine/checkpoint/weight_source.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "engine/model/weight_files.h"
+#include "engine/checkpoint/weight_files.h"
 
 #include <algorithm>
 #include <cctype>
@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/json_file.h"
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/quoted_name.h"
 
 namespace outrider {
 namespace {

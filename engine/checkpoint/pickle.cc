@@ -1,10 +1,10 @@
-#include "engine/model/pickle.h"
+#include "engine/checkpoint/pickle.h"
 
 #include <algorithm>
 #include <map>
 
-#include "engine/model/byte_reader.h"
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/byte_reader.h"
+#include "engine/checkpoint/quoted_name.h"
 
 namespace outrider {
 namespace {

@@ -1,16 +1,16 @@
 // The format: a zip archive of one folder. Its data.pkl describes each tensor as a view of a
 // storage, and data/KEY holds that storage's bytes.
 
-#include "engine/model/pytorch_archive.h"
+#include "engine/checkpoint/pytorch_archive.h"
 
 #include <algorithm>
 #include <array>
 
 #include "core/error.h"
-#include "engine/model/pickle.h"
-#include "engine/model/quoted_name.h"
-#include "engine/model/safetensors.h"
-#include "engine/model/zip_archive.h"
+#include "engine/checkpoint/pickle.h"
+#include "engine/checkpoint/quoted_name.h"
+#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/zip_archive.h"
 
 namespace outrider {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 #include <sys/mman.h>
 
@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "engine/model/pytorch_archive.h"
-#include "engine/model/quoted_name.h"
-#include "engine/model/safetensors.h"
-#include "engine/model/weight_files.h"
+#include "engine/checkpoint/pytorch_archive.h"
+#include "engine/checkpoint/quoted_name.h"
+#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/weight_files.h"
 
 namespace outrider {
 namespace {

@@ -1,10 +1,10 @@
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "engine/model/safetensors.h"
+#include "engine/checkpoint/safetensors.h"
 #include "tests/support/errors.h"
 #include "tests/support/safetensors_writer.h"
 #include "tests/support/temp_folder.h"

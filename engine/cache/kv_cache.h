@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/device.h"
@@ -7,20 +8,22 @@
 
 namespace outrider {
 
+// What one layer keeps for each token on one rank.
 struct KvShape {
-  int layers = 0;
   int heads = 0;
   int head_dim = 0;
   DType dtype = DType::kFloat32;
 
-  size_t bytes_per_token() const { return 2 * size_of(dtype) * layers * heads * head_dim; }
+  size_t bytes_per_token() const { return 2 * size_of(dtype) * heads * head_dim; }
 };
 
-// One model's pages on one rank.
+size_t bytes_per_token(std::span<const KvShape> layers);
+
+// One model's paged keys and values on one rank.
 class KvCache {
  public:
   KvCache() = default;
-  KvCache(Device& device, const KvShape& shape, int pages, PageTable table);
+  KvCache(Device& device, std::span<const KvShape> layers, int pages, PageTable table);
 
   const KvLayer& layer(int index) const { return layers_.at(index); }
 

@@ -1,10 +1,10 @@
 // An archive ends with a record that locates its directory, whose entries locate the local headers,
 // each followed by its content. A field of all ones has its real value in a zip64 record.
 
-#include "engine/model/zip_archive.h"
+#include "engine/checkpoint/zip_archive.h"
 
-#include "engine/model/byte_reader.h"
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/byte_reader.h"
+#include "engine/checkpoint/quoted_name.h"
 
 namespace outrider {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace outrider {
 

@@ -1,4 +1,4 @@
-#include "engine/model/config_field.h"
+#include "engine/checkpoint/config_field.h"
 
 #include <nlohmann/json.hpp>
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "engine/model/checkpoint.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace outrider {
 

@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "core/error.h"
-#include "engine/model/checkpoint.h"
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/quoted_name.h"
 
 namespace outrider {
 namespace {

@@ -1,7 +1,7 @@
 // The format: a little-endian 64-bit length, a JSON header of that length, then the data. The
 // header maps each name to {"dtype", "shape", "data_offsets": [begin, end]} within the data.
 
-#include "engine/model/safetensors.h"
+#include "engine/checkpoint/safetensors.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "core/error.h"
-#include "engine/model/quoted_name.h"
+#include "engine/checkpoint/quoted_name.h"
 
 namespace outrider {
 namespace {

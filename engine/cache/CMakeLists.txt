@@ -1,0 +1,1 @@
+outrider_library(cache SOURCES kv_cache.cc PUBLIC outrider::core)

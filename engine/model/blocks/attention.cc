@@ -1,0 +1,93 @@
+#include "engine/model/blocks/attention.h"
+
+namespace outrider {
+namespace {
+
+Matrix outputs_from(const Matrix& weight, int first) {
+  return weight.slice(first, weight.rows - first);
+}
+
+}  // namespace
+
+Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
+                     const std::string& prefix, int inputs)
+    : spec_(spec),
+      heads_(shard_heads(spec.query_heads, spec.kv_heads, loader.shard.rank, loader.shard.ranks)),
+      epsilon_(loader.config.norm_epsilon) {
+  const std::string name = prefix + "self_attn.";
+  qkv_weight_ = loader.source.load(fused_qkv(name, inputs, false));
+  output_weight_ = loader.by_inputs(name + "o_proj.weight", spec.query_heads * spec.head_dim,
+                                    elements(heads_.query), query_width());
+  if (spec.qkv_bias) qkv_bias_ = loader.source.load(fused_qkv(name, inputs, true));
+  if (spec.qk_norm) {
+    q_norm_ = loader.vector(name + "q_norm.weight", spec.head_dim);
+    k_norm_ = loader.vector(name + "k_norm.weight", spec.head_dim);
+  }
+}
+
+WeightSpec Attention::fused_qkv(const std::string& prefix, int inputs, bool bias) const {
+  std::vector<TensorSlice> slices;
+  int outputs = 0;
+  for (const char letter : {'q', 'k', 'v'}) {
+    const int all = (letter == 'q' ? spec_.query_heads : spec_.kv_heads) * spec_.head_dim;
+    const Range own = elements(letter == 'q' ? heads_.query : heads_.kv);
+    const std::string name = concat(prefix, letter, "_proj.", bias ? "bias" : "weight");
+    slices.push_back(bias ? TensorSlice{name, {all}, {0, 1}, own, 0, outputs}
+                          : output_slice(name, all, inputs, own, outputs));
+    outputs += own.size();
+  }
+  return bias ? WeightSpec{1, outputs, slices} : WeightSpec{outputs, inputs, slices};
+}
+
+KvShape Attention::cache_shape() const {
+  return {heads_.kv.size(), spec_.head_dim, qkv_weight_.dtype};
+}
+
+void Attention::take_scratch(Scratch& scratch) {
+  qkv_ = scratch.matrix(scratch.spec().max_rows, qkv_weight_.rows);
+  queries_ = scratch.matrix(scratch.spec().completed_rows(), query_width());
+  attended_ = scratch.matrix(scratch.spec().completed_rows(), query_width());
+}
+
+void Attention::prepare(const BlockContext& context) {
+  ops_ = &context.ops;
+  rotation_ = context.rotation;
+  const ModelSpec& model = context.spec;
+  for (const Matrix& weight : weights()) {
+    ops_->prepare_linear(weight, weight.dtype, model.completed_rows());
+  }
+  if (model.has_context_passes) {
+    ops_->prepare_linear(outputs_from(qkv_weight_, query_width()), qkv_.dtype, model.max_rows);
+  }
+  ops_->prepare_attention(heads_.query.size(), spec_.head_dim, model.max_positions);
+}
+
+void Attention::project(int first_output, const Batch& batch, const Matrix& in) {
+  Matrix qkv = qkv_.top(batch.rows);
+  Matrix queries = queries_.top(batch.rows);
+  qkv.cols -= first_output;
+  queries.cols -= first_output;
+  Matrix bias = qkv_bias_;
+  if (bias.present()) {
+    bias = {static_cast<std::byte*>(bias.data) + first_output * size_of(bias.dtype), bias.dtype, 1,
+            qkv.cols};
+  }
+  ops_->linear({in, outputs_from(qkv_weight_, first_output), qkv});
+  ops_->rope({.batch = batch,
+              .qkv = qkv,
+              .bias = bias,
+              .q_norm = q_norm_,
+              .k_norm = k_norm_,
+              .epsilon = epsilon_,
+              .rotation = rotation_,
+              .queries = queries,
+              .kv = cache_});
+}
+
+void Attention::mix(const Batch& batch, const Matrix& partial) {
+  const Matrix attended = attended_.top(batch.rows);
+  ops_->attention({batch, queries_.top(batch.rows), cache_, attended});
+  ops_->linear({attended, output_weight_, partial});
+}
+
+}  // namespace outrider

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "engine/model/blocks/block.h"
+#include "engine/model/shard_loader.h"
+
+namespace outrider {
+
+// Grouped-query attention over paged KV, cut over the ranks by attention head.
+class Attention final : public Mixer {
+ public:
+  // `prefix` is the layer's, and `inputs` the width of the rows that store() gets.
+  Attention(const AttentionSpec& spec, const ShardLoader& loader, const std::string& prefix,
+            int inputs);
+
+  std::vector<Matrix> weights() const override { return {qkv_weight_, output_weight_}; }
+  void take_scratch(Scratch& scratch) override;
+  void prepare(const BlockContext& context) override;
+
+  KvShape cache_shape() const override;
+  void attach(const KvLayer& cache) override { cache_ = cache; }
+  void store(const Batch& batch, const Matrix& in) override { project(0, batch, in); }
+  void store_context(const Batch& batch, const Matrix& in) override {
+    project(query_width(), batch, in);
+  }
+  void mix(const Batch& batch, const Matrix& partial) override;
+
+ private:
+  int query_width() const { return heads_.query.size() * spec_.head_dim; }
+  Range elements(Range heads) const {
+    return {heads.begin * spec_.head_dim, heads.end * spec_.head_dim};
+  }
+  WeightSpec fused_qkv(const std::string& prefix, int inputs, bool bias) const;
+  // Runs the projection's outputs from `first_output` on through RoPE into the cache.
+  void project(int first_output, const Batch& batch, const Matrix& in);
+
+  AttentionSpec spec_;
+  HeadShard heads_;
+  float epsilon_;
+
+  Matrix qkv_weight_;  // [(query heads + 2 * KV heads) * head_dim, inputs]
+  Matrix qkv_bias_;    // optional
+  Matrix q_norm_;      // optional [1, head_dim]
+  Matrix k_norm_;
+  Matrix output_weight_;  // [hidden, query_width()]
+
+  Ops* ops_ = nullptr;
+  Matrix rotation_;
+  KvLayer cache_;
+  Matrix qkv_;
+  Matrix queries_;
+  Matrix attended_;
+};
+
+}  // namespace outrider

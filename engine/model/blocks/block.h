@@ -1,0 +1,53 @@
+#pragma once
+
+// The parts that layers are made of. A block loads its own shard in its constructor, and computes
+// from normed rows this rank's partial sum of the block's output. It never calls the communicator:
+// the Stream does that.
+
+#include <vector>
+
+#include "engine/cache/kv_cache.h"
+#include "engine/model/scratch.h"
+
+namespace outrider {
+
+struct BlockContext {
+  Ops& ops;
+  const ModelSpec& spec;
+  Matrix rotation;  // the model's RoPE table
+};
+
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  // Those of its GEMMs, in the order of their use.
+  virtual std::vector<Matrix> weights() const = 0;
+
+  // All blocks share the same memory, so scratch lasts only until the next block runs.
+  virtual void take_scratch(Scratch& scratch) = 0;
+  // Announces the block's shapes to the ops. It comes after take_scratch(), and before any pass.
+  virtual void prepare(const BlockContext& context) = 0;
+};
+
+// Lets a token see those before it.
+class Mixer : public Block {
+ public:
+  virtual KvShape cache_shape() const = 0;
+  virtual void attach(const KvLayer& cache) = 0;
+
+  // Writes the rows into the cache, and keeps what mix() needs of them.
+  virtual void store(const Batch& batch, const Matrix& in) = 0;
+  // The same for rows that mix() will not get, if the model has_context_passes.
+  virtual void store_context(const Batch& batch, const Matrix& in) = 0;
+  // The batch may be a leading part of store()'s.
+  virtual void mix(const Batch& batch, const Matrix& partial) = 0;
+};
+
+// Works on each row alone.
+class FeedForward : public Block {
+ public:
+  virtual void run(const Batch& batch, const Matrix& in, const Matrix& partial) = 0;
+};
+
+}  // namespace outrider

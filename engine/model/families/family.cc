@@ -1,0 +1,38 @@
+#include "engine/model/families/family.h"
+
+#include "engine/ops/ops.h"
+
+namespace outrider {
+namespace {
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> all = {llama_family(), mistral_family(), qwen2_family(),
+                                          qwen3_family(), mimo_family()};
+  return all;
+}
+
+}  // namespace
+
+const Family* find_family(std::string_view model_type) {
+  for (const Family& family : families()) {
+    if (family.model_type == model_type) return &family;
+  }
+  return nullptr;
+}
+
+const Family& require_family(const ConfigField& model_type, const std::string& fallback) {
+  if (const Family* family = find_family(model_type.text(fallback))) return *family;
+  std::string supported;
+  for (const Family& family : families()) {
+    supported += concat(supported.empty() ? "" : ", ", family.model_type);
+  }
+  model_type.refuse("the supported types are " + supported);
+}
+
+int read_width(const ConfigField& field, int most, std::optional<int> fallback) {
+  const int width = field.integer(kColumnUnit, most, fallback);
+  field.check(width % kColumnUnit == 0, width, " is not a multiple of ", kColumnUnit);
+  return width;
+}
+
+}  // namespace outrider

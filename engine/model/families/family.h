@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "engine/checkpoint/config_field.h"
+#include "engine/model/description.h"
+
+namespace outrider {
+
+// Far above any published model, and low enough that a fused projection's width fits an int.
+inline constexpr int kMaxModelWidth = 1 << 20;
+inline constexpr int kMaxModelCount = 1 << 10;  // of layers, of heads, and of a head's elements
+
+// What Transformers takes for the keys that a config.json leaves out.
+struct ConfigDefaults {
+  int vocab_size = 0;
+  int hidden_size = 4096;
+  int intermediate_size = 0;
+  int layers = 32;
+  int max_positions = 0;
+  int query_heads = 32;
+  std::optional<int> kv_heads;  // otherwise as many as query heads
+  std::optional<int> head_dim;  // otherwise hidden_size / query heads
+  std::optional<TokenId> eos_token_id;
+  std::optional<int> sliding_window;
+};
+
+// How a family names and wires its multi-token-prediction layers.
+struct MtpLayout {
+  std::string_view all_layers;   // the prefix of every MTP tensor
+  std::string_view first_layer;  // the prefix of the first MTP layer's, and so of those below
+  std::string_view fc;
+  std::string_view hidden_norm;
+  std::string_view embedding_norm;
+  std::string_view final_norm;
+  bool hidden_first = false;  // these three as in HeadConfig
+  bool feeds_back_normed = false;
+  bool blanks_first_embedding = false;
+};
+
+// A model type, told by how it differs from Llama.
+struct Family {
+  std::string_view model_type;
+  ConfigDefaults defaults;
+  bool has_window_switch = false;  // sliding_window counts only with use_sliding_window
+  // Given Llama's layers at the config's sizes, makes them the family's own.
+  void (*describe)(const ConfigField& root, ModelConfig& config) = nullptr;
+  std::optional<MtpLayout> mtp;  // if it keeps MTP layers in the model's own checkpoint
+};
+
+// Each is in the file of its name.
+Family llama_family();
+Family mimo_family();
+Family mistral_family();
+Family qwen2_family();
+Family qwen3_family();
+
+// Null for a type that we lack.
+const Family* find_family(std::string_view model_type);
+// Refuses such a type, with a list of the others. `fallback` stands for an absent key.
+const Family& require_family(const ConfigField& model_type, const std::string& fallback);
+
+// A size that is a dimension of some weight.
+int read_width(const ConfigField& field, int most, std::optional<int> fallback);
+
+}  // namespace outrider

@@ -1,0 +1,22 @@
+// MiMo: Qwen2 with MTP layers.
+
+#include "engine/model/families/family.h"
+
+namespace outrider {
+
+Family mimo_family() {
+  Family family = qwen2_family();
+  family.model_type = "mimo";
+  family.mtp = {.all_layers = "model.mtp_layers.",
+                .first_layer = "model.mtp_layers.0.",
+                .fc = "input_proj.weight",
+                .hidden_norm = "hidden_layernorm.weight",
+                .embedding_norm = "token_layernorm.weight",
+                .final_norm = "final_layernorm.weight",
+                .hidden_first = true,
+                .feeds_back_normed = true,
+                .blanks_first_embedding = true};
+  return family;
+}
+
+}  // namespace outrider

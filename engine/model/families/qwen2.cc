@@ -1,0 +1,20 @@
+// Qwen2 and Qwen2.5: Llama with biases on queries, keys and values.
+
+#include "engine/model/families/family.h"
+
+namespace outrider {
+
+Family qwen2_family() {
+  return {.model_type = "qwen2",
+          .defaults = {.vocab_size = 151936,
+                       .intermediate_size = 22016,
+                       .max_positions = 32768,
+                       .kv_heads = 32,
+                       .sliding_window = 4096},
+          .has_window_switch = true,
+          .describe = [](const ConfigField& /*root*/, ModelConfig& config) {
+            for (LayerSpec& layer : config.layers) layer.mixer.qkv_bias = true;
+          }};
+}
+
+}  // namespace outrider

@@ -1,0 +1,26 @@
+#include "engine/model/layer.h"
+
+#include "engine/model/blocks/attention.h"
+#include "engine/model/blocks/mlp.h"
+
+namespace outrider {
+
+Layer load_layer(const LayerSpec& spec, const ShardLoader& loader, const std::string& prefix) {
+  const int hidden = loader.config.hidden_size;
+  const Matrix norm = loader.vector(prefix + "input_layernorm.weight", hidden);
+  Layer layer = load_layer_without_norm(spec, loader, prefix, hidden);
+  layer.mixer_norm = norm;
+  return layer;
+}
+
+Layer load_layer_without_norm(const LayerSpec& spec, const ShardLoader& loader,
+                              const std::string& prefix, int inputs) {
+  Layer layer;
+  layer.mixer = std::make_unique<Attention>(spec.mixer, loader, prefix, inputs);
+  layer.feed_forward_norm =
+      loader.vector(prefix + "post_attention_layernorm.weight", loader.config.hidden_size);
+  layer.feed_forward = std::make_unique<Mlp>(std::get<MlpSpec>(spec.feed_forward), loader, prefix);
+  return layer;
+}
+
+}  // namespace outrider

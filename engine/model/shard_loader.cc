@@ -1,0 +1,35 @@
+#include "engine/model/shard_loader.h"
+
+namespace outrider {
+
+TensorSlice output_slice(const std::string& name, int outputs, int inputs, Range own, int to_row) {
+  return {name, {outputs, inputs}, own, {0, inputs}, to_row};
+}
+
+Matrix ShardLoader::vector(const std::string& name, int size) const {
+  return source.load({1, size, {{name, {size}, {0, 1}, {0, size}}}});
+}
+
+Matrix ShardLoader::whole(const std::string& name, int rows, int cols) const {
+  return source.load({rows, cols, {output_slice(name, rows, cols, {0, rows})}});
+}
+
+Matrix ShardLoader::vocabulary(const std::string& name) const {
+  const int hidden = config.hidden_size;
+  return source.load(
+      {shard.vocab_width, hidden, {output_slice(name, config.vocab_size, hidden, shard.vocab)}});
+}
+
+Matrix ShardLoader::by_inputs(const std::string& name, int inputs, Range own, int width) const {
+  const int hidden = config.hidden_size;
+  return source.load({hidden, width, {{name, {hidden, inputs}, {0, hidden}, own}}});
+}
+
+// A tied checkpoint may hold the shared matrix under either name, or under both.
+std::string embedding_name(const ModelConfig& config, const WeightSource& source) {
+  const std::string usual = "model.embed_tokens.weight";
+  const bool only_as_head = config.tied_embeddings && !source.has(usual) && source.has(kHeadName);
+  return only_as_head ? kHeadName : usual;
+}
+
+}  // namespace outrider

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engine/model/scratch.h"
+
+namespace outrider {
+
+// The residual stream of a pass. Between calls each row's state is residual() + branch(): the
+// float32 sum so far, and the latest block's output, which the next norm adds in the same kernel.
+class Stream {
+ public:
+  Stream(const Backend& backend, const ModelSpec& spec);
+
+  // Before padding.
+  static size_t workspace_bytes(const ModelSpec& spec);
+
+  Matrix branch(int rows) const { return buffers_.branch.top(rows); }
+  Matrix residual(int rows) const { return buffers_.residual.top(rows); }
+
+  // Looks the tokens up in a table that is cut by vocabulary, into branch().
+  void embed(const Batch& batch, const Matrix& table);
+  // Sums branch() over the ranks, once a block has written this rank's part.
+  void reduce(int rows);
+
+  // Makes the branch the whole stream, and returns its norm.
+  Matrix start(const Matrix& norm, int rows) { return add_norm(norm, rows, true); }
+  // Adds the branch to the stream, and returns the norm of the sum.
+  Matrix join(const Matrix& norm, int rows) { return add_norm(norm, rows, false); }
+  // Reads the state without changing it. The caller gives the fields about the output.
+  void peek(AddNormArgs args, int rows) const;
+
+ private:
+  struct Buffers {
+    explicit Buffers(Scratch&& scratch);
+
+    Matrix residual;  // float32 [rows, hidden]
+    Matrix branch;    // [rows, hidden]
+    Matrix normed;    // the same
+    size_t bytes;
+  };
+
+  Matrix add_norm(const Matrix& norm, int rows, bool starts);
+
+  Backend backend_;
+  Range vocab_;
+  int max_rows_;
+  float epsilon_;
+  Memory memory_;
+  Buffers buffers_;
+};
+
+}  // namespace outrider
