@@ -11,6 +11,7 @@
 #include "server/commands/check.h"
 #include "server/commands/client.h"
 #include "server/commands/command_line.h"
+#include "server/commands/log.h"
 #include "server/commands/serve.h"
 #include "server/commands/terminal.h"
 #include "server/config/field.h"
@@ -31,6 +32,8 @@ Config read_config(const CommandLine& line) {
 }
 
 void serve_or_join(const Config& config, const std::string& program) {
+  configure_log(config.log_level, config.log_format);
+  for (const std::string& note : config.notes) spdlog::info("{}", note);
   if (config.engine.cluster.node_rank == 0) return serve(config, program);
   serve_as_node(config);
 }
@@ -39,7 +42,7 @@ void run(const CommandLine& line, const std::string& program) {
   switch (line.command) {
     case Command::kPrint: std::cout << line.text; break;
     case Command::kServe: serve_or_join(read_config(line), program); break;
-    case Command::kCheck: check(read_config(line)); break;
+    case Command::kCheck: check(read_config(line), line.config_only); break;
     case Command::kGenerate: generate(line.endpoint, line.request, std::cout, std::cerr); break;
     case Command::kBench: bench(line.endpoint, line.bench, line.request, std::cout); break;
     case Command::kHealth:
@@ -60,7 +63,7 @@ int main(int argc, char** argv) {
   // gRPC's threads may outlive main(), and must not find OpenSSL torn down.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   try {
-    log_to_stderr();
+    start_log();
     // The server starts its ranks this way. Their arguments are not for the flag parser.
     if (!arguments.empty() && arguments.front() == "rank") {
       return run_rank({arguments.begin() + 1, arguments.end()});

@@ -7,7 +7,8 @@ import pytest
 
 from bench.paths import BUILD_DIR
 
-os.environ.pop("OUTRIDER_API_KEY", None)  # servers would inherit it, and the clients would not
+for variable in ("OUTRIDER_API_KEY", "VLLM_API_KEY"):
+    os.environ.pop(variable, None)  # servers would inherit it, and the clients would not
 
 
 @pytest.fixture(scope="session")

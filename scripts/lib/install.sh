@@ -7,8 +7,8 @@ boost_package=libboost-dev
 build_packages=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
   "$boost_package" libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev libprotobuf-dev
-  libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
-  protobuf-compiler-grpc
+  libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
+  protobuf-compiler protobuf-compiler-grpc
 )
 test_packages=(
   clang-format-14 clang-tidy curl dpkg-dev file git iproute2 libgmock-dev libgtest-dev openssl

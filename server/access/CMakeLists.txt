@@ -3,4 +3,4 @@ find_package(OpenSSL REQUIRED)
 outrider_library(access
   SOURCES acceptor.cc api_key.cc tls_identity.cc
   PUBLIC outrider::core
-  PRIVATE outrider::network OpenSSL::SSL spdlog::spdlog)
+  PRIVATE outrider::json_file outrider::network OpenSSL::SSL spdlog::spdlog)

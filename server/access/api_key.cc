@@ -22,10 +22,12 @@ bool is_bearer(std::string_view authorization) {
 }  // namespace
 
 std::string choose_api_key(const std::string& configured) {
-  const char* inherited = std::getenv(kApiKeyVariable);
+  const char* own = std::getenv(kApiKeyVariable);
+  const char* variable = own != nullptr && *own != '\0' ? kApiKeyVariable : "VLLM_API_KEY";
+  const char* inherited = std::getenv(variable);
   const bool is_inherited = configured.empty() && inherited != nullptr;
   std::string key = is_inherited ? inherited : configured;
-  require(is_plain_ascii(key), is_inherited ? kApiKeyVariable : "api_key",
+  require(is_plain_ascii(key), is_inherited ? variable : "api_key",
           " must be printable ASCII, with no space or line break");
   return key;
 }

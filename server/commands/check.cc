@@ -8,8 +8,13 @@
 
 namespace outrider {
 
-void check(const Config& config) {
+void check(const Config& config, bool config_only) {
+  for (const std::string& line : config.notes) std::cout << printable(line) << '\n';
   read_access(config);
+  if (config_only) {
+    std::cout << "OK, but the models were not looked at\n";
+    return;
+  }
   const Preparation prepared = prepare(config, GpuPolicy::kAssumed, [] { return false; });
   for (const std::string& line : prepared.settings) std::cout << printable(line) << '\n';
   for (const std::string& line : prepared.notes) std::cout << printable(line) << '\n';

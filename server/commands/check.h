@@ -5,6 +5,7 @@
 namespace outrider {
 
 // Prints the resolved config and the memory estimate, or throws what `serve` would.
-void check(const Config& config);
+// With `config_only`, it neither downloads nor reads a model.
+void check(const Config& config, bool config_only);
 
 }  // namespace outrider

@@ -4,55 +4,20 @@
 
 #include "core/address.h"
 #include "core/error.h"
-#include "core/files.h"
 #include "server/access/api_key.h"
-#include "server/config/keys.h"
+#include "server/config/config.h"
+#include "server/config/launch_line.h"
 #include "server/config/suggest.h"
+#include "server/config/vllm_flags.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
 namespace {
 
+constexpr auto kServeSummary = "Run the server";
+constexpr auto kCheckSummary = "Validate a config and its models, without a GPU";
 constexpr int kDefaultMaxTokens = 256;
 constexpr int kMaxBenchCount = 1000000;
-
-void add_key_flag(CLI::App& command, const Key& key, std::vector<Setting>& settings) {
-  const std::string flag = flag_of(key.name);
-  const auto set = [&settings, name = key.name, flag](const std::string& value) {
-    settings.push_back({.key = name, .value = value, .origin = flag});
-  };
-  const std::string shown = key.field.show();
-  const std::string help = shown.empty() ? key.help : concat(key.help, " [", shown, ']');
-  CLI::Option* option = command.add_option_function<std::string>(flag, set, help);
-  option->type_name(key.field.syntax);
-  if (!key.field.syntax.empty()) return;
-  option->expected(0, 1)->default_str("true")->option_text("[true|false]");
-  command.add_flag_callback("--no-" + flag.substr(2), [set] { set("false"); })->group("");
-}
-
-// CLI11 runs the callbacks in the order of definition, so the file comes first and a single key of
-// speculative_config last, wherever they stand on the command line.
-void add_config_flags(CLI::App& command, std::vector<Setting>& settings) {
-  const auto append = [&settings](const std::vector<Setting>& more) {
-    settings.insert(settings.end(), more.begin(), more.end());
-  };
-  command
-      .add_option_function<std::string>(
-          "--config",
-          [=](const std::string& path) { append(read_settings_file(expand_home(path))); },
-          "A JSON file of the keys below, with _ for -. Flags override it")
-      ->type_name("FILE")
-      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-  command
-      .add_option_function<std::string>(
-          flag_of(kSpeculativeConfig),
-          [=](const std::string& json) { append(read_settings_flag(kSpeculativeConfig, json)); },
-          "An object of the speculative_config keys below, merged over the file's")
-      ->type_name("JSON")
-      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-  Config defaults;
-  for (const Key& key : keys_of(defaults)) add_key_flag(command, key, settings);
-}
 
 template <class Message, class T>
 void add_field_flag(CLI::App& command, const std::string& flag, Message* message,
@@ -173,7 +138,9 @@ void add_bench_flags(CLI::App& command, BenchOptions& options, v1::GenerateReque
 }
 
 void add_endpoint_flags(CLI::App& command, Endpoint& endpoint) {
-  command.add_option("--address", endpoint.address, concat("The server [", endpoint.address, ']'))
+  command
+      .add_option("--address", endpoint.address,
+                  concat("The server's gRPC port [", endpoint.address, ']'))
       ->type_name("HOST:PORT");
   command.add_option("--api-key", endpoint.api_key, concat("Its key [$", kApiKeyVariable, ']'));
   command.add_flag("--tls", endpoint.tls, "Use TLS, and verify the server's certificate");
@@ -187,9 +154,9 @@ void add_commands(CLI::App& app, CommandLine& line) {
   const auto add = [&](const char* name, Command command, const char* help) -> CLI::App& {
     return *app.add_subcommand(name, help)->callback([&line, command] { line.command = command; });
   };
-  add_config_flags(add("serve", Command::kServe, "Run the server"), line.settings);
-  add_config_flags(add("check", Command::kCheck, "Validate a config and its models, without a GPU"),
-                   line.settings);
+  // These two are here for the list of commands alone.
+  add("serve", Command::kServe, kServeSummary);
+  add("check", Command::kCheck, kCheckSummary);
   CLI::App& generate = add("generate", Command::kGenerate, "Stream a reply from a server");
   CLI::App& health = add("health", Command::kHealth, "Exit with 0 if a server is ready");
   CLI::App& bench = add("bench", Command::kBench, "Load-test a server, speculation off and on");
@@ -200,11 +167,8 @@ void add_commands(CLI::App& app, CommandLine& line) {
 }
 
 bool has_secret_flag(const CLI::App& app) {
-  const auto is_given = [&](const char* flag) {
-    const CLI::Option* option = app.get_option_no_throw(flag);
-    return option != nullptr && !option->empty();
-  };
-  return is_given("--api-key") || is_given("--cluster-key");
+  const CLI::Option* option = app.get_option_no_throw("--api-key");
+  return option != nullptr && !option->empty();
 }
 
 // An unknown flag's value stays out of the message, since it may be a secret.
@@ -215,25 +179,51 @@ void refuse_leftovers(const CLI::App& app) {
     if (word.starts_with('-')) {
       for (const CLI::Option* option : app.get_options()) names.push_back(option->get_name());
       const std::string flag = word.substr(0, word.find('='));
-      fail(ErrorCode::kInvalidArgument, "unknown flag ", flag, "; the nearest is ",
-           nearest(flag, names));
+      fail(ErrorCode::kInvalidArgument, "unknown flag ", flag, suggestion(flag, names));
     }
     for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
     require(!has_secret_flag(app), "unexpected argument; a key is one word, see outrider ",
             app.get_name(), " --help");
     require(!names.empty(), "unexpected argument \"", word, "\"; see outrider ", app.get_name(),
             " --help");
-    fail(ErrorCode::kInvalidArgument, "unknown command \"", word, "\"; the nearest is ",
-         nearest(word, names));
+    fail(ErrorCode::kInvalidArgument, "unknown command \"", word, '"', suggestion(word, names));
   }
+}
+
+CommandLine parse_server_command(Command command, std::vector<std::string> words) {
+  const bool is_check = command == Command::kCheck;
+  const auto asks_for_help = [](const std::string& word) {
+    return word == "-h" || word == "--help" || word.starts_with("--help=");
+  };
+  if (std::ranges::any_of(words, asks_for_help)) {
+    return {.text = concat(is_check ? kCheckSummary : kServeSummary, "\nUsage: outrider ",
+                           is_check ? "check [--config-only]" : "serve", " [MODEL] [FLAGS]\n\n",
+                           describe_launch_flags())};
+  }
+  const bool config_only = is_check && std::erase(words, "--config-only") > 0;
+  return {.command = command, .settings = read_launch_line(words), .config_only = config_only};
+}
+
+// `outrider help COMMAND` is `outrider COMMAND --help`.
+CommandLine parse_help_command(std::vector<std::string> words) {
+  if (words == std::vector<std::string>{"vllm"}) return {.text = describe_vllm_flags()};
+  words.emplace_back("--help");
+  return parse_command_line(words);
 }
 
 }  // namespace
 
 CommandLine parse_command_line(const std::vector<std::string>& arguments) {
+  if (!arguments.empty()) {
+    const std::vector rest(arguments.begin() + 1, arguments.end());
+    if (arguments[0] == "serve") return parse_server_command(Command::kServe, rest);
+    if (arguments[0] == "check") return parse_server_command(Command::kCheck, rest);
+    if (arguments[0] == "help") return parse_help_command(rest);
+  }
   CommandLine line;
   CLI::App app("A server for speculative decoding.", "outrider");
   app.set_version_flag("--version", "outrider " OUTRIDER_VERSION);
+  app.footer("`outrider help COMMAND` lists a command's flags, and `outrider help vllm` vLLM's.");
   app.allow_extras()->require_subcommand(0, 1);
   app.option_defaults()->take_last();
   add_commands(app, line);

@@ -17,6 +17,7 @@ struct CommandLine {
   Command command = Command::kPrint;
   std::string text;               // for kPrint: the help or the version
   std::vector<Setting> settings;  // for kServe and kCheck: the file's, then the flags'
+  bool config_only = false;       // for kCheck
   Endpoint endpoint;              // for kGenerate, kHealth and kBench
   v1::GenerateRequest request;    // for kGenerate and kBench
   BenchOptions bench;

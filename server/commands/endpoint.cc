@@ -15,6 +15,8 @@ namespace outrider {
 namespace {
 
 grpc::ChannelArguments arguments_for(const std::string& address) {
+  require(!address.starts_with("http://") && !address.starts_with("https://"),
+          "--address takes the gRPC port as HOST:PORT, not a URL");
   grpc::ChannelArguments arguments;
   // gRPC would send even these to a proxy that the environment names.
   if (is_loopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -66,6 +68,8 @@ void require_ok(const grpc::Status& status, const Endpoint& endpoint) {
   require(status.error_code() != grpc::StatusCode::INVALID_ARGUMENT, status.error_message());
   require(status.error_code() != grpc::StatusCode::UNAUTHENTICATED, endpoint.address,
           " needs its API key: pass --api-key, or set ", kApiKeyVariable);
+  require(status.error_message().find("http1.x server") == std::string::npos, endpoint.address,
+          " is an HTTP port; --address takes the gRPC port");
   // A TLS port hangs up on plain text.
   const bool was_cut_off = status.error_message().ends_with("Socket closed");
   fail(ErrorCode::kUnavailable, endpoint.address, ": ", status.error_message(),

@@ -36,6 +36,19 @@ void log_access(const Access& access, const std::string& host) {
   }
 }
 
+std::unique_ptr<GrpcServer> listen_for_grpc(RequestService& service, const Config& config,
+                                            const Access& access) {
+  try {
+    return std::make_unique<GrpcServer>(service, config.host, config.grpc_port, access);
+  } catch (const Error&) {
+    if (!config.grpc_port_may_move) throw;
+  }
+  auto server = std::make_unique<GrpcServer>(service, config.host, 0, access);
+  spdlog::warn("port {} is taken, so gRPC is on {}; set grpc_port to choose", config.grpc_port,
+               server->port());
+  return server;
+}
+
 }  // namespace
 
 Access read_access(const Config& config) {
@@ -48,11 +61,11 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
     : config_(config),
       access_(read_access(config)),
       max_descriptors_(raise_descriptor_limit()),
-      grpc_(service, config.host, config.grpc_port, access_),
+      grpc_(listen_for_grpc(service, config, access_)),
       routes_(service, access_.api_key) {
   if (config.enable_http) listen_for_http();
   // Last of the two, since scripts wait for this line.
-  spdlog::info("listening on {}", address_of(config.host, grpc_.port()));
+  spdlog::info("listening on {}", address_of(config.host, grpc_->port()));
   log_access(access_, config.host);
 }
 
@@ -87,7 +100,7 @@ void FrontEnds::log_suggestions(const ServedModel& model, const std::string& pro
   std::string text = concat(
       "try this", access_.api_key.is_required() ? concat(", with ", kApiKeyVariable, " set") : "",
       ":\n  ", shell_word(program), " generate --address ",
-      shell_word(address_of(host, grpc_.port())), access_.tls ? " --tls" : "",
+      shell_word(address_of(host, grpc_->port())), access_.tls ? " --tls" : "",
       is_chat ? " --chat" : "", " \"", prompt, '"');
   if (http_) {
     const std::string url = http_url(host);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -21,7 +22,7 @@ class FrontEnds {
   FrontEnds(RequestService& service, const Config& config);
 
   // For gRPC's health service. HTTP asks the request path each time.
-  void set_serving(bool serving) { grpc_.set_serving(serving); }
+  void set_serving(bool serving) { grpc_->set_serving(serving); }
 
   // Logs commands and addresses to try. `program` is the path that this program was started as.
   void log_suggestions(const ServedModel& model, const std::string& program) const;
@@ -33,7 +34,7 @@ class FrontEnds {
   const Config& config_;
   Access access_;
   int max_descriptors_;
-  GrpcServer grpc_;
+  std::unique_ptr<GrpcServer> grpc_;
   HttpRoutes routes_;
   std::optional<HttpListener> http_;
 };

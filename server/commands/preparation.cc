@@ -83,6 +83,8 @@ EngineOptions locate_models(const Config& config, const std::function<bool()>& i
     const ModelSource source{.name_or_folder = name,
                              .revision = revision,
                              .with_weights = options.load_format != LoadFormat::kRandom,
+                             .cache = config.download_dir,
+                             .token = config.hf_token,
                              .interrupted = interrupted};
     return for_key(key, [&] { return locate_model(source).string(); });
   };
@@ -99,6 +101,11 @@ EngineOptions locate_models(const Config& config, const std::function<bool()>& i
 Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                     const std::function<bool()>& interrupted) {
   EngineOptions options = locate_models(config, interrupted);
+  std::unique_ptr<ModelOverlay> overlay;
+  if (!config.overrides.empty()) {
+    overlay = std::make_unique<ModelOverlay>(options.model_folder, config.overrides);
+    options.model_folder = overlay->folder();
+  }
   std::unique_ptr<const Tokenizer> tokenizer = read_tokenizer(options.model_folder);
   require(tokenizer || options.load_format == LoadFormat::kRandom, "model: ", options.model_folder,
           " has no tokenizer.json");
@@ -127,7 +134,8 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                                  .defaults = std::move(defaults)},
                        .settings = describe(config, resolution.config),
                        .notes = std::move(notes),
-                       .warnings = std::move(warnings)};
+                       .warnings = std::move(warnings),
+                       .overlay = std::move(overlay)};
   load_chat_template(config, options.model_folder, prepared);
   return prepared;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ struct Preparation {
   std::vector<std::string> settings;  // "key=value", as resolved
   std::vector<std::string> notes;     // the engine's choices, and the memory estimate
   std::vector<std::string> warnings;
-  std::vector<std::string> errors;  // faults that cost a feature, while the rest still serves
+  std::vector<std::string> errors;        // faults that cost a feature, while the rest still serves
+  std::unique_ptr<ModelOverlay> overlay;  // the ranks load from it, if there is one
 };
 
 // All that `serve` does before it starts the ranks, and all that `check` does: finds or downloads

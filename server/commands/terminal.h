@@ -12,7 +12,4 @@ std::string printable(std::string_view text);
 // The word, quoted if a shell needs it to be.
 std::string shell_word(std::string_view word);
 
-// Sends spdlog's default logger to stderr, with its messages made printable.
-void log_to_stderr();
-
 }  // namespace outrider

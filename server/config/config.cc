@@ -1,10 +1,11 @@
 #include "server/config/config.h"
 
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "server/config/keys.h"
-#include "server/config/suggest.h"
+#include "server/config/translation.h"
 
 namespace outrider {
 namespace {
@@ -15,26 +16,27 @@ bool is_speculative(const std::string& key) {
   return key.starts_with(concat(kSpeculativeConfig, '.'));
 }
 
-void require_known(const Setting& setting, const std::vector<Key>& keys) {
-  std::vector<std::string> names = {std::string(kSpeculativeConfig)};
-  for (const Key& key : keys) names.push_back(key.name);
-  if (std::ranges::count(names, setting.key) > 0) return;
-  fail(ErrorCode::kInvalidArgument, setting.origin, ": unknown key \"", setting.key,
-       "\"; the nearest is ", nearest(setting.key, names));
+// A later object adds to an earlier one, key by key.
+void merge_objects(Setting& setting, const Setting& earlier) {
+  const auto parse = [](const Setting& each) {
+    return nlohmann::ordered_json::parse(each.value.value_or(""), nullptr, false);
+  };
+  nlohmann::ordered_json merged = parse(earlier);
+  const nlohmann::ordered_json added = parse(setting);
+  if (!merged.is_object() || !added.is_object()) return;
+  merged.update(added, /*merge_objects=*/true);
+  setting.value = merged.dump();
 }
 
 // The settings that no later one overrides.
-SettingsByKey merge(const std::vector<Setting>& settings, const std::vector<Key>& keys) {
+SettingsByKey merge(const std::vector<Setting>& settings) {
   SettingsByKey merged;
-  for (const Setting& setting : settings) {
-    require_known(setting, keys);
+  for (Setting setting : settings) {
     if (setting.key != kSpeculativeConfig) {
-      merged.erase(setting.key);
+      if (auto earlier = merged.extract(setting.key)) merge_objects(setting, earlier.mapped());
       if (setting.value) merged.emplace(setting.key, setting);
     } else if (!setting.value) {
       std::erase_if(merged, [](const auto& entry) { return is_speculative(entry.first); });
-    } else if (setting.is_string || setting.value != "{}") {
-      refuse_value(setting, "an object");
     }
   }
   return merged;
@@ -49,7 +51,7 @@ void refuse_if_set(const SettingsByKey& settings, const std::string& key, std::s
 
 void require_no_drafter_settings(const SettingsByKey& settings) {
   for (const auto& [key, setting] : settings) {
-    const bool asks_nothing = is_off(setting) || setting.value == "auto";
+    const bool asks_nothing = truth_of(setting) == false || setting.value == "auto";
     require(!is_speculative(key) || asks_nothing, setting.origin, ": ", key,
             " needs a drafter: set speculative_config.model, or the method ngram or mtp");
   }
@@ -100,13 +102,21 @@ void adopt(Config& config, const EngineConfig& resolved) {
 Config make_config(const std::vector<Setting>& settings) {
   Config config;
   const std::vector<Key> keys = keys_of(config);
-  const SettingsByKey merged = merge(settings, keys);
+  Translation translation = translate(settings);
+  config.notes = std::move(translation.notes);
+  const SettingsByKey merged = merge(translation.settings);
+  if (const auto name = merged.find("served_model_name"); name != merged.end()) {
+    require(name->second.is_string || !trimmed_value(name->second).starts_with('['),
+            name->second.origin, ": served_model_name takes one name, which all clients must use");
+  }
   for (const Key& key : keys) {
     if (const auto found = merged.find(key.name); found != merged.end()) {
       key.field.read(found->second);
     }
   }
-  require(!config.model.empty(), "model is not set: give --model, or --config with a file");
+  require(!config.model.empty(), "model is not set: give MODEL, or --config with a file");
+  if (truth_of({.value = config.hf_token}) == true) config.hf_token.clear();  // "the stored one"
+  config.grpc_port_may_move = config.http_port && !merged.contains("grpc_port");
   // The name as written, so that clients are not shown the folder that it led to.
   if (config.served_model_name.empty()) {
     config.served_model_name = merged.at("model").value.value_or(config.model);

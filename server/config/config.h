@@ -7,6 +7,7 @@
 
 #include "engine/options.h"
 #include "server/config/setting.h"
+#include "server/hub/model_overlay.h"
 
 namespace outrider {
 
@@ -14,11 +15,17 @@ inline constexpr std::string_view kDefaultHost = "127.0.0.1";
 inline constexpr int kDefaultGrpcPort = 50051;
 inline constexpr int kDefaultHttpPort = 8000;
 
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+enum class LogFormat : uint8_t { kText, kJson };
+
 // What `serve` and `check` were asked for.
 struct Config {
   std::string model;  // a folder or a Hugging Face name
   std::string revision = "main";
   std::string served_model_name;
+  std::string download_dir;  // the model cache, if not the environment's
+  std::string hf_token;
+  ModelOverrides overrides;
   std::string draft_model;
   std::string draft_revision = "main";
   std::optional<DraftMethod> draft_method;  // as written; engine.speculation.method is in force
@@ -29,12 +36,17 @@ struct Config {
   std::string chat_template;  // a file that overrides the checkpoint's
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;
+  // A launch line that names only the HTTP port must be able to run beside another such.
+  bool grpc_port_may_move = false;
   bool enable_http = true;
   std::optional<int> http_port;  // if absent, kDefaultHttpPort unless that is taken
   std::string api_key;
   std::string tls_cert;  // PEM files
   std::string tls_key;
   double shutdown_timeout_seconds = 30;
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
+  std::vector<std::string> notes;  // on vLLM's flags that have no effect here
 };
 
 // A later setting overrides an earlier one, and null restores the default. Errors name the
@@ -46,6 +58,7 @@ std::vector<std::string> describe(Config config, const EngineConfig& resolved);
 
 // As the config spells them.
 std::string name_of(DeviceKind device);
+std::string name_of(LogLevel level);
 std::string name_of(DraftMethod method);
 std::string name_of(VerificationRule rule);
 std::string name_of(DraftSampleMethod method);

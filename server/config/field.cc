@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "core/ascii.h"
@@ -38,10 +39,18 @@ std::string read_text(const Setting& setting) {
 }
 
 bool read_switch(const Setting& setting) {
-  const std::string text = trimmed_value(setting);
-  if (text == "true" || text == "True" || text == "TRUE") return true;
-  if (is_off(setting)) return false;
+  if (const std::optional<bool> truth = truth_of(setting)) return *truth;
   refuse_value(setting, "true or false");
+}
+
+std::optional<int64_t> parse_with_suffix(const std::string& text) {
+  constexpr std::string_view kSuffixes = "kmgKMG";
+  constexpr std::array<double, 6> kFactors = {1e3, 1e6, 1e9, 0x1p10, 0x1p20, 0x1p30};
+  const size_t suffix = text.empty() ? std::string_view::npos : kSuffixes.find(text.back());
+  if (suffix == std::string_view::npos) return parse<int64_t>(text);
+  const double number =
+      parse<double>(text.substr(0, text.size() - 1)).value_or(NAN) * kFactors.at(suffix);
+  return std::abs(number) < 0x1p62 ? std::optional(std::llround(number)) : std::nullopt;
 }
 
 // What can only be a path must exist. Anything else that is no folder is left to the hub.
@@ -88,7 +97,7 @@ int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest) {
   std::string text = text_of(setting);
   // JSON's 4096.0 is a whole number, but a quoted "4.000" may mean four thousand.
   if (!setting.is_string && text.ends_with(".0")) text.resize(text.size() - 2);
-  const std::optional<int64_t> number = parse<int64_t>(text);
+  const std::optional<int64_t> number = parse_with_suffix(trim(text));
   if (!number || *number < lowest || *number > highest) {
     refuse_value(setting, concat("a whole number from ", lowest, " to ", highest));
   }
@@ -143,18 +152,29 @@ Field number_field(double& target, std::string syntax, double lowest, double hig
   return {std::move(syntax), read, [&target] { return concat(target); }};
 }
 
-bool is_off(const Setting& setting) {
-  const std::string text = trimmed_value(setting);
-  return text == "false" || text == "False" || text == "FALSE";
+std::optional<bool> truth_of(const Setting& setting) {
+  const std::string text = to_lower_ascii(trimmed_value(setting));
+  return text == "true" || text == "false" ? std::optional(text == "true") : std::nullopt;
+}
+
+Field object_field(std::string& target) {
+  const auto read = [&target](const Setting& setting) {
+    const auto object = nlohmann::ordered_json::parse(text_of(setting), nullptr, false);
+    if (!object.is_object()) refuse_value(setting, "a JSON object");
+    target = object.empty() ? "" : object.dump();
+  };
+  return {"JSON", read, [&target] { return target; }};
 }
 
 Field secret_field(std::string& target) {
   const auto read = [&target](const Setting& setting) {
     target = trimmed_value(setting);
     require(setting.is_string && !target.empty() && is_plain_ascii(target), setting.origin, ": ",
-            setting.key, " must be a string of printable ASCII characters without spaces");
+            setting.key,
+            " must be a string of printable ASCII characters without spaces; a key is one word");
   };
-  return {"SECRET", read, [&target] { return std::string(target.empty() ? "" : "(hidden)"); }};
+  return {std::string(kSecretSyntax), read,
+          [&target] { return std::string(target.empty() ? "" : "(hidden)"); }};
 }
 
 }  // namespace outrider

@@ -24,6 +24,7 @@ struct Field {
 // The value without the blanks round it.
 std::string trimmed_value(const Setting& setting);
 
+// "8k" is 8,000 and "8K" 8,192, and likewise with m and g.
 int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest);
 
 Field text_field(std::string& target, std::string syntax);
@@ -33,7 +34,11 @@ Field switch_field(bool& target);
 Field index_list_field(std::vector<int>& target);
 Field number_field(double& target, std::string syntax, double lowest, double highest);
 
+// `target` gets a JSON object's text. make_config() merges those of several settings.
+Field object_field(std::string& target);
+
 // Its value appears in no message.
+inline constexpr std::string_view kSecretSyntax = "SECRET";
 Field secret_field(std::string& target);
 
 template <class T>
@@ -72,7 +77,7 @@ Field choice_field(T& target, const Choices<T>& choices) {
   return {syntax, read, [choices, &target] { return name_in(choices, target); }};
 }
 
-// Whether it says false, in any spelling that a switch takes.
-bool is_off(const Setting& setting);
+// What a switch makes of it. Absent if it says neither true nor false.
+std::optional<bool> truth_of(const Setting& setting);
 
 }  // namespace outrider

@@ -42,6 +42,17 @@ Choices<DraftSampleMethod> draft_sample_methods() {
   return {{"sample", DraftSampleMethod::kSample}, {"greedy", DraftSampleMethod::kGreedy}};
 }
 
+Choices<LogLevel> log_levels() {
+  return {{"debug", LogLevel::kDebug},
+          {"info", LogLevel::kInfo},
+          {"warning", LogLevel::kWarning},
+          {"error", LogLevel::kError}};
+}
+
+Choices<LogFormat> log_formats() {
+  return {{"text", LogFormat::kText}, {"json", LogFormat::kJson}};
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
@@ -51,6 +62,15 @@ std::vector<Key> keys_of(Config& config) {
   return {
       {"model", model_field(config.model), "The target model: a folder or a Hugging Face name"},
       {"revision", text_field(config.revision, "REF"), "Its branch, tag or commit"},
+      {"download_dir", text_field(config.download_dir, "FOLDER"),
+       "The model cache, if not Hugging Face's usual one"},
+      {"hf_token", secret_field(config.hf_token), "The token for the hub, if not HF_TOKEN"},
+      {"hf_overrides", object_field(config.overrides.config),
+       "Values that replace those of the model's config.json"},
+      {"generation_config", text_field(config.overrides.generation_source, "auto|vllm|FOLDER"),
+       "The sampling defaults: the model's, neutral ones, or a folder's"},
+      {"override_generation_config", object_field(config.overrides.generation_config),
+       "Sampling defaults that replace those"},
       {"served_model_name", text_field(config.served_model_name, "NAME"),
        "The name that clients see, if not the model's"},
       {"chat_template", file_field(config.chat_template),
@@ -92,6 +112,9 @@ std::vector<Key> keys_of(Config& config) {
       {"shutdown_timeout",
        number_field(config.shutdown_timeout_seconds, "SECONDS", 0, kSecondsPerDay),
        "How long open requests may go on after SIGTERM"},
+      {"log_level", choice_field(config.log_level, log_levels()), "The least that is logged"},
+      {"log_format", choice_field(config.log_format, log_formats()),
+       "json writes one object for each line"},
       {"rank_timeout", number_field(engine.rank_timeout_seconds, "SECONDS", 0.1, kSecondsPerDay),
        "How long a rank may be silent before it counts as failed"},
       {"nnodes", integer_field(cluster.nodes, 1, 64),
@@ -124,6 +147,7 @@ std::vector<Key> keys_of(Config& config) {
 }
 
 std::string name_of(DeviceKind device) { return name_in(devices(), {device}); }
+std::string name_of(LogLevel level) { return name_in(log_levels(), level); }
 std::string name_of(DraftMethod method) { return name_in(draft_methods(), {method}); }
 std::string name_of(VerificationRule rule) { return name_in(rules(), rule); }
 std::string name_of(DraftSampleMethod method) { return name_in(draft_sample_methods(), method); }

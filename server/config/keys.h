@@ -9,7 +9,6 @@
 
 namespace outrider {
 
-// The one key whose value is an object of further keys.
 inline constexpr std::string_view kSpeculativeConfig = "speculative_config";
 
 struct Key {

@@ -5,15 +5,17 @@
 #include <set>
 #include <sstream>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/json_file.h"
 #include "server/config/relaxed_json.h"
+#include "server/config/yaml_file.h"
 
 namespace outrider {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 using ParseEvent = Json::parse_event_t;
 
 constexpr int kMaxDepth = 8;
@@ -53,9 +55,13 @@ class Flattener {
  private:
   void visit(int depth, ParseEvent event, const Json& parsed) {
     require(depth <= kMaxDepth, origin(), ": the JSON is nested too deeply");
-    if (event == ParseEvent::array_start) ++open_lists_;
-    if (event == ParseEvent::array_end) --open_lists_;
-    if (open_lists_ > 0 || depth == 0 || event == ParseEvent::object_end) return;
+    const bool opens_value = event == ParseEvent::object_start && depth > 0 &&
+                             (open_values_ > 0 || !holds_further_keys(key_of(last().key)));
+    if (event == ParseEvent::array_start || opens_value) ++open_values_;
+    const bool closes = event == ParseEvent::array_end || event == ParseEvent::object_end;
+    const bool closes_value = closes && open_values_ > 0;
+    if (closes_value) --open_values_;
+    if (open_values_ > 0 || depth == 0 || (closes && !closes_value)) return;
     if (event == ParseEvent::key) {
       begin_setting(depth, parsed.get<std::string>());
     } else if (event == ParseEvent::object_start) {
@@ -69,7 +75,8 @@ class Flattener {
   void begin_setting(int depth, const std::string& name) {
     path_.resize(depth - 1);
     path_.push_back((path_.empty() ? source_.key_prefix : path_.back() + ".") + name);
-    require(seen_.insert(path_.back()).second, origin(), ": ", path_.back(), " is given twice");
+    require(seen_.insert(key_of(path_.back())).second, origin(), ": ", path_.back(),
+            " is given twice");
     settings_.push_back(
         {.key = path_.back(), .is_string = false, .origin = origin(), .folder = source_.folder});
   }
@@ -91,7 +98,7 @@ class Flattener {
   std::istringstream stream_;
   std::streamoff counted_bytes_ = 0;
   int line_ = 1;
-  int open_lists_ = 0;
+  int open_values_ = 0;            // lists and objects that are kept whole
   std::vector<std::string> path_;  // the dotted key at each depth
   std::set<std::string> seen_;
   std::vector<Setting> settings_;
@@ -99,19 +106,24 @@ class Flattener {
 
 }  // namespace
 
+bool holds_further_keys(std::string_view key) {
+  return key == "speculative_config" || key == "logging_config";
+}
+
 std::vector<Setting> read_settings_file(const std::filesystem::path& path) {
-  std::string text = read_text_file(path);
-  require(text.find('\0') == std::string::npos, path.string(),
-          " is not UTF-8 text (UTF-16, perhaps); save it as UTF-8");
-  return Flattener({.text = std::move(text),
+  const std::string extension = to_lower_ascii(path.extension().string());
+  if (extension == ".yaml" || extension == ".yml") return read_yaml_settings(path);
+  return Flattener({.text = read_text_file(path),
                     .name = path.string(),
                     .folder = std::filesystem::absolute(path).parent_path(),
                     .is_file = true})
       .run();
 }
 
-std::vector<Setting> read_settings_flag(std::string_view key, std::string json) {
-  return Flattener({.text = std::move(json), .name = flag_of(key), .key_prefix = concat(key, '.')})
+std::vector<Setting> read_settings_flag(std::string_view key, std::string json,
+                                        std::string origin) {
+  return Flattener(
+             {.text = std::move(json), .name = std::move(origin), .key_prefix = concat(key, '.')})
       .run();
 }
 
@@ -119,6 +131,12 @@ std::string flag_of(std::string_view key) {
   std::string flag = concat("--", key);
   std::ranges::replace(flag, '_', '-');
   return flag;
+}
+
+std::string key_of(std::string_view name) {
+  std::string key(name);
+  std::ranges::replace(key, '-', '_');
+  return key;
 }
 
 }  // namespace outrider

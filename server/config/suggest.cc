@@ -1,26 +1,22 @@
 #include "server/config/suggest.h"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 #include <utility>
+
+#include "core/ascii.h"
 
 namespace outrider {
 namespace {
 
-// An edit distance in which leaving out a character of the candidate costs least, since people
-// shorten names: "port" is nearer to "grpc_port" than to "host".
-int distance(std::string_view word, std::string_view candidate) {
-  constexpr int kOmission = 1;
-  constexpr int kMistake = 4;
-  std::vector<int> costs(candidate.size() + 1);
+size_t edit_distance(std::string_view word, std::string_view candidate) {
+  std::vector<size_t> costs(candidate.size() + 1);
   std::iota(costs.begin(), costs.end(), 0);
-  for (const unsigned char letter : word) {
-    int diagonal = std::exchange(costs[0], costs[0] + kMistake);
+  for (const char letter : word) {
+    size_t diagonal = std::exchange(costs[0], costs[0] + 1);
     for (size_t i = 1; i < costs.size(); ++i) {
-      const int replaced = diagonal + (std::tolower(letter) == candidate[i - 1] ? 0 : kMistake);
-      diagonal = std::exchange(costs[i],
-                               std::min({replaced, costs[i] + kMistake, costs[i - 1] + kOmission}));
+      const size_t replaced = diagonal + (letter == candidate[i - 1] ? 0 : 1);
+      diagonal = std::exchange(costs[i], std::min({replaced, costs[i] + 1, costs[i - 1] + 1}));
     }
   }
   return costs.back();
@@ -28,9 +24,21 @@ int distance(std::string_view word, std::string_view candidate) {
 
 }  // namespace
 
-std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
-  return std::ranges::min(candidates, {},
-                          [&](const std::string& candidate) { return distance(word, candidate); });
+std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {
+  const std::string typed = to_lower_ascii(word);
+  const std::string stem = typed.substr(std::min(typed.find_first_not_of('-'), typed.size()));
+  const size_t most_edits = std::clamp<size_t>((stem.size() + 3) / 4, 1, 3);
+  const std::string* nearest = nullptr;
+  size_t least_edits = SIZE_MAX;
+  for (const std::string& candidate : candidates) {
+    const size_t edits = edit_distance(typed, candidate);
+    const bool is_part = stem.size() >= 4 && candidate.find(stem) != std::string::npos;
+    if (edits < least_edits && (edits <= most_edits || is_part)) {
+      nearest = &candidate;
+      least_edits = edits;
+    }
+  }
+  return nearest != nullptr ? "; the nearest is " + *nearest : "";
 }
 
 }  // namespace outrider

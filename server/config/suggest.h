@@ -6,7 +6,7 @@
 
 namespace outrider {
 
-// The candidate that the fewest edits make of `word`, ignoring case. There must be a candidate.
-std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+// "; the nearest is CANDIDATE" if `word` may be a misspelling or a part of one, and otherwise "".
+std::string suggestion(std::string_view word, const std::vector<std::string>& candidates);
 
 }  // namespace outrider

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "core/files.h"
 #include "server/hub/cache.h"
 #include "server/hub/model_files.h"
 #include "server/hub/names.h"
@@ -18,6 +19,10 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxTries = 5;
 constexpr std::chrono::milliseconds kFirstPause(250);  // doubles with each failure
+
+HubSettings settings_for(const ModelSource& source) {
+  return read_hub_settings({.token = source.token, .cache = expand_home(source.cache)});
+}
 
 // Brings one revision of one model into the cache.
 class ModelDownload {
@@ -137,7 +142,7 @@ class ModelDownload {
   }
 
   const ModelSource& source_;
-  const HubSettings settings_ = read_hub_settings();
+  const HubSettings settings_ = settings_for(source_);
   const Interruption interruption_;
   const ModelCache cache_;
   Repository repository_;

@@ -10,6 +10,8 @@ struct ModelSource {
   std::string name_or_folder;     // "Qwen/Qwen3-0.6B", or a folder
   std::string revision = "main";  // a branch, tag or commit; for a name only
   bool with_weights = true;
+  std::string cache;  // these two override the environment, unless they are empty
+  std::string token;
   // Polled while waiting. Once it returns true the download ends with kUnavailable, and a later
   // call resumes it.
   std::function<bool()> interrupted;

@@ -1,6 +1,5 @@
 #include "server/hub/settings.h"
 
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
@@ -25,9 +24,7 @@ std::string variable(Names names, const std::string& fallback = "") {
 }
 
 bool flag_variable(Names names) {
-  std::string value = variable(names);
-  for (char& letter : value)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string value = to_lower_ascii(variable(names));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
@@ -72,13 +69,15 @@ std::string read_token(const fs::path& home) {
 
 }  // namespace
 
-HubSettings read_hub_settings() {
+HubSettings read_hub_settings(const HubSettings& chosen) {
   const fs::path user_cache = path_variable({"XDG_CACHE_HOME"}, "~/.cache");
   const fs::path home = path_variable({"HF_HOME"}, user_cache / "huggingface");
-  const fs::path cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
+  const fs::path cache =
+      chosen.cache.empty() ? path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")
+                           : chosen.cache;
   require(*cache.begin() != "~", "cannot place the model cache: set HOME or HF_HOME");
   return {.endpoint = read_endpoint(),
-          .token = read_token(home),
+          .token = chosen.token.empty() ? read_token(home) : chosen.token,
           .cache = cache,
           .offline = flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
           .progress_bar = !flag_variable({"HF_HUB_DISABLE_PROGRESS_BARS"}),

@@ -19,7 +19,8 @@ struct HubSettings {
   std::chrono::seconds download_timeout{};
 };
 
-// Reads the environment variables and the token file as huggingface_hub does.
-HubSettings read_hub_settings();
+// Reads the environment variables and the token file as huggingface_hub does. A token or a cache in
+// `chosen` stands.
+HubSettings read_hub_settings(const HubSettings& chosen = {});
 
 }  // namespace outrider

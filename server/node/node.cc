@@ -46,7 +46,8 @@ class Node {
   EngineConfig find_models() {
     try {
       const auto interrupted = [this] { return signals_.count() > 0; };
-      const Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
+      Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
+      overlay_ = std::move(prepared.overlay);
       log_preparation(prepared);
       return prepared.model.config;
     } catch (const Error&) {
@@ -124,6 +125,7 @@ class Node {
   const Config& config_;
   const ClusterOptions& cluster_;
   const std::string executable_ = std::filesystem::read_symlink("/proc/self/exe");
+  std::unique_ptr<ModelOverlay> overlay_;
   StopSignals signals_;  // before the members that start threads
   std::optional<Clock::time_point> signalled_at_;
   std::list<Tunnel> tunnels_;

@@ -194,7 +194,6 @@ TEST_F(ConfigTest, FoldersAreRelativeToTheFileOrHome) {
 TEST_F(ConfigTest, MistakesNameTheKeyAndLine) {
   const std::pair<const char*, const char*> cases[] = {
       {R"("tensor_paralel_size": 2)", "the nearest is tensor_parallel_size"},
-      {R"("port": 2)", "the nearest is grpc_port"},
       {R"("num_speculative_tokens": 2)",
        "the nearest is speculative_config.num_speculative_tokens"},
       {R"("speculative_config": {"modle": "x"})", "the nearest is speculative_config.model"},
@@ -245,7 +244,7 @@ TEST_F(ConfigTest, MistakesNameTheFlag) {
   EXPECT_THAT(refusal("{}", {"--max-num-seq", "2"}), HasSubstr("the nearest is --max-num-seqs"));
   EXPECT_THAT(refusal("{}", {"--grpc-port", "x"}), HasSubstr("--grpc-port: grpc_port must be"));
   EXPECT_THAT(refusal("{}", {"--speculative-config", "{"}), HasSubstr("--speculative-config: "));
-  EXPECT_THAT(refusal("{}", {"a/b"}), HasSubstr("unexpected argument \"a/b\""));
+  EXPECT_THAT(refusal("{}", {"a/b", "c"}), HasSubstr("unexpected argument \"c\""));
   EXPECT_THAT(error_of([] { parse_command_line({"server"}); }), HasSubstr("the nearest is serve"));
 }
 

@@ -54,7 +54,8 @@ def test_comments_and_commas_count_only_inside_a_prompt(bench_on, tokenizer, tmp
     [
         ("list.json", f"[{FIRST},\n{FIRST}\n{SECOND}]", "list.json: parse error at line 3"),
         ("list.txt", f"[\n{FIRST},\n{SECOND}", "list.txt: parse error at line 3"),
-        ("table.csv", "id,prompt\n1,Hello\n", "table.csv is a table"),
+        ("IDS.JSONL", "[1, 2]\n[3,\n", "IDS.JSONL:2: neither this line nor"),
+        ("table.xlsx", "PK\x03\x04\x14\x00", "table.xlsx:1: not UTF-8 text at byte 5"),
     ],
 )
 def test_what_is_not_lines_of_text_is_not_read_as_such(bench_on, name, text, complaint):

@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/ascii.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/hash.h"
 #include "core/json_file.h"
 #include "server/config/relaxed_json.h"
-#include "server/text/utf8.h"
 
 namespace outrider {
 namespace {
@@ -83,7 +83,7 @@ v1::GenerateRequest request_of(const Json& entry, const std::string& place) {
 
 // Broken JSON must not pass for lines of text.
 bool is_meant_as_json(const std::filesystem::path& path, std::string_view first_line) {
-  const std::string extension = path.extension();
+  const std::string extension = to_lower_ascii(path.extension().string());
   return extension == ".jsonl" || extension == ".ndjson" || extension == ".json" ||
          first_line == "[" || first_line == "{" || parse_or_discard(first_line).is_object();
 }
@@ -134,17 +134,8 @@ Prompts parse_prompts(const std::string& text, const std::filesystem::path& path
 }  // namespace
 
 Prompts read_prompts(const std::filesystem::path& path) {
-  const std::string name = path.string();
-  for (const char* extension : {".csv", ".tsv", ".xlsx", ".parquet"}) {
-    require(path.extension() != extension, name,
-            " is a table; save its prompts as JSON, or one on each line of a .txt file");
-  }
-  const std::string text = read_text_file(path);
-  require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
-          " is UTF-16; save it as UTF-8");
-  require_utf8(text, name);
-  Prompts prompts = parse_prompts(text, path);
-  require(!prompts.empty(), name, " holds no prompt");
+  Prompts prompts = parse_prompts(read_text_file(path), path);
+  require(!prompts.empty(), path.string(), " holds no prompt");
   return prompts;
 }
 
