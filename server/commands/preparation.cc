@@ -23,12 +23,14 @@ auto for_key(std::string_view key, const Body& body) {
 }
 
 std::unique_ptr<const Tokenizer> read_tokenizer(const fs::path& folder) {
-  const fs::path file = folder / "tokenizer.json";
-  return fs::exists(file) ? std::make_unique<const Tokenizer>(file) : nullptr;
+  if (!fs::exists(folder / "tokenizer.json")) return nullptr;
+  return std::make_unique<const Tokenizer>(Tokenizer::of_model(folder));
 }
 
+// The tokens that the draft's other files add are of no account: only the target's text is served.
 void check_pairing(const Tokenizer& target, const fs::path& draft_folder) {
-  if (const auto draft = read_tokenizer(draft_folder)) require_same_vocabulary(target, *draft);
+  const fs::path file = draft_folder / "tokenizer.json";
+  if (fs::exists(file)) require_same_vocabulary(target, Tokenizer(file));
 }
 
 // A fault in the checkpoint's own template costs only chat, so that prompts are still served.
@@ -76,22 +78,36 @@ std::string describe_memory(const Resolution& resolution) {
                 pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)");
 }
 
-EngineOptions locate_models(const Config& config, const std::function<bool()>& interrupted) {
+// All the checks of the target that need none of its weights.
+void vet_target(const Config& config, const fs::path& folder, GpuPolicy gpu_policy) {
+  read_tokenizer(folder);
+  std::optional<ModelOverlay> overlay;
+  if (!config.overrides.empty()) overlay.emplace(folder, config.overrides);
   EngineOptions options = config.engine;
-  const auto locate = [&](std::string_view key, const std::string& name,
-                          const std::string& revision) {
-    const ModelSource source{.name_or_folder = name,
-                             .revision = revision,
-                             .with_weights = options.load_format != LoadFormat::kRandom,
-                             .cache = config.download_dir,
-                             .token = config.hf_token,
-                             .interrupted = interrupted};
-    return for_key(key, [&] { return locate_model(source).string(); });
-  };
-  options.model_folder = locate("model", config.model, config.revision);
+  options.model_folder = overlay ? overlay->folder() : folder;
+  options.load_format = LoadFormat::kRandom;
+  options.speculation = {};
+  resolve(options, gpu_policy);
+}
+
+EngineOptions locate_models(const Config& config, GpuPolicy gpu_policy,
+                            const std::function<bool()>& interrupted) {
+  EngineOptions options = config.engine;
+  ModelSource source{
+      .name_or_folder = config.model,
+      .revision = config.revision,
+      .with_weights = options.load_format != LoadFormat::kRandom,
+      .cache = config.download_dir,
+      .token = config.hf_token,
+      .interrupted = interrupted,
+      .vet = [&](const fs::path& folder) { vet_target(config, folder, gpu_policy); }};
+  const auto locate = [&] { return locate_model(source).string(); };
+  options.model_folder = for_key("model", locate);
   if (!config.draft_model.empty()) {
-    options.speculation.model_folder =
-        locate("speculative_config.model", config.draft_model, config.draft_revision);
+    source.name_or_folder = config.draft_model;
+    source.revision = config.draft_revision;
+    source.vet = nullptr;  // a head's kind shows only in its tensors
+    options.speculation.model_folder = for_key("speculative_config.model", locate);
   }
   return options;
 }
@@ -100,7 +116,7 @@ EngineOptions locate_models(const Config& config, const std::function<bool()>& i
 
 Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                     const std::function<bool()>& interrupted) {
-  EngineOptions options = locate_models(config, interrupted);
+  EngineOptions options = locate_models(config, gpu_policy, interrupted);
   std::unique_ptr<ModelOverlay> overlay;
   if (!config.overrides.empty()) {
     overlay = std::make_unique<ModelOverlay>(options.model_folder, config.overrides);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -39,7 +40,7 @@ std::optional<std::string> ModelCache::commit_of(const std::string& revision) co
 void ModelCache::set_commit(const std::string& revision, const std::string& commit) const {
   if (is_sha1(revision) || commit_of(revision) == commit) return;  // the cache may be read-only
   const fs::path ref = folder_ / "refs" / revision;
-  const fs::path draft = folder_ / concat("ref.", gettid(), ".incomplete");
+  const fs::path draft = folder_ / concat("ref.", random_suffix(), ".incomplete");
   fs::create_directories(ref.parent_path());
   if (!(std::ofstream(draft) << commit << std::flush)) {
     const std::string cause = std::strerror(errno);
@@ -53,7 +54,13 @@ Descriptor ModelCache::lock(const std::string& checksum, const Interruption& int
   const fs::path path = locks_ / (checksum + ".lock");
   fs::create_directories(locks_);
   Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664));
-  require(file.number() >= 0, "cannot open ", path.string(), ": ", std::strerror(errno));
+  const int cause = errno;
+  if (file.number() >= 0) {
+    fchmod(file.number(), 0664);  // whatever the umask, so that a group can share the cache
+  } else {
+    file = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));  // another user's
+  }
+  require(file.number() >= 0, "cannot open ", path.string(), ": ", std::strerror(cause));
   // A file system that has no locks gives another error, and we go on without one.
   for (bool first = true; flock(file.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
        first = false) {
@@ -68,8 +75,10 @@ void ModelCache::link(const std::string& commit, const std::string& file,
   const fs::path path = snapshot(commit) / file;
   if (fs::exists(path)) return;
   fs::create_directories(path.parent_path());
-  fs::remove(path);  // a link whose blob was deleted
-  fs::create_symlink(blob(checksum).lexically_relative(path.parent_path()), path);
+  // A rename replaces a link whose blob was deleted, or that another host has just made.
+  const fs::path draft = concat(path.string(), '.', random_suffix(), ".incomplete");
+  fs::create_symlink(blob(checksum).lexically_relative(path.parent_path()), draft);
+  fs::rename(draft, path);
 }
 
 }  // namespace outrider

@@ -1,6 +1,7 @@
 #include "server/hub/http.h"
 
 #include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include <cctype>
 #include <exception>
@@ -131,7 +132,7 @@ HubClient::HubClient(const HubSettings& settings, const Interruption& interrupti
   ensure(curl_ != nullptr, "cannot start libcurl");
 }
 
-void HubClient::prepare(const std::string& url, const HubRequest& request) {
+void HubClient::prepare(const std::string& url, const HubRequest& request, bool with_token) {
   CURL* curl = curl_.get();
   curl_easy_reset(curl);  // open connections stay
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
@@ -146,17 +147,29 @@ void HubClient::prepare(const std::string& url, const HubRequest& request) {
   if (!settings_.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.ca_file.c_str());
   if (!settings_.ca_folder.empty())
     curl_easy_setopt(curl, CURLOPT_CAPATH, settings_.ca_folder.c_str());
-  if (!settings_.token.empty() && origin_of(url) == origin_of(settings_.endpoint)) {
+  if (with_token && origin_of(url) == origin_of(settings_.endpoint)) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
   }
 }
 
 HubResponse HubClient::send(const HubRequest& request) {
+  HubResponse response = follow(request, sends_token_);
+  if (response.status != 401 || !sends_token_) return response;
+  HubResponse anonymous = follow(request, /*with_token=*/false);
+  if (anonymous.status == 401) return response;
+  if (anonymous.status < 400) {
+    spdlog::warn("the hub refuses the token, which may have expired; going on without it");
+    sends_token_ = false;
+  }
+  return anonymous;
+}
+
+HubResponse HubClient::follow(const HubRequest& request, bool with_token) {
   std::string url = settings_.endpoint + request.path;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     interruption_.check();
-    prepare(url, request);
+    prepare(url, request, with_token);
     HubResponse response = Exchange(request, interruption_, host_of(url)).perform(curl_.get());
     const char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);

@@ -17,7 +17,14 @@ namespace outrider {
 // A failure that another try may mend.
 class TransientError : public Error {
  public:
-  explicit TransientError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
+  explicit TransientError(const std::string& message, std::chrono::seconds wait = {})
+      : Error(ErrorCode::kUnavailable, message), wait_(wait) {}
+
+  // How long the hub asks us to stay away. 0 if it does not say.
+  std::chrono::seconds wait() const { return wait_; }
+
+ private:
+  std::chrono::seconds wait_;
 };
 
 struct HubResponse {
@@ -45,14 +52,17 @@ class HubClient {
   HubClient(const HubSettings& settings, const Interruption& interruption);
 
   // Returns a response of any status. Throws TransientError if the connection fails or stalls.
+  // If the hub refuses the token but answers without it, the token is left out from then on.
   HubResponse send(const HubRequest& request);
 
  private:
-  void prepare(const std::string& url, const HubRequest& request);
+  HubResponse follow(const HubRequest& request, bool with_token);
+  void prepare(const std::string& url, const HubRequest& request, bool with_token);
 
   const HubSettings& settings_;
   const Interruption& interruption_;
   std::unique_ptr<void, void (*)(void*)> curl_;
+  bool sends_token_ = !settings_.token.empty();
 };
 
 // Percent-encodes all but letters, digits, "-._~" and the characters of `keep`.

@@ -13,7 +13,8 @@ constexpr auto kConfig = "config.json";
 // A drafter may come without a tokenizer.
 constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer.json",
                                        "tokenizer_config.json",  "special_tokens_map.json",
-                                       "chat_template.jinja",    "chat_template.json"};
+                                       "chat_template.jinja",    "chat_template.json",
+                                       "added_tokens.json"};
 
 }  // namespace
 
@@ -26,6 +27,7 @@ void walk_model_files(const ModelFileWalk& walk) {
     if (walk.offers(file)) walk.need(file);
   }
   if (!walk.with_weights) return;
+  if (walk.before_weights) walk.before_weights(weights.name);
   walk.need(weights.name);
   if (!weights.is_index) return;
   const ShardIndex shards = read_shard_index(walk.folder / weights.name);

@@ -14,6 +14,7 @@ struct ModelFileWalk {
   bool with_weights = true;
   std::function<bool(const std::string& file)> offers;
   std::function<void(const std::string& file)> need;
+  std::function<void(const std::string& first_file)> before_weights;  // optional
 };
 
 void walk_model_files(const ModelFileWalk& walk);

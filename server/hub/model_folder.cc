@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxTries = 5;
 constexpr std::chrono::milliseconds kFirstPause(250);  // doubles with each failure
+constexpr std::chrono::minutes kLongestWait(10);       // the hub counts requests over 5 minutes
 
 HubSettings settings_for(const ModelSource& source) {
   return read_hub_settings({.token = source.token, .cache = expand_home(source.cache)});
@@ -43,15 +44,14 @@ class ModelDownload {
     }
     const auto list = [&] { return repository_.list(source_.revision); };
     if (!cached) return fetch_snapshot(with_retries(list));
-    Listing listing;
+    longest_wait_ = {};
     try {
-      listing = list();
-    } catch (const Error& error) {
+      return fetch_snapshot(list());
+    } catch (const std::runtime_error& error) {
       interruption_.check();
       spdlog::warn("using the cached copy of {}: {}", source_.name_or_folder, error.what());
       return *cached;
     }
-    return fetch_snapshot(listing);
   }
 
  private:
@@ -78,7 +78,11 @@ class ModelDownload {
         {.folder = folder,
          .with_weights = source_.with_weights,
          .offers = [&](const std::string& file) { return listing.files.contains(file); },
-         .need = [&](const std::string& file) { fetch_file(listing.commit, file); }});
+         .need = [&](const std::string& file) { fetch_file(listing.commit, file); },
+         .before_weights =
+             [&](const std::string& file) {
+               if (source_.vet && !fs::exists(folder / file)) source_.vet(folder);
+             }});
     // A snapshot without weights must not take the place of a whole one.
     if (source_.with_weights || !cache_.commit_of(source_.revision)) {
       cache_.set_commit(source_.revision, listing.commit);
@@ -90,14 +94,23 @@ class ModelDownload {
     if (fs::exists(cache_.snapshot(commit) / file)) return;
     const RemoteFile remote = with_retries([&] { return repository_.describe(commit, file); });
     const Descriptor lock = cache_.lock(remote.checksum, interruption_);
-    if (!fs::exists(cache_.blob(remote.checksum))) fetch_blob(remote);
+    try {
+      if (!has_blob(remote)) fetch_blob(remote);
+    } catch (const std::runtime_error&) {
+      if (!has_blob(remote)) throw;  // or else another host was first, and cleared our file away
+    }
     cache_.link(commit, file, remote.checksum);
+  }
+
+  bool has_blob(const RemoteFile& remote) const {
+    std::error_code absent;
+    return std::cmp_equal(fs::file_size(cache_.blob(remote.checksum), absent), remote.size_bytes);
   }
 
   // A wrong checksum earns one fresh start, since the fault may lie in the bytes that were resumed.
   void fetch_blob(const RemoteFile& remote) {
-    PartialFile partial(cache_.blob(remote.checksum), remote, interruption_);
     for (int start = 0; start < 2; ++start) {
+      PartialFile partial(cache_.blob(remote.checksum), remote);
       int64_t furthest_byte = partial.size_bytes();
       const auto advanced = [&] {
         const int64_t before = furthest_byte;
@@ -105,7 +118,7 @@ class ModelDownload {
         return furthest_byte > before;
       };
       with_retries([&] { fetch_rest(remote, partial); }, advanced);
-      if (partial.commit()) return;
+      if (partial.commit(interruption_) || has_blob(remote)) return;
     }
     fail(ErrorCode::kUnavailable, remote.name, " arrived twice with a wrong checksum");
   }
@@ -135,9 +148,15 @@ class ModelDownload {
         if (advanced && advanced()) failures = 1;
         if (failures == kMaxTries)
           fail(error.code(), error.what(), "; gave up after ", kMaxTries, " tries");
-        spdlog::warn("{}: {}; trying again", source_.name_or_folder, error.what());
+        if (error.wait() > longest_wait_) {
+          fail(error.code(), error.what(), ", and asks us to wait ", error.wait().count(), " s");
+        }
+        const auto pause =
+            std::max<std::chrono::milliseconds>(kFirstPause * (1 << (failures - 1)), error.wait());
+        spdlog::warn("{}: {}; trying again in {} s", source_.name_or_folder, error.what(),
+                     std::chrono::duration<double>(pause).count());
+        interruption_.sleep(pause);
       }
-      interruption_.sleep(kFirstPause * (1 << (failures - 1)));
     }
   }
 
@@ -146,6 +165,7 @@ class ModelDownload {
   const Interruption interruption_;
   const ModelCache cache_;
   Repository repository_;
+  std::chrono::seconds longest_wait_ = kLongestWait;  // none if a cached copy can serve
 };
 
 }  // namespace

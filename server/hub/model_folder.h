@@ -15,6 +15,9 @@ struct ModelSource {
   // Polled while waiting. Once it returns true the download ends with kUnavailable, and a later
   // call resumes it.
   std::function<bool()> interrupted;
+  // Gets the folder once all but the weights are there, if those have yet to be downloaded. It
+  // throws if they would be of no use.
+  std::function<void(const std::filesystem::path&)> vet;
 };
 
 // The folder that holds a model's files. An existing folder is returned as it is. A name is

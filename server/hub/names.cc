@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <random>
 
 namespace outrider {
 namespace {
@@ -44,5 +45,10 @@ bool is_contained_path(std::string_view text) {
 bool is_sha1(std::string_view text) { return text.size() == 40 && is_hex(text); }
 
 bool is_sha256(std::string_view text) { return text.size() == 64 && is_hex(text); }
+
+std::string random_suffix() {
+  std::random_device entropy;
+  return std::to_string(std::uniform_int_distribution<uint64_t>()(entropy));
+}
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace outrider {
@@ -15,5 +16,8 @@ bool is_contained_path(std::string_view text);
 // In lower-case hexadecimal. A commit is a SHA-1.
 bool is_sha1(std::string_view text);
 bool is_sha256(std::string_view text);
+
+// Keeps the temporary files of processes apart, even on several hosts.
+std::string random_suffix();
 
 }  // namespace outrider

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 #include <iomanip>
+#include <memory>
 #include <vector>
 
 #include "server/hub/names.h"
@@ -18,14 +19,42 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string finish_hash(EVP_MD_CTX* hash) {
+// Longer than a live download stays silent, as a rule. One that loses its file starts again.
+constexpr std::chrono::minutes kAbandonedAfter(10);
+constexpr auto kOwnerMark = ".outrider-";
+
+// As the hub gives it: Git's SHA-1 for a small file, and SHA-256 for a large one.
+std::string checksum_of(const Descriptor& file, const RemoteFile& remote,
+                        const Interruption& interruption) {
+  const bool is_git_blob = is_sha1(remote.checksum);
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  ensure(
+      hash && EVP_DigestInit_ex(hash.get(), is_git_blob ? EVP_sha1() : EVP_sha256(), nullptr) == 1,
+      "cannot start a checksum");
+  const std::string header = is_git_blob ? concat("blob ", remote.size_bytes, '\0') : "";
+  EVP_DigestUpdate(hash.get(), header.data(), header.size());
+  std::vector<char> buffer(size_t{1} << 20);
+  off_t offset = 0;
+  while (const ssize_t count = pread(file.number(), buffer.data(), buffer.size(), offset)) {
+    require(count > 0, "cannot read ", remote.name, " back: ", std::strerror(errno));
+    EVP_DigestUpdate(hash.get(), buffer.data(), count);
+    offset += count;
+    interruption.check();
+  }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;
-  ensure(EVP_DigestFinal_ex(hash, digest.data(), &length) == 1, "cannot compute a checksum");
+  ensure(EVP_DigestFinal_ex(hash.get(), digest.data(), &length) == 1, "cannot compute a checksum");
   std::ostringstream hex;
   hex << std::hex << std::setfill('0');
   for (unsigned i = 0; i < length; ++i) hex << std::setw(2) << int{digest[i]};
   return hex.str();
+}
+
+// 0 for a file that is not there.
+int64_t bytes_in(const fs::path& file) {
+  std::error_code absent;
+  const uintmax_t bytes = fs::file_size(file, absent);
+  return absent ? 0 : static_cast<int64_t>(bytes);
 }
 
 void require_room(const fs::path& folder, const std::string& file, int64_t needed_bytes) {
@@ -40,49 +69,55 @@ void require_room(const fs::path& folder, const std::string& file, int64_t neede
 
 }  // namespace
 
-PartialFile::PartialFile(fs::path blob, RemoteFile remote, const Interruption& interruption)
+PartialFile::PartialFile(fs::path blob, RemoteFile remote)
     : blob_(std::move(blob)),
-      path_(blob_.string() + ".incomplete"),
-      remote_(std::move(remote)),
-      hash_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+      path_(concat(blob_.string(), kOwnerMark, random_suffix(), ".incomplete")),
+      remote_(std::move(remote)) {
   fs::create_directories(blob_.parent_path());
-  const int64_t present_bytes = fs::exists(path_) ? static_cast<int64_t>(fs::file_size(path_)) : 0;
-  require_room(blob_.parent_path(), remote_.name, remote_.size_bytes - present_bytes);
+  require_room(blob_.parent_path(), remote_.name, remote_.size_bytes - bytes_in(released_path()));
+  resume_earlier_work();
   file_ = Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (file_.number() < 0) fail_to_write();
-  start_hash();
-  hash_existing(interruption);
+  size_bytes_ = bytes_in(path_);
 }
 
 PartialFile::~PartialFile() {
   std::error_code ignored;
-  if (size_bytes_ == 0) fs::remove(path_, ignored);
+  if (size_bytes_ > 0) {
+    fs::rename(path_, released_path(), ignored);
+  } else {
+    fs::remove(path_, ignored);
+  }
 }
 
-void PartialFile::start_hash() {
-  const bool is_git_blob = is_sha1(remote_.checksum);
-  ensure(hash_ &&
-             EVP_DigestInit_ex(hash_.get(), is_git_blob ? EVP_sha1() : EVP_sha256(), nullptr) == 1,
-         "cannot start a checksum");
-  if (!is_git_blob) return;
-  const std::string header = concat("blob ", remote_.size_bytes, '\0');
-  EVP_DigestUpdate(hash_.get(), header.data(), header.size());
+std::vector<fs::path> PartialFile::others_files() const {
+  const std::string start = blob_.filename().string() + kOwnerMark;
+  std::vector<fs::path> files;
+  for (const fs::path& file : fs::directory_iterator(blob_.parent_path())) {
+    if (file != path_ && file.filename().string().starts_with(start)) files.push_back(file);
+  }
+  return files;
 }
 
-void PartialFile::hash_existing(const Interruption& interruption) {
-  std::vector<char> buffer(size_t{1} << 20);
-  while (const ssize_t count = read(file_.number(), buffer.data(), buffer.size())) {
-    require(count > 0, "cannot read ", path_.string(), ": ", std::strerror(errno));
-    EVP_DigestUpdate(hash_.get(), buffer.data(), count);
-    size_bytes_ += count;
-    interruption.check();
+// Whatever fails here costs only the bytes that might have been saved.
+void PartialFile::resume_earlier_work() {
+  std::error_code failed;
+  // Another user's file can be renamed, but not written.
+  if (access(released_path().c_str(), W_OK) == 0) fs::rename(released_path(), path_, failed);
+  for (const fs::path& other : others_files()) {
+    if (bytes_in(other) > bytes_in(path_)) {
+      fs::copy_file(other, path_, fs::copy_options::overwrite_existing, failed);
+    }
+    const fs::file_time_type written = fs::last_write_time(other, failed);
+    if (!failed && fs::file_time_type::clock::now() - written > kAbandonedAfter) {
+      fs::remove(other, failed);
+    }
   }
 }
 
 void PartialFile::clear() {
   if (ftruncate(file_.number(), 0) != 0) fail_to_write();
   size_bytes_ = 0;
-  start_hash();
 }
 
 void PartialFile::write(int64_t offset, std::string_view bytes) {
@@ -92,7 +127,6 @@ void PartialFile::write(int64_t offset, std::string_view bytes) {
     clear();
     fail(ErrorCode::kUnavailable, remote_.name, " is longer than the hub said");
   }
-  EVP_DigestUpdate(hash_.get(), bytes.data(), bytes.size());
   while (!bytes.empty()) {
     const ssize_t count = ::write(file_.number(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
@@ -102,13 +136,16 @@ void PartialFile::write(int64_t offset, std::string_view bytes) {
   }
 }
 
-bool PartialFile::commit() {
-  if (finish_hash(hash_.get()) != remote_.checksum) {
+bool PartialFile::commit(const Interruption& interruption) {
+  if (fsync(file_.number()) != 0) fail_to_write();
+  if (checksum_of(file_, remote_, interruption) != remote_.checksum || !fs::exists(path_)) {
     clear();
     return false;
   }
-  if (fsync(file_.number()) != 0) fail_to_write();
   fs::rename(path_, blob_);
+  std::error_code ignored;
+  fs::remove(released_path(), ignored);
+  for (const fs::path& other : others_files()) fs::remove(other, ignored);
   return true;
 }
 

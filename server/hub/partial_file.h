@@ -2,23 +2,25 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "core/descriptor.h"
 #include "server/hub/interruption.h"
 #include "server/hub/repository.h"
 
-struct evp_md_ctx_st;
-
 namespace outrider {
 
-// A blob on its way into the cache. Its bytes collect in BLOB.incomplete, which a later download
-// continues; only whole and verified do they take the blob's name. Hold the blob's lock meanwhile.
+// A blob on its way into the cache. Only whole and verified do its bytes take the blob's name.
+//
+// Locks do not hold between hosts on every file system, so no two processes ever write one file.
+// Each has its own BLOB.outrider-RANDOM.incomplete. One that gives up renames it to
+// BLOB.incomplete, for the next to take over. What a killed process leaves may look like another's
+// work in progress, so that is only copied.
 class PartialFile {
  public:
   // Throws kResourceExhausted if the disk has no room for the rest.
-  PartialFile(std::filesystem::path blob, RemoteFile remote, const Interruption& interruption);
+  PartialFile(std::filesystem::path blob, RemoteFile remote);
   PartialFile(const PartialFile&) = delete;
   ~PartialFile();
 
@@ -27,12 +29,14 @@ class PartialFile {
   // `offset` is the size so far, or 0 to start again.
   void write(int64_t offset, std::string_view bytes);
 
-  // Makes the bytes the blob if their checksum is right. Otherwise drops them and returns false.
-  bool commit();
+  // Reads the file back, and makes it the blob if its checksum is right. Otherwise drops its bytes
+  // and returns false.
+  bool commit(const Interruption& interruption);
 
  private:
-  void hash_existing(const Interruption& interruption);
-  void start_hash();
+  std::filesystem::path released_path() const { return blob_.string() + ".incomplete"; }
+  std::vector<std::filesystem::path> others_files() const;
+  void resume_earlier_work();
   void clear();
   [[noreturn]] void fail_to_write();
 
@@ -40,7 +44,6 @@ class PartialFile {
   std::filesystem::path path_;
   RemoteFile remote_;
   Descriptor file_;
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> hash_;
   int64_t size_bytes_ = 0;
 };
 

@@ -1,6 +1,8 @@
 #include "server/hub/repository.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -44,6 +46,18 @@ int64_t first_byte_of(const HubResponse& response) {
   if (response.status != 206) return 0;
   const std::string range = response.header("content-range");  // "bytes 100-199/200"
   return leading_number(range.substr(range.find(' ') + 1));
+}
+
+// From `RateLimit: "api";r=0;t=55`, which says that no request is left for 55 s, or from
+// `Retry-After: 55`. One second more makes up for their rounding.
+std::chrono::seconds requested_wait(const HubResponse& response) {
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  const size_t reset = limit.find(";r=0;t=");
+  const int64_t seconds = reset != std::string::npos
+                              ? leading_number(limit.substr(reset + std::strlen(";r=0;t=")))
+                              : leading_number(response.header("retry-after"));
+  return std::chrono::seconds(std::clamp<int64_t>(seconds, -1, INT32_MAX) + 1);
 }
 
 }  // namespace
@@ -105,7 +119,8 @@ void Repository::require_success(const HubResponse& response, const std::string&
   const std::string answer = concat(" (HTTP ", status, ")");
   if (status >= 500 || status == 408 || status == 429) {
     throw TransientError(
-        concat("the hub is ", status == 429 ? "limiting requests" : "failing", answer));
+        concat("the hub is ", status == 429 ? "limiting requests" : "failing", answer),
+        requested_wait(response));
   }
   const std::string code = response.header("x-error-code");
   const std::string_view advice = settings_.token.empty()

@@ -5,6 +5,7 @@
 #include "server/text/added_tokens.h"
 #include "server/text/bpe.h"
 #include "server/text/detokenizer.h"
+#include "server/text/listed_tokens.h"
 #include "server/text/normalizer.h"
 #include "server/text/post_processor.h"
 #include "server/text/pre_tokenizer.h"
@@ -76,14 +77,15 @@ std::string_view spelling_or_nothing(const Tokenizer& tokenizer, TokenId id) {
 // The file's "truncation" and "padding" record the arguments of some past call. Transformers does
 // not apply them to later calls, and neither do we.
 struct Tokenizer::Pipeline {
-  explicit Pipeline(const JsonNode& file)
+  Pipeline(const JsonNode& file, const ListedTokens& listed)
       : model(file["model"]),
         normalizer(file["normalizer"]),
         pre_tokenizer(file["pre_tokenizer"]),
         decoder(file["decoder"]) {
     require(pre_tokenizer.is_byte_level() == decoder.is_byte_level(),
             "pre_tokenizer and decoder must both have a ByteLevel step, or neither");
-    const auto added = read_added_tokens(file["added_tokens"], model.vocabulary(), normalizer);
+    auto added = read_added_tokens(file["added_tokens"], model.vocabulary(), normalizer);
+    add_listed_tokens(listed, model.vocabulary(), normalizer, added);
     for (const AddedToken& entry : added) {
       (entry.normalized ? added_in_normalized : added_in_original).insert(entry);
       added_vocabulary.insert(entry.spelling, entry.id);
@@ -118,9 +120,16 @@ struct Tokenizer::Pipeline {
   std::vector<TokenEntry> tokens;
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json) {
-  JsonNode::read_file(tokenizer_json,
-                      [&](const JsonNode& file) { pipeline_ = std::make_unique<Pipeline>(file); });
+Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json) : Tokenizer(tokenizer_json, {}) {}
+
+Tokenizer Tokenizer::of_model(const std::filesystem::path& folder) {
+  return {folder / "tokenizer.json", read_listed_tokens(folder)};
+}
+
+Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json, const ListedTokens& listed) {
+  JsonNode::read_file(tokenizer_json, [&](const JsonNode& file) {
+    pipeline_ = std::make_unique<Pipeline>(file, listed);
+  });
 }
 
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;

@@ -13,6 +13,8 @@
 
 namespace outrider {
 
+struct ListedTokens;
+
 // The bytes [begin, end) of a text.
 struct ByteRange {
   size_t begin = 0;
@@ -25,6 +27,8 @@ class Tokenizer {
  public:
   // Refuses, by name, any part of the file that it cannot honour.
   explicit Tokenizer(const std::filesystem::path& tokenizer_json);
+  // The folder's tokenizer.json, with the tokens that its other files add, as in Transformers.
+  static Tokenizer of_model(const std::filesystem::path& folder);
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;
   ~Tokenizer();
@@ -56,6 +60,9 @@ class Tokenizer {
 
  private:
   struct Pipeline;
+
+  Tokenizer(const std::filesystem::path& tokenizer_json, const ListedTokens& listed);
+
   std::unique_ptr<const Pipeline> pipeline_;
 };
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from bench.client import Client
 from bench.probes import await_idle
@@ -41,7 +42,8 @@ def draft(target: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="session")
 def tokenizer(target: Path) -> Tokenizer:
-    return Tokenizer.from_file(str(target / "tokenizer.json"))
+    """With the special token that tokenizer_config.json adds."""
+    return AutoTokenizer.from_pretrained(target).backend_tokenizer
 
 
 @pytest.fixture(scope="session")

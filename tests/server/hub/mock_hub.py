@@ -6,7 +6,7 @@ import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
@@ -31,8 +31,10 @@ class Fault:
     error_code: str = ""
     cut_after: int | None = None  # bytes of the body
     stall: bool = False  # after the cut, stay connected
+    gate: threading.Event | None = None  # after the cut, the rest comes once this is set
     ignore_range: bool = False
     body: bytes | None = None
+    headers: dict[str, str] = field(default_factory=dict)  # beside `status`
 
 
 def is_large(file: str) -> bool:
@@ -51,6 +53,7 @@ class MockHub:
         self.refs: dict[str, str] = {}
         self.faults: dict[str, list[Fault]] = defaultdict(list)  # by file, used up in order
         self.head_headers: dict[str, str] = {}  # these replace the true ones of large files
+        self.refused_token: str | None = None
         self.requests: list[Request] = []
         self.stalled = threading.Event()
         self.closed = threading.Event()
@@ -116,7 +119,8 @@ class Handler(BaseHTTPRequestHandler):
         self.record("hub", file)
         if f"{owner}/{name}" == "owner/old-name":
             return self.reply(307, {"Location": path.replace("old-name", "model")})
-        if f"{owner}/{name}" != MODEL:
+        is_refused = self.headers["Authorization"] == f"Bearer {self.hub.refused_token}"
+        if f"{owner}/{name}" != MODEL or is_refused:
             return self.reply(401, {})
         revision = unquote(rest[1]) if rest else "main"
         commit = self.hub.refs.get(revision, revision)
@@ -154,7 +158,9 @@ class Handler(BaseHTTPRequestHandler):
         faults = self.hub.faults[file]
         fault = faults.pop(0) if faults and self.command == "GET" else Fault()
         if fault.status:
-            return self.reply(fault.status, {"X-Error-Code": fault.error_code}, b"an error page")
+            return self.reply(
+                fault.status, {"X-Error-Code": fault.error_code} | fault.headers, b"an error page"
+            )
         content = content if fault.body is None else fault.body
         if self.headers["Range"] and not fault.ignore_range:
             first = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
@@ -162,6 +168,10 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(206, headers, content[first:], fault.cut_after)
         else:
             self.reply(200, headers, content, fault.cut_after)
+        if fault.gate:
+            self.hub.stalled.set()
+            fault.gate.wait(60)
+            self.wfile.write(content[fault.cut_after :])
         if fault.stall:
             self.hub.stalled.set()
             self.hub.closed.wait()

@@ -3,6 +3,9 @@
 import json
 import os
 import pty
+import shutil
+import subprocess
+import threading
 
 import huggingface_hub
 import pytest
@@ -17,6 +20,7 @@ from tests.server.hub.downloader import (
     contents,
 )
 from tests.server.hub.mock_hub import LISTING, MODEL, Fault
+from tests.support.programs import output_of
 
 INDEX = "model.safetensors.index.json"
 
@@ -159,13 +163,55 @@ def test_falls_back_to_the_cache(hub, downloader, fault):
     assert "using the cached copy" in downloader.log
 
 
-def test_a_broken_update_leaves_the_old_copy(hub, downloader):
+@pytest.mark.parametrize(
+    "fault", [Fault(status=401), Fault(status=503, headers={"Retry-After": "200"})]
+)
+def test_a_broken_update_leaves_the_old_copy(hub, downloader, fault):
     folder = downloader.folder()
     hub.publish(FILES | {WEIGHTS: b"new"})
-    hub.faults[WEIGHTS] = [Fault(status=403)]
-    assert "403" in downloader.error()
+    hub.faults[WEIGHTS] = [fault]
+    assert downloader.folder() == folder
+    assert "using the cached copy" in downloader.log
+    assert f"HTTP {fault.status}" in downloader.log
     downloader.environment["HF_HUB_OFFLINE"] = "1"
     assert downloader.folder() == folder
+
+
+def test_a_read_only_cache_serves_its_copy(hub, downloader):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*own_mounts, "true"], check=False).returncode != 0:
+        pytest.skip("mount namespaces are not permitted, so no folder can be made read-only")
+    folder = downloader.folder()
+    hub.publish(FILES | {WEIGHTS: b"new"})
+    script = 'mount --bind -o ro "$0" "$0" && "$@" 2>&1'
+    command = [*own_mounts, "sh", "-c", script, downloader.cache, downloader.driver, MODEL]
+    output = output_of(*command, env=downloader.environment)
+    assert "Read-only file system" in output
+    assert output.endswith(str(folder))
+
+
+def test_two_downloads_whose_locks_do_not_exclude(hub, downloader):
+    gate = threading.Event()
+    hub.faults[WEIGHTS] = [Fault(cut_after=1000, gate=gate)]
+    slow = downloader.start()
+    assert hub.stalled.wait(60)
+    shutil.rmtree(downloader.cache / ".locks")  # so the next one's lock is another file
+    folder = downloader.folder()
+    gate.set()
+    assert downloader.finish(slow, status=0) == str(folder)
+    assert contents(folder) == NEEDED
+    assert not list(downloader.cache.rglob("*.incomplete"))
+
+
+def test_a_blob_of_the_wrong_size_is_not_linked_again(hub, downloader):
+    (downloader.folder() / WEIGHTS).write_bytes(2 * FILES[WEIGHTS])
+    hub.publish(FILES)
+    assert contents(downloader.folder()) == NEEDED
+
+
+def test_a_group_can_share_the_locks(downloader):
+    downloader.finish(downloader.start(umask=0o022), status=0)
+    assert {lock.stat().st_mode & 0o777 for lock in downloader.cache.rglob("*.lock")} == {0o664}
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,21 @@ from tests.server.hub.mock_hub import MODEL, Fault
 
 
 @pytest.fixture
-def failed_serve(build_dir, downloader):
-    """Runs the server behind `prefix`, and gives its last log line and all other output."""
+def files(target):
+    """A real model's small files, which the server checks before it asks for the weights."""
+    return FILES | {
+        name: (target / name).read_bytes() for name in ("config.json", "tokenizer.json")
+    }
 
-    def run(prefix=(), **options) -> tuple[str, str]:
+
+@pytest.fixture
+def failed_serve(build_dir, hub, downloader, files):
+    """Runs the server behind `prefix`, and gives its last log line and all other output."""
+    hub.publish(files)
+
+    def run(prefix=(), flags=(), **options) -> tuple[str, str]:
         command = [*prefix, build_dir / "outrider", "serve", "--model", MODEL]
-        command += ["--grpc-port", "0", "--http-port", "0"]
+        command += ["--grpc-port", "0", "--http-port", "0", *flags]
         result = subprocess.run(
             command,
             env=downloader.environment,
@@ -38,6 +47,26 @@ def test_a_broken_download(hub, downloader, failed_serve):
     assert f"cannot get the model {MODEL}: {WEIGHTS} arrived twice with a wrong checksum" in error
     downloader.assert_no_weights_entry()
     assert not downloader.partial.exists()
+
+
+@pytest.mark.parametrize(
+    ("changed", "flags", "cause"),
+    [
+        ({"config.json": b'{"model_type": "t5"}'}, [], "t5"),
+        ({"tokenizer.json": b'{"model": {"type": "Unigram"}}'}, [], "Unigram"),
+        ({}, ["--max-model-len", "1m"], "max_model_len is 1000000"),
+    ],
+)
+def test_weights_of_no_use_are_not_downloaded(hub, files, failed_serve, changed, flags, cause):
+    hub.publish(files | changed)
+    assert cause in failed_serve(flags=flags)[0]
+    assert not hub.downloads(WEIGHTS)
+
+
+def test_the_cache_and_the_token_can_be_flags(hub, downloader, failed_serve):
+    failed_serve(flags=["--download-dir", "models", "--hf-token", "made-up"])
+    assert list((downloader.home / "models").rglob(WEIGHTS))
+    assert hub.requests[0].authorization == "Bearer made-up"
 
 
 def test_a_file_size_limit(downloader, failed_serve):

@@ -4,6 +4,7 @@ import resource
 import signal
 import ssl
 import subprocess
+import time
 
 import pytest
 
@@ -42,6 +43,41 @@ def test_gives_up_and_a_later_run_resumes(hub, downloader):
     assert contents(downloader.folder()) == NEEDED
     assert hub.downloads(WEIGHTS) == ["bytes=1000-"]
     assert not downloader.partial.exists()
+
+
+def test_a_killed_download_is_resumed(hub, downloader):
+    hub.faults[WEIGHTS] = [Fault(cut_after=1000, stall=True)]
+    process = downloader.start()
+    assert hub.stalled.wait(60)
+    while [file.stat().st_size for file in downloader.cache.rglob("*.incomplete")] != [1000]:
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.kill()
+    downloader.finish(process, status=-signal.SIGKILL)
+    assert contents(downloader.folder()) == NEEDED
+    assert hub.downloads(WEIGHTS) == [None, "bytes=1000-"]
+    assert not list(downloader.cache.rglob("*.incomplete"))
+
+
+@pytest.mark.parametrize("headers", [{"RateLimit": '"api"; r=0; t=1'}, {"Retry-After": "1"}])
+def test_waits_as_long_as_the_hub_asks(hub, downloader, headers):
+    hub.faults[LISTING] = [Fault(status=429, headers=headers)]
+    start_s = time.monotonic()
+    assert contents(downloader.folder()) == NEEDED
+    assert time.monotonic() - start_s >= 2
+    assert "trying again in 2" in downloader.log
+
+
+def test_does_not_wait_for_hours(hub, downloader):
+    hub.faults[LISTING] = [Fault(status=429, headers={"Retry-After": "7200"})]
+    assert "asks us to wait 7201 s" in downloader.error()
+
+
+def test_a_public_model_comes_in_spite_of_an_expired_token(hub, downloader):
+    hub.refused_token = downloader.environment["HF_TOKEN"] = TOKEN
+    assert contents(downloader.folder()) == NEEDED
+    assert downloader.log.count("the hub refuses the token") == 1
+    assert "check that your token is valid" in downloader.error("owner/private")
 
 
 def test_interruption(hub, downloader):

@@ -1,4 +1,4 @@
-// text_driver TOKENIZER_JSON: lets the Python tests call the tokenizer.
+// text_driver TOKENIZER_JSON|FOLDER: lets the Python tests call the tokenizer.
 // Reads a JSON list from standard input, and writes a list with one answer for each entry:
 // a string gives its ids without and with special tokens; a list of ids gives its text with and
 // without them; {"text", "plain"} gives the ids with those byte ranges plain; {"prompt", "reply"}
@@ -47,8 +47,10 @@ json answer(const outrider::Tokenizer& tokenizer, const json& request) {
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
   try {
-    outrider::require(argc == 2, "usage: text_driver TOKENIZER_JSON");
-    const outrider::Tokenizer tokenizer(argv[1]);
+    outrider::require(argc == 2, "usage: text_driver TOKENIZER_JSON|FOLDER");
+    using outrider::Tokenizer;
+    const Tokenizer tokenizer =
+        std::filesystem::is_directory(argv[1]) ? Tokenizer::of_model(argv[1]) : Tokenizer(argv[1]);
     json answers = json::array();
     for (const json& request : json::parse(std::cin)) answers.push_back(answer(tokenizer, request));
     std::cout << answers;
