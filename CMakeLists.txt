@@ -13,6 +13,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
+include(cmake/xgrammar.cmake)
 
 # Each folder may depend only on those above it.
 add_subdirectory(core)

@@ -1,3 +1,4 @@
+add_subdirectory(grammar)
 add_subdirectory(sampling)
 add_subdirectory(text)
 

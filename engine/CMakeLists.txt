@@ -1,3 +1,4 @@
+add_subdirectory(grammar)
 add_subdirectory(ops)
 add_subdirectory(checkpoint)
 add_subdirectory(cache)
@@ -17,6 +18,6 @@ outrider_library(nodes
   PRIVATE outrider::checkpoint spdlog::spdlog)
 
 outrider_library(engine
-  SOURCES audit.cc engine.cc resolve.cc ranks/local_ranks.cc ranks/rank_group.cc ranks/rank_main.cc
-          ranks/watchdog.cc
+  SOURCES audit.cc engine.cc resolve.cc ranks/grammar_shipments.cc ranks/local_ranks.cc
+          ranks/rank_group.cc ranks/rank_main.cc ranks/watchdog.cc
   PUBLIC outrider::nodes outrider::schedule outrider::step)

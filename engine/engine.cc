@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "engine/ops/kv_layout.h"
+#include "engine/ranks/grammar_shipments.h"
 #include "engine/ranks/rank_group.h"
 #include "engine/schedule/scheduler.h"
 
@@ -48,7 +49,10 @@ class RankedEngine final : public Engine {
   RequestHandle submit(Request request, OutputSink sink) override {
     const std::scoped_lock lock(mutex_);
     if (closed_) fail(ErrorCode::kUnavailable, *closed_);
-    const RequestHandle handle = scheduler_.add(std::move(request));
+    const std::shared_ptr<const Grammar> grammar = request.grammar;
+    const bool held = grammar && !shipments_.has_arrived(*grammar);
+    const RequestHandle handle = scheduler_.add(std::move(request), held);
+    if (held) shipments_.order(grammar, handle);
     sinks_.emplace(handle, std::make_shared<OutputSink>(std::move(sink)));
     wake();
     return handle;
@@ -98,7 +102,35 @@ class RankedEngine final : public Engine {
       for (auto& [sink, output] : retire(unanimous(std::move(*answers))))
         (*sink)(std::move(output));
     }
+    while (const std::optional<GrammarLoaded> answer = ranks_->take_loaded_grammar()) {
+      for (auto& [sink, output] : resume_waiters(*answer)) (*sink)(std::move(output));
+    }
     while (std::optional<StepPlan> plan = next_plan()) launch(std::move(*plan));
+    if (std::optional<ToRank> message = next_grammar_message()) {
+      ranks_->broadcast(std::move(*message));
+      wake();
+    }
+  }
+
+  std::optional<ToRank> next_grammar_message() {
+    const std::scoped_lock lock(mutex_);
+    return shipments_.next_message();
+  }
+
+  // Returns their errors, if a rank could not load the grammar.
+  Deliveries resume_waiters(const GrammarLoaded& answer) {
+    const std::scoped_lock lock(mutex_);
+    Deliveries deliveries;
+    for (const RequestHandle handle : shipments_.confirm(answer)) {
+      if (answer.failure.empty()) {
+        scheduler_.resume(handle);
+      } else if (auto open = sinks_.extract(handle)) {
+        scheduler_.cancel(handle);
+        deliveries.emplace_back(std::move(open.mapped()),
+                                Output{.error = Error(ErrorCode::kInternal, answer.failure)});
+      }
+    }
+    return deliveries;
   }
 
   void launch(StepPlan plan) {
@@ -149,8 +181,9 @@ class RankedEngine final : public Engine {
   const Descriptor wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   std::deque<StepReport> launched_;
   Clock::time_point step_began_;
-  mutable std::mutex mutex_;  // guards the three below
+  mutable std::mutex mutex_;  // guards the four below
   Scheduler scheduler_;
+  GrammarShipments shipments_;
   Sinks sinks_;
   std::optional<std::string> closed_;
   std::jthread thread_;

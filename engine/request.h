@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "engine/grammar/grammar.h"
 #include "sampling/params.h"
 
 namespace outrider {
@@ -22,6 +23,7 @@ struct Request {
   std::optional<int> prompt_logprobs;   // scores the prompt, with this many alternatives
   int priority = 0;                     // lower goes first
   int sibling_index = 0;  // among the choices and prompts that one client asked for at once
+  std::shared_ptr<const Grammar> grammar;  // the reply must match it
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };

@@ -71,7 +71,7 @@ class ShardedSampler final : public Sampler {
     const bool reports = (args.stages & kLogprobsStage) != 0;
     require(!reports || args.logprobs != nullptr, "the stages ask for logprobs, which is null");
     const Intent intent = intent_for(args.stages, Purpose::kBonus);
-    const PlannedRows planned = plan(args.rows, args.table, intent, memory_->rows);
+    const PlannedRows planned = plan(args.rows, args.table, intent, memory_->rows, args.masks);
     pipeline_.pick(planned);
     const Chains chains{.rows = planned.rows,
                         .count = args.sequences,
@@ -115,11 +115,11 @@ class ShardedSampler final : public Sampler {
     return {.stages = stages, .weighs = true, .purpose = under_ratio_rule};
   }
 
-  PlannedRows plan(const LogitRows& input, const TokenTable& table, const Intent& intent,
-                   Row* rows) {
-    return pipeline_.plan(
-        PlanSlotRows{input, table, memory_->table, SoftCap::at(options_.soft_cap), intent, rows},
-        {input.logits, input.stride, input.count});
+  PlannedRows plan(const LogitRows& input, const TokenTable& table, const Intent& intent, Row* rows,
+                   const TokenMasks& masks = {}) {
+    return pipeline_.plan(PlanSlotRows{input, table, memory_->table, SoftCap::at(options_.soft_cap),
+                                       intent, rows, masks},
+                          {input.logits, input.stride, input.count});
   }
 
   DraftRows drafts_of(const VerifyArgs& args) const {

@@ -63,6 +63,21 @@ struct Verdict {
   TokenId next = kNoToken;  // the token after them; kNoToken if that row has no Pick
 };
 
+// The 32-bit words of a whole vocabulary's token mask that a shard reads: those of the runs of 128
+// ids that it touches.
+OUTRIDER_PORTABLE constexpr Range mask_words_of(Range shard) {
+  if (shard.size() == 0) return {};
+  return {shard.begin / 128 * 4, ceil_div(shard.end, 128) * 4};
+}
+
+// Bars tokens row by row, as for a grammar. Token t is allowed if bit t % 32 of word t / 32 is set.
+struct TokenMasks {
+  static constexpr int32_t kUnmasked = -1;
+
+  const uint32_t* words = nullptr;       // [masks, mask_words_of(shard).size()]
+  const int32_t* mask_of_row = nullptr;  // [rows]; null if no row has one
+};
+
 struct VerifyArgs {
   // Sequence s has the rows from first_row[s] on: its anchor's, then one for each draft.
   LogitRows rows;
@@ -78,6 +93,7 @@ struct VerifyArgs {
   SamplerStages stages = 0;
   Verdict* verdicts = nullptr;   // out [sequences]
   Logprobs* logprobs = nullptr;  // out [rows.count], for committed rows of requests that ask
+  TokenMasks masks;
 };
 
 struct ProbabilityArgs {

@@ -99,13 +99,14 @@ struct Adjustment {
   }
 };
 
-// One rank's columns of a row, addressed by token id. Other ranks' tokens read as -inf. Capping
-// and adjusting happen on every read, so no changed copy of the logits is ever stored.
+// One rank's columns of a row, addressed by token id. Other ranks' tokens read as -inf. Capping,
+// masking and adjusting happen on every read, so no changed copy of the logits is ever stored.
 struct Source {
   const float* columns = nullptr;
   Range shard;
   SoftCap soft_cap;
   Adjustment adjustment;
+  const uint32_t* mask = nullptr;  // optional: a bit for each token of the shard's groups
 
   // The `count` tokens from `first` as aligned quads, or null if they cannot be read that way.
   OUTRIDER_PORTABLE const Quad* quads(TokenId first, int count) const {
@@ -125,13 +126,26 @@ struct Source {
   }
 
   OUTRIDER_PORTABLE bool changes_logits() const {
-    return soft_cap.applies() || adjustment.applies();
+    return soft_cap.applies() || mask != nullptr || adjustment.applies();
+  }
+
+  // The mask from `token` to the end of its word.
+  OUTRIDER_PORTABLE uint32_t mask_from(TokenId token) const {
+    const uint32_t first = static_cast<uint32_t>(shard.begin) / kGroupSize * kGroupSize;
+    const uint32_t place = static_cast<uint32_t>(token) - first;
+    return mask[place / 32] >> place % 32;
   }
 
   // Turns what fetch(first) gave into logits.
   OUTRIDER_PORTABLE Quad finish(TokenId first, Quad logits) const {
     if (soft_cap.applies()) {
       for (float& logit : logits.values) logit = soft_cap.apply(logit);
+    }
+    if (mask != nullptr) {
+      const uint32_t allowed = mask_from(first);
+      for (int i = 0; i < kQuadSize; ++i) {
+        if ((allowed >> i & 1) == 0) logits[i] -= kInfinity;  // a NaN stays one
+      }
     }
     if (!adjustment.applies()) return logits;
     const MarkQuad quad = adjustment.marks.quad_of(first);
@@ -148,7 +162,8 @@ struct Source {
   OUTRIDER_PORTABLE float logit_of(TokenId token) const {
     if (!shard.contains(token)) return -kInfinity;
     const float raw = columns[token - shard.begin];
-    const float logit = soft_cap.applies() ? soft_cap.apply(raw) : raw;
+    float logit = soft_cap.applies() ? soft_cap.apply(raw) : raw;
+    if (mask != nullptr && (mask_from(token) & 1) == 0) logit -= kInfinity;
     if (!adjustment.applies()) return logit;
     return adjustment.apply(logit, adjustment.marks[token], adjustment.count_drafts(token));
   }

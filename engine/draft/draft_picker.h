@@ -52,7 +52,7 @@ struct AdvanceDraft : DraftStore {
   int32_t* position;
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
-    if (index > 0 && index <= step.drafts[sequence] && step.looked_up[sequence] == 0) {
+    if (index > step.looked_up[sequence] && index <= step.drafts[sequence]) {
       store(sequence, index - 1, picks[sequence]);
     }
     const bool wanted = index < step.drafts[sequence];
@@ -71,7 +71,7 @@ struct PlaceEveryDraft {
   OUTRIDER_PORTABLE void operator()(int row) const {
     const int index = row / step.sequences;
     const int sequence = row % step.sequences;
-    const bool wanted = index < step.drafts[sequence] && step.looked_up[sequence] == 0;
+    const bool wanted = index >= step.looked_up[sequence] && index < step.drafts[sequence];
     slot[row] = wanted ? step.slot(sequence) : kNoSlot;
     position[row] = wanted ? step.length(sequence) - 1 + index : 0;
   }
@@ -85,7 +85,7 @@ struct StoreEveryDraft : DraftStore {
     const int sequence = row % step.sequences;
     bool wanted = slot[row] != kNoSlot;
     for (int earlier = sequence; earlier < row; earlier += step.sequences) {
-      wanted &= picks[earlier].id != kNoToken;
+      wanted &= slot[earlier] == kNoSlot || picks[earlier].id != kNoToken;
     }
     if (wanted) store(sequence, row / step.sequences, picks[row]);
   }

@@ -22,7 +22,7 @@ struct DraftStep {
   const Decode* decodes = nullptr;
   int32_t* drafts = nullptr;  // how many are wanted; -1 for padding
   DraftGrades* grades = nullptr;
-  uint8_t* looked_up = nullptr;  // its drafts are in the table already, and were not sampled
+  uint8_t* looked_up = nullptr;  // how many leading drafts are in the table already, not sampled
   TokenTable table;
 
   OUTRIDER_PORTABLE int slot(int sequence) const { return decodes[sequence].slot; }

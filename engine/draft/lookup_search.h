@@ -94,7 +94,8 @@ struct SearchMatches : LookupTables {
   }
 };
 
-// Drafts what followed a sequence's best match.
+// Drafts what followed a sequence's best match, if that starts with the drafts that a grammar has
+// forced.
 struct CopyMatch : LookupTables {
   int min_tokens;
   bool has_fallback;
@@ -104,20 +105,24 @@ struct CopyMatch : LookupTables {
     best_rank[sequence] = 0;
     int32_t& drafts = step.drafts[sequence];
     if (drafts <= 0) return;
-    if (match.tokens < min_tokens) {
-      if (!has_fallback) drafts = 0;
-      return;
-    }
     TokenId* tokens = step.tokens(sequence);
     const int left = predictions[step.slot(sequence)].length - match.next;
-    if (match.predicted && left < drafts) drafts = left;
+    const int count = match.predicted && left < drafts ? left : drafts;
     // A match that overlaps the drafts goes on round its period.
     const TokenId* source = (match.predicted ? predicted(sequence) : tokens) + match.next;
-    for (int i = 0; i < drafts; ++i) {
+    const int forced = step.looked_up[sequence];
+    bool fits = match.tokens >= min_tokens && count >= forced;
+    for (int i = 0; fits && i < forced; ++i) fits = source[i] == tokens[step.length(sequence) + i];
+    if (!fits) {
+      if (!has_fallback) drafts = forced;
+      return;
+    }
+    drafts = count;
+    for (int i = forced; i < drafts; ++i) {
       tokens[step.length(sequence) + i] = source[i];
       step.grades[sequence].of[i] = grade_of_match(match.tokens + i);
     }
-    step.looked_up[sequence] = 1;
+    step.looked_up[sequence] = static_cast<uint8_t>(drafts);
   }
 };
 

@@ -32,8 +32,8 @@ void transfer(Wire& wire, SamplingParams& value) {
 
 template <class Wire>
 void transfer(Wire& wire, Admission& value) {
-  auto& [slot, tokens, prompt_length, max_length, sampling, prediction] = value;
-  wire(slot, tokens, prompt_length, max_length, sampling, prediction);
+  auto& [slot, tokens, prompt_length, max_length, sampling, prediction, grammar] = value;
+  wire(slot, tokens, prompt_length, max_length, sampling, prediction, grammar);
 }
 
 template <class Wire>
@@ -52,8 +52,8 @@ void transfer(Wire& wire, StepPlan& value) {
 
 template <class Wire>
 void transfer(Wire& wire, DecodeResult& value) {
-  auto& [drafts, accepted, tokens, logprobs, grades] = value;
-  wire(drafts, accepted, tokens, logprobs, grades);
+  auto& [drafts, accepted, tokens, logprobs, grades, masking] = value;
+  wire(drafts, accepted, tokens, logprobs, grades, masking);
 }
 
 template <class Wire>
@@ -78,6 +78,24 @@ template <class Wire>
 void transfer(Wire& wire, Failure& value) {
   auto& [code, message] = value;
   wire(code, message);
+}
+
+template <class Wire>
+void transfer(Wire& wire, GrammarPiece& value) {
+  auto& [id, image, is_last] = value;
+  wire(id, image, is_last);
+}
+
+template <class Wire>
+void transfer(Wire& wire, GrammarLoaded& value) {
+  auto& [id, failure] = value;
+  wire(id, failure);
+}
+
+template <class Wire>
+void transfer(Wire& wire, DropGrammars& value) {
+  auto& [ids] = value;
+  wire(ids);
 }
 
 std::string encode_to_rank(ToRank message) { return encode(std::move(message)); }

@@ -3,6 +3,8 @@
 // The conversation between the server and each rank:
 //   EngineConfig -> Loaded, then Start -> Ready, then StepPlan -> StepResult over and over.
 // A rank also sends a Heartbeat now and then, and may answer anything with a Failure.
+// Between the plans, and apart from them: a Vocabulary, GrammarPiece... -> GrammarLoaded, and
+// DropGrammars.
 
 #include <string>
 #include <string_view>
@@ -33,13 +35,28 @@ struct Ready {
   StepCosts costs;
 };
 
+struct GrammarPiece {
+  GrammarId id = kNoGrammar;
+  GrammarImage image;  // with the next part of the serialized form
+  bool is_last = false;
+};
+
+struct GrammarLoaded {
+  GrammarId id = kNoGrammar;
+  std::string failure;  // empty if it was
+};
+
+struct DropGrammars {
+  std::vector<GrammarId> ids;
+};
+
 struct Failure {
   ErrorCode code = ErrorCode::kInternal;
   std::string message;
 };
 
-using ToRank = std::variant<EngineConfig, Start, StepPlan>;
-using FromRank = std::variant<Heartbeat, Loaded, Ready, StepResult, Failure>;
+using ToRank = std::variant<EngineConfig, Start, StepPlan, Vocabulary, GrammarPiece, DropGrammars>;
+using FromRank = std::variant<Heartbeat, Loaded, Ready, StepResult, Failure, GrammarLoaded>;
 
 std::string encode_to_rank(ToRank message);
 std::string encode_from_rank(FromRank message);

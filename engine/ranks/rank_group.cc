@@ -92,6 +92,8 @@ void RankGroup::hear(int index) {
   }
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
     watchdog_.hear_heartbeat(index, heartbeat->work_done);
+  } else if (auto* loaded = std::get_if<GrammarLoaded>(&message)) {
+    rank.loaded_grammars.push_back(std::move(*loaded));
   } else {
     watchdog_.hear_answer(index);
     rank.answers.push_back(std::move(message));
@@ -135,6 +137,18 @@ std::optional<std::vector<FromRank>> RankGroup::take_answers() {
   }
   if (std::holds_alternative<StepResult>(answers.front())) watchdog_.end_step();
   return answers;
+}
+
+std::optional<GrammarLoaded> RankGroup::take_loaded_grammar() {
+  if (std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.loaded_grammars.empty(); })) {
+    return std::nullopt;
+  }
+  GrammarLoaded joint;
+  for (Rank& rank : ranks_) {
+    if (joint.failure.empty()) joint = std::move(rank.loaded_grammars.front());
+    rank.loaded_grammars.pop_front();
+  }
+  return joint;
 }
 
 }  // namespace outrider

@@ -29,6 +29,8 @@ class RankGroup {
 
   // The oldest answer of each rank, once every rank has one.
   std::optional<std::vector<FromRank>> take_answers();
+  // The oldest grammar that every rank has answered for, with the failure of any.
+  std::optional<GrammarLoaded> take_loaded_grammar();
 
   // Tells the other nodes to exit: cleanly, unless there is a `failure`.
   void dismiss_nodes(const std::string& failure = "") { nodes_.dismiss(failure); }
@@ -40,6 +42,7 @@ class RankGroup {
     std::string name;  // with its process or node
     Socket control;
     std::list<FromRank> answers;
+    std::list<GrammarLoaded> loaded_grammars;
   };
 
   void hear(int index);

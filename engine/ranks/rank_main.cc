@@ -11,6 +11,7 @@
 
 #include "core/backend.h"
 #include "distributed/rank_process.h"
+#include "engine/grammar/compile_process.h"
 #include "engine/ranks/handover.h"
 #include "engine/ranks/messages.h"
 #include "engine/step/specs.h"
@@ -35,20 +36,21 @@ class ThreadClock {
 };
 
 // One thread takes the server's messages, so that the server never waits for a busy rank. One
-// launches steps, one waits for their results, and one shows that the process lives. None of them
-// returns. The server ends a rank by killing it, which is also the one sure way out of a collective
-// whose peer is lost.
+// launches steps, one waits for their results, one loads grammars, and one shows that the process
+// lives. None of them returns. The server ends a rank by killing it, which is also the one sure way
+// out of a collective whose peer is lost.
 class Rank {
  public:
   explicit Rank(RankLinks links)
       : control_(std::move(links.control)), peers_(std::move(links.peers)) {}
 
   [[noreturn]] void run() {
-    const std::jthread listener([&] { forever([&] { messages_.put(receive()); }); });
+    const std::jthread listener([&] { forever([&] { sort(receive()); }); });
     const auto config = expect<EngineConfig>(messages_.take());
     const std::jthread heart([&] { forever([&] { beat(config); }); });
     const std::jthread reporter([&] { forever([&] { report(*receipts_.take()); }); });
     guarded([&] { load(config); });
+    const std::jthread loader([&] { forever([&] { stock(grammar_messages_.take()); }); });
     forever([&] { launch(expect<StepPlan>(messages_.take())); });
   }
 
@@ -63,6 +65,37 @@ class Rank {
     send(Loaded{device_->name(), worker_->kv_pages_possible()});
     worker_->start(expect<Start>(messages_.take()).kv_pages);
     send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
+  }
+
+  void sort(ToRank message) {
+    const bool is_for_loader = std::holds_alternative<Vocabulary>(message) ||
+                               std::holds_alternative<GrammarPiece>(message) ||
+                               std::holds_alternative<DropGrammars>(message);
+    (is_for_loader ? grammar_messages_ : messages_).put(std::move(message));
+  }
+
+  void stock(ToRank message) {
+    GrammarStore& store = worker_->grammars();
+    if (const auto* vocabulary = std::get_if<Vocabulary>(&message)) {
+      store.set_vocabulary(*vocabulary);
+    } else if (const auto* unused = std::get_if<DropGrammars>(&message)) {
+      for (const GrammarId id : unused->ids) store.drop(id);
+    } else {
+      assemble(expect<GrammarPiece>(std::move(message)));
+    }
+  }
+
+  void assemble(GrammarPiece piece) {
+    grammar_so_far_ += piece.image.serialized;
+    if (!piece.is_last) return;
+    piece.image.serialized = std::exchange(grammar_so_far_, {});
+    GrammarLoaded answer{piece.id};
+    try {
+      worker_->grammars().load(piece.id, piece.image);
+    } catch (const std::exception& error) {
+      answer.failure = concat("a rank cannot load the grammar: ", error.what());
+    }
+    send(std::move(answer));
   }
 
   // The count also orders the reading of a receipt before its reuse.
@@ -129,6 +162,8 @@ class Rank {
   std::unique_ptr<Worker> worker_;
   const ThreadClock launcher_clock_;
   Handover<ToRank> messages_;
+  Handover<ToRank> grammar_messages_;
+  std::string grammar_so_far_;
   Handover<const StepReceipt*> receipts_;
   std::atomic<int> steps_in_flight_ = 0;
 };
@@ -139,6 +174,9 @@ int run_rank(const std::vector<std::string>& arguments) {
   // A service manager signals every process at once, and the server needs its ranks to drain.
   std::signal(SIGTERM, SIG_IGN);
   std::signal(SIGINT, SIG_IGN);
+  if (!arguments.empty() && arguments.front() == kCompileArgument) {
+    return run_compile_process({arguments.begin() + 1, arguments.end()});
+  }
   Rank(join_ranks(arguments)).run();
 }
 

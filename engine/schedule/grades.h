@@ -15,7 +15,8 @@ inline constexpr int kProbabilityGrades = 8;
 inline constexpr Grade kBlindGrade = 2 * kProbabilityGrades;  // says nothing
 inline constexpr Grade kFirstMatchGrade = kBlindGrade + 1;
 inline constexpr int kMatchGrades = 6;
-inline constexpr int kGrades = kFirstMatchGrade + kMatchGrades;
+inline constexpr Grade kForcedGrade = kFirstMatchGrade + kMatchGrades;  // by a grammar
+inline constexpr int kGrades = kForcedGrade + 1;
 
 // A probability means something else for a sampled request than for a greedy one.
 OUTRIDER_PORTABLE Grade grade_of_probability(float probability, bool sampled) {

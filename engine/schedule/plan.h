@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/grammar/grammar.h"
 #include "engine/ops/batch.h"
 #include "engine/schedule/grades.h"
 #include "sampling/params.h"
@@ -20,6 +21,7 @@ struct Admission {
   int32_t max_length = 0;  // the device never lets the sequence pass it
   SamplingParams sampling;
   std::vector<TokenId> prediction;
+  GrammarId grammar = kNoGrammar;  // every rank has loaded it
 };
 
 // Appends pages to a slot's row of the page table.
@@ -46,6 +48,7 @@ struct Decode {
   int32_t slot = kNoSlot;
   int32_t max_drafts = 0;
   bool sampled = false;
+  bool constrained = false;  // by a grammar
 };
 
 // Prefill stops one token short of a sequence's end, and unless it is scored it only writes keys
@@ -67,6 +70,14 @@ struct StepPlan {
   std::vector<ScoredChunk> scored;
 };
 
+// How a sequence's grammar fared in one step.
+struct MaskReport {
+  int32_t rows = 0;          // that got a mask, from the anchor's on
+  bool is_dead_end = false;  // the last of them allows no token
+  int32_t masks = 0;         // filled in all, those that looked for forced text included
+  float seconds = 0;         // of processor time
+};
+
 struct DecodeResult {
   int32_t drafts = 0;  // verified
   int32_t accepted = 0;
@@ -75,6 +86,7 @@ struct DecodeResult {
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;  // for each token, if the plan wanted any
   std::vector<Grade> grades;       // for each draft, verified or not
+  MaskReport masking;
 };
 
 struct StepResult {

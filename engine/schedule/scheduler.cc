@@ -26,17 +26,23 @@ Scheduler::Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs)
   ensure(kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
 }
 
-RequestHandle Scheduler::add(Request request) {
+RequestHandle Scheduler::add(Request request, bool held) {
   Sequence sequence(next_handle_, std::move(request), config_);
-  if (std::ssize(waiting_) - slots_.available() >= config_.max_num_queued_reqs) {
+  if (load().waiting - slots_.available() >= config_.max_num_queued_reqs) {
     fail(ErrorCode::kResourceExhausted, "the queue is full (max_num_queued_reqs is ",
          config_.max_num_queued_reqs, ")");
   }
-  waiting_.push_back(std::move(sequence));
+  held_.emplace(next_handle_, std::move(sequence));
+  if (!held) resume(next_handle_);
   return next_handle_++;
 }
 
+void Scheduler::resume(RequestHandle handle) {
+  if (auto entry = held_.extract(handle)) waiting_.push_back(std::move(entry.mapped()));
+}
+
 void Scheduler::cancel(RequestHandle handle) {
+  held_.erase(handle);
   waiting_.remove_if([&](const Sequence& sequence) { return sequence.handle == handle; });
   for (Sequence& sequence : running_) sequence.ended |= sequence.handle == handle;
   release_ended();
@@ -105,7 +111,8 @@ bool Scheduler::admit_oldest(StepPlan& plan) {
   running_.splice(running_.end(), waiting_, waiting_.begin());
   sequence.start(slots_.take(), std::move(cached));
   plan.admissions.push_back({sequence.slot, sequence.tokens, sequence.prompt_length,
-                             sequence.max_length, sequence.sampling, sequence.prediction});
+                             sequence.max_length, sequence.sampling, sequence.prediction,
+                             sequence.grammar ? sequence.grammar->id : kNoGrammar});
   if (!sequence.pages.empty()) plan.grants.push_back({sequence.slot, 0, sequence.pages});
   return true;
 }
@@ -202,8 +209,9 @@ void Scheduler::plan_decodes(Planning& planning) {
     sequence->tokens_in_flight += drafts + 1;
     ++sequence->decodes_in_flight;
     planning.in_flight.decodes.push_back({sequence, drafts});
-    plan.decodes.push_back(
-        {sequence->slot, drafts, sequence->sampling.temperature >= kMinTemperature});
+    plan.decodes.push_back({sequence->slot, drafts,
+                            sequence->sampling.temperature >= kMinTemperature,
+                            sequence->grammar != nullptr});
     plan.stages |= stages_for(sequence->sampling, config_.speculation.rule);
     plan.wants_logprobs |= sequence->sampling.logprobs.has_value();
   }
@@ -284,7 +292,7 @@ void Scheduler::release_ended() {
 EngineLoad Scheduler::load() const {
   EngineLoad load = counts_;
   load.running = slots_.in_use();
-  load.waiting = static_cast<int>(waiting_.size());
+  load.waiting = static_cast<int>(waiting_.size() + held_.size());
   load.kv_tokens_in_use = int64_t{pages_.in_use()} * kPageTokens;
   return load;
 }

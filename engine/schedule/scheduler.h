@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <optional>
 
 #include "engine/schedule/draft_policy.h"
@@ -19,8 +20,10 @@ class Scheduler {
  public:
   Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs = {});
 
-  // Throws kInvalidArgument or kResourceExhausted, and then nothing has changed.
-  RequestHandle add(Request request);
+  // Throws kInvalidArgument or kResourceExhausted, and then nothing has changed. A request that is
+  // `held` has a place in the queue, but cannot start before resume().
+  RequestHandle add(Request request, bool held = false);
+  void resume(RequestHandle handle);
   void cancel(RequestHandle handle);
 
   // The next step, or nothing until a step retires or a request arrives.
@@ -82,6 +85,7 @@ class Scheduler {
   // Both in order of arrival, and every running sequence is older than every waiting one.
   std::list<Sequence> running_;
   std::list<Sequence> waiting_;
+  std::map<RequestHandle, Sequence> held_;
   std::deque<StepInFlight> in_flight_;
   uint64_t retired_steps_ = 0;
   RequestHandle next_handle_ = 1;

@@ -8,6 +8,21 @@
 namespace outrider {
 namespace {
 
+// A step waits for all its masks, so a grammar that stays slow ends its request. No rank may drop a
+// mask or decide this alone.
+constexpr double kSecondsPerMask = 0.005;
+constexpr double kMaxMaskSecondsOwed = 2;
+
+Error no_token_at(int position, bool is_dead_end) {
+  if (is_dead_end) {
+    return {ErrorCode::kInvalidArgument,
+            concat("the grammar allows no token at position ", position)};
+  }
+  return {ErrorCode::kInternal,
+          concat("no token can be picked at position ", position,
+                 ": the model's logits are not finite, or every token is barred")};
+}
+
 void require_known_ids(const char* field, const std::vector<TokenId>& ids, int vocab_size) {
   for (const TokenId id : ids) {
     require(id >= 0 && id < vocab_size, field, ": token id ", id, " is outside the vocabulary of ",
@@ -22,6 +37,7 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
       sampling(std::move(request.sampling)),
       tokens(std::move(request.prompt)),
       prediction(std::move(request.prediction)),
+      grammar(std::move(request.grammar)),
       prompt_length(length()),
       max_length(config.max_model_len),
       max_drafts(config.speculation.max_drafts),
@@ -41,6 +57,10 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
   require(std::ssize(prediction) <= config.max_model_len, "prediction: its ", prediction.size(),
           " tokens are more than max_model_len, which is ", config.max_model_len);
   validate(sampling, config.vocab_size);
+  // A complete grammar may allow nothing but a stop token.
+  require(!grammar || sampling.min_tokens == 0, "min_tokens cannot be combined with a grammar");
+  require(!grammar || !sampling.stop_token_ids.empty(),
+          "a grammar needs a stop token, and so cannot be combined with ignore_eos");
   std::ranges::sort(sampling.stop_token_ids);
   if (request.max_tokens) {
     require(*request.max_tokens > 0 || only_scores, "max_tokens must be at least 1, not ",
@@ -80,9 +100,7 @@ Output Sequence::commit(const DecodeResult& result) {
   for (size_t i = 0; i < result.tokens.size() && !ended; ++i) {
     const TokenId token = result.tokens[i];
     if (token == kNoToken) {
-      output.error.emplace(ErrorCode::kInternal,
-                           concat("no token can be picked at position ", length(),
-                                  ": the model's logits are not finite, or every token is barred"));
+      output.error = no_token_at(length(), result.masking.is_dead_end);
       ended = true;
       break;
     }
@@ -95,6 +113,15 @@ Output Sequence::commit(const DecodeResult& result) {
       output.finish = FinishReason::kLength;
     }
     ended = output.finish.has_value();
+  }
+  mask_seconds_owed = std::max(
+      0.0, mask_seconds_owed + result.masking.seconds - kSecondsPerMask * result.masking.masks);
+  if (!ended && mask_seconds_owed > kMaxMaskSecondsOwed) {
+    output.error.emplace(ErrorCode::kInvalidArgument,
+                         concat("the grammar is too slow: finding the tokens that may come next "
+                                "keeps taking more than ",
+                                kSecondsPerMask * 1e3, " ms"));
+    ended = true;
   }
   output.accepted_tokens = std::min(result.accepted, static_cast<int>(output.tokens.size()));
   return output;

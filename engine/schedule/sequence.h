@@ -33,6 +33,8 @@ struct Sequence {
   SamplingParams sampling;
   std::vector<TokenId> tokens;
   std::vector<TokenId> prediction;
+  std::shared_ptr<const Grammar> grammar;
+  double mask_seconds_owed = 0;  // what its masks have taken beyond their allowance
   int prompt_length;
   int max_length;
   int max_drafts;

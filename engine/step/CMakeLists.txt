@@ -1,5 +1,5 @@
 outrider_library(step
-  SOURCES cost_meter.cc graph_cache.cc make_drafter.cc prompt_scorer.cc sequence_tables.cc specs.cc
-          speculative_step.cc step_receipt.cc worker.cc
+  SOURCES constraint.cc cost_meter.cc grammar_masks.cc graph_cache.cc make_drafter.cc prompt_scorer.cc
+          sequence_tables.cc specs.cc speculative_step.cc step_receipt.cc worker.cc
   CUDA_SOURCES cuda/bookkeeping.cu
-  PUBLIC outrider::draft outrider::schedule)
+  PUBLIC outrider::draft outrider::grammar outrider::schedule)

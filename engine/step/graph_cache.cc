@@ -5,23 +5,29 @@
 namespace outrider {
 namespace {
 
-// Clients choose the depth and the stages, and a graph takes device memory.
-constexpr size_t kMaxGraphs = 192;
+// Clients choose the depth and the stages, and a shape's graphs take device memory.
+constexpr size_t kMaxShapes = 192;
 
 }  // namespace
 
-Graph& GraphCache::get(const StepShape& shape) {
+Graph& GraphCache::get(const StepShape& shape, StepPart part) {
   auto found = entries_.find(shape);
   if (found == entries_.end()) {
-    if (entries_.size() == kMaxGraphs) {
+    if (entries_.size() == kMaxShapes) {
       device_.synchronize();
       entries_.erase(std::ranges::min_element(
           entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
     }
-    found = entries_.emplace(shape, Entry{device_.capture([&] { enqueue_(shape); })}).first;
+    Entry entry;
+    for (const StepPart each :
+         {StepPart::kWhole, StepPart::kDraft, StepPart::kTarget, StepPart::kVerify}) {
+      if (shape.constrained == (each == StepPart::kWhole)) continue;
+      entry.graphs[each] = device_.capture([&] { enqueue_(shape, each); });
+    }
+    found = entries_.emplace(shape, std::move(entry)).first;
   }
   found->second.last_use = ++uses_;
-  return *found->second.graph;
+  return *found->second.graphs.at(part);
 }
 
 }  // namespace outrider

@@ -25,7 +25,8 @@ SpeculativeStep::SpeculativeStep(const StepParts& parts, const EngineConfig& con
       logits_(device_, DType::kFloat32,
               parts.backend.ops.padded_rows(parts.target.spec().max_logit_rows),
               parts.target.shard().vocab_width),
-      scorer_(device_, parts.target, parts.sampler, logits_.view()) {}
+      scorer_(device_, parts.target, parts.sampler, logits_.view()),
+      masks_(device_, config, parts.target.shard().vocab) {}
 
 void SpeculativeStep::set_inputs(const StepPlan& plan, const StepShape& shape) {
   std::vector<Decode> decodes = plan.decodes;
@@ -45,9 +46,19 @@ DraftStep SpeculativeStep::view(const StepShape& shape) const {
           .table = parts_.tables.tokens()};
 }
 
-void SpeculativeStep::enqueue(const StepShape& shape, const PromptChunks& prompts) {
-  open(shape);
-  verify(shape, draft(shape), prompts);
+void SpeculativeStep::enqueue(const StepShape& shape, StepPart part, const PromptChunks& prompts) {
+  if (part == StepPart::kWhole || part == StepPart::kDraft) {
+    open(shape);
+    draft_logits_ = draft(shape);
+    place_rows(shape);
+    if (shape.constrained) masks_.show_texts(view(shape), verified(shape), first_row_.data());
+  }
+  if (part == StepPart::kWhole || part == StepPart::kTarget) {
+    target_batch_ = run_target(shape, prompts);
+  }
+  if (part == StepPart::kWhole || part == StepPart::kVerify) {
+    conclude(shape, target_batch_, draft_logits_, prompts);
+  }
 }
 
 void SpeculativeStep::open(const StepShape& shape) {
@@ -56,56 +67,74 @@ void SpeculativeStep::open(const StepShape& shape) {
 }
 
 DraftLogits SpeculativeStep::draft(const StepShape& shape) {
-  return shape.depth > 0 ? parts_.drafter->propose(view(shape)) : DraftLogits{};
+  if (shape.depth == 0) return {};
+  if (shape.constrained) masks_.draft_forced_text(view(shape));
+  return parts_.drafter->propose(view(shape));
 }
 
-const int32_t* SpeculativeStep::share_out_rows(const StepShape& shape) {
-  if (shape.rows == shape.all_rows()) return drafts_.data();
-  const Claims claims{view(shape), claim_strength_.data(), claim_granted_.data()};
-  for_each(device_, shape.sequences, StateClaims{claims, chances_.data()});
-  for_each(device_, claims.count(), GrantClaim{claims, shape.rows});
-  for_each(device_, shape.sequences, CountGrants{claims, verified_.data()});
-  return verified_.data();
+void SpeculativeStep::verify(const StepShape& shape, const DraftLogits& draft_logits) {
+  place_rows(shape);
+  conclude(shape, run_target(shape, {}), draft_logits, {});
 }
 
-void SpeculativeStep::verify(const StepShape& shape, const DraftLogits& draft_logits,
-                             const PromptChunks& prompts) {
-  const DraftStep step = view(shape);
-  const int32_t* verified = share_out_rows(shape);
-  for_each(device_, step.sequences,
-           PlaceTargetRows{step, verified, shape.rows, batch_.writer(), first_row_.data()});
-  Batch decoding = batch_.uniform(step.sequences, step.depth + 1);
+const int32_t* SpeculativeStep::verified(const StepShape& shape) const {
+  return shape.rows == shape.all_rows() ? drafts_.data() : verified_.data();
+}
+
+void SpeculativeStep::place_rows(const StepShape& shape) {
+  if (shape.rows < shape.all_rows()) {
+    const Claims claims{view(shape), claim_strength_.data(), claim_granted_.data()};
+    for_each(device_, shape.sequences, StateClaims{claims, chances_.data()});
+    for_each(device_, claims.count(), GrantClaim{claims, shape.rows});
+    for_each(device_, shape.sequences, CountGrants{claims, verified_.data()});
+  }
+  for_each(device_, shape.sequences,
+           PlaceTargetRows{view(shape), verified(shape), shape.rows, batch_.writer(),
+                           first_row_.data()});
+}
+
+Batch SpeculativeStep::run_target(const StepShape& shape, const PromptChunks& prompts) {
+  Batch decoding = batch_.uniform(shape.sequences, shape.depth + 1);
   decoding.rows = shape.rows;
-  const Batch batch = batch_.append(decoding, prompts.prefills, step.table);
-
-  Drafter* drafter = parts_.drafter;
-  const bool scores = count_rows(prompts.scored) > 0;
-  parts_.target.forward(batch, scores ? batch : decoding,
+  const Batch batch = batch_.append(decoding, prompts.prefills, parts_.tables.tokens());
+  const Drafter* drafter = parts_.drafter;
+  parts_.target.forward(batch, count_rows(prompts.scored) > 0 ? batch : decoding,
                         drafter != nullptr ? drafter->taps() : std::span<const Tap>());
-  if (step.sequences > 0) judge(step, verified, decoding, draft_logits);
-  if (scores) scorer_.score(batch, decoding.rows, prompts.scored, step.table);
-  if (drafter != nullptr) drafter->observe(batch, step.table);
+  if (shape.sequences > 0) parts_.target.logits(logits_.top(shape.rows));
+  return batch;
 }
 
-void SpeculativeStep::judge(const DraftStep& step, const int32_t* verified, const Batch& batch,
+void SpeculativeStep::conclude(const StepShape& shape, const Batch& batch,
+                               const DraftLogits& draft_logits, const PromptChunks& prompts) {
+  const TokenTable table = parts_.tables.tokens();
+  if (shape.sequences > 0) judge(shape, batch, draft_logits);
+  if (count_rows(prompts.scored) > 0) scorer_.score(batch, shape.rows, prompts.scored, table);
+  if (parts_.drafter != nullptr) parts_.drafter->observe(batch, table);
+}
+
+void SpeculativeStep::judge(const StepShape& shape, const Batch& batch,
                             const DraftLogits& draft_logits) {
-  const Matrix logits = logits_.top(batch.rows);
-  parts_.target.logits(logits);
+  const DraftStep step = view(shape);
+  const Matrix logits = logits_.top(shape.rows);
   parts_.sampler.verify({.rows = {static_cast<const float*>(logits.data), logits.cols, logits.rows,
                                   batch.slot, batch.position},
                          .sequences = step.sequences,
                          .first_row = first_row_.data(),
-                         .drafts = verified,
+                         .drafts = verified(shape),
                          .table = step.table,
                          .draft_logits = draft_logits.values,
                          .draft_rows = draft_logits.rows,
                          .unsampled = step.looked_up,
                          .stages = step.stages,
                          .verdicts = verdicts_.data(),
-                         .logprobs = logprobs_.data()});
+                         .logprobs = logprobs_.data(),
+                         .masks = shape.constrained ? masks_.masks(shape.rows) : TokenMasks{}});
   for_each(device_, step.sequences,
-           CommitStep{step, verified, verdicts_.data(), first_row_.data(),
+           CommitStep{step, verified(shape), verdicts_.data(), first_row_.data(),
                       parts_.tables.max_length(), records_.data()});
+  if (shape.constrained) {
+    masks_.keep_forced_text(step, shape.rows, verified(shape), first_row_.data(), verdicts_.data());
+  }
 }
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/step/grammar_masks.h"
 #include "engine/step/graph_cache.h"
 #include "engine/step/prompt_scorer.h"
 #include "engine/step/sequence_tables.h"
@@ -30,25 +31,32 @@ class SpeculativeStep {
   void set_inputs(const StepPlan& plan, const StepShape& shape);
 
   // Prompt chunks ride along in the target's pass. Without any, this can be captured.
-  void enqueue(const StepShape& shape, const PromptChunks& prompts = {});
+  void enqueue(const StepShape& shape, StepPart part = StepPart::kWhole,
+               const PromptChunks& prompts = {});
 
-  // The three parts of enqueue(), apart so that they can be timed.
+  // A whole step in three calls, apart so that they can be timed.
   void open(const StepShape& shape);
   DraftLogits draft(const StepShape& shape);
-  void verify(const StepShape& shape, const DraftLogits& draft_logits = {},
-              const PromptChunks& prompts = {});
+  void verify(const StepShape& shape, const DraftLogits& draft_logits = {});
 
   // In device memory, until the next step.
   const Buffer<StepRecord>& records() const { return records_; }
   const Buffer<Logprobs>& logprobs() const { return logprobs_; }
   const PromptScorer& scorer() const { return scorer_; }
 
+  GrammarMasks& masks() { return masks_; }
+  const GrammarMasks& masks() const { return masks_; }
+
  private:
   DraftStep view(const StepShape& shape) const;
-  // Returns how many drafts of each sequence get a row.
-  const int32_t* share_out_rows(const StepShape& shape);
-  void judge(const DraftStep& step, const int32_t* verified, const Batch& batch,
-             const DraftLogits& draft_logits);
+  // How many drafts of each sequence get a row, once place_rows() has run.
+  const int32_t* verified(const StepShape& shape) const;
+  void place_rows(const StepShape& shape);
+  // Returns its batch.
+  Batch run_target(const StepShape& shape, const PromptChunks& prompts);
+  void conclude(const StepShape& shape, const Batch& batch, const DraftLogits& draft_logits,
+                const PromptChunks& prompts);
+  void judge(const StepShape& shape, const Batch& batch, const DraftLogits& draft_logits);
 
   StepParts parts_;
   Device& device_;
@@ -68,6 +76,10 @@ class SpeculativeStep {
   Buffer<Logprobs> logprobs_;
   MatrixBuffer logits_;
   PromptScorer scorer_;
+  GrammarMasks masks_;
+  // What one part of a step leaves for a later one.
+  DraftLogits draft_logits_;
+  Batch target_batch_;
 };
 
 }  // namespace outrider

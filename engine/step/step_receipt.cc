@@ -15,6 +15,8 @@ void StepReceipt::request(const StepPlan& plan, const StepShape& shape) {
   number_ = plan.number;
   decodes_ = plan.decodes.size();
   has_logprobs_ = plan.wants_logprobs;
+  mask_reports_.clear();
+  if (shape.constrained) mask_reports_ = step_.masks().reports();
   device_.copy(records_.get(), step_.records().data(), decodes_ * sizeof(StepRecord));
   if (has_logprobs_) {
     device_.copy(logprobs_.get(), step_.logprobs().data(), shape.rows * sizeof(Logprobs));
@@ -32,6 +34,7 @@ StepResult StepReceipt::collect() const {
   for (const StepRecord& record : std::span(static_cast<StepRecord*>(records_.get()), decodes_)) {
     DecodeResult& decode = result.decodes.emplace_back();
     if (record.drafts < 0) continue;
+    if (!mask_reports_.empty()) decode.masking = mask_reports_[result.decodes.size() - 1];
     decode.drafts = record.drafts;
     decode.accepted = record.accepted;
     decode.tokens.assign(record.tokens, record.tokens + record.accepted + 1);

@@ -26,6 +26,7 @@ class StepReceipt {
   uint64_t number_ = 0;
   size_t decodes_ = 0;
   size_t scored_rows_ = 0;
+  std::vector<MaskReport> mask_reports_;  // empty for a step without a grammar
   bool has_logprobs_ = false;
 };
 

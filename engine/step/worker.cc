@@ -26,7 +26,8 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
       drafter_(drafter_factory({backend(), *sampler_, target_, config_})),
       tables_(device, config.max_num_seqs, config.max_model_len),
       step_(parts(), config),
-      graphs_(device, [this](const StepShape& shape) { step_.enqueue(shape); }) {
+      graphs_(device,
+              [this](const StepShape& shape, StepPart part) { step_.enqueue(shape, part); }) {
   for (int i = 0; i < kMaxStepsInFlight; ++i) receipts_.emplace_back(device, step_);
 }
 
@@ -71,27 +72,40 @@ const StepReceipt& Worker::launch(const StepPlan& plan) {
   for (const Admission& admission : plan.admissions) {
     tables_.admit(admission);
     sampler_->admit(admission.slot, admission.sampling, admission.tokens, admission.prompt_length);
+    step_.masks().admit(admission);
     if (drafter_) drafter_->admit(admission);
   }
   for (const PageGrant& grant : plan.grants) tables_.grant(grant);
   if (!plan.drafter_prefills.empty()) drafter_->prefill(plan.drafter_prefills, tables_.tokens());
 
   StepShape shape{.sequences = static_cast<int>(plan.decodes.size()), .stages = plan.stages};
-  for (const Decode& decode : plan.decodes) shape.depth = std::max(shape.depth, decode.max_drafts);
+  for (const Decode& decode : plan.decodes) {
+    shape.depth = std::max(shape.depth, decode.max_drafts);
+    shape.constrained |= decode.constrained;
+  }
   const bool replays = !config_.enforce_eager && plan.prefills.empty() && !plan.decodes.empty();
   if (replays) shape.sequences = sequence_bucket(shape.sequences, config_.max_num_seqs);
   shape.rows =
       plan.verify_rows > 0 ? std::min(plan.verify_rows, shape.all_rows()) : shape.all_rows();
   step_.set_inputs(plan, shape);
-  if (replays) {
-    graphs_.get(shape).replay();
-  } else if (!plan.decodes.empty() || !plan.prefills.empty()) {
-    step_.enqueue(shape, {plan.prefills, plan.scored});
-  }
+  if (!plan.decodes.empty() || !plan.prefills.empty()) enqueue_step(plan, shape, replays);
 
   StepReceipt& receipt = receipts_[plan.number % kMaxStepsInFlight];
   receipt.request(plan, shape);
   return receipt;
+}
+
+void Worker::enqueue_step(const StepPlan& plan, const StepShape& shape, bool replays) {
+  const auto enqueue = [&](StepPart part) {
+    if (replays) return graphs_.get(shape, part).replay();
+    step_.enqueue(shape, part, {plan.prefills, plan.scored});
+  };
+  if (!shape.constrained) return enqueue(StepPart::kWhole);
+  enqueue(StepPart::kDraft);
+  step_.masks().mark_texts_shown();
+  enqueue(StepPart::kTarget);
+  step_.masks().fill(plan.decodes, shape.rows);
+  enqueue(StepPart::kVerify);
 }
 
 }  // namespace outrider

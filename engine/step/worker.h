@@ -27,10 +27,15 @@ class Worker {
   // For adaptive length. Only after start(), and while no sequence has a slot.
   StepCosts measure_costs();
 
-  // Enqueues a step. Its receipt is reused kMaxStepsInFlight steps later.
+  // A plan may name only grammars that have been loaded here. Another thread may load them.
+  GrammarStore& grammars() { return step_.masks().grammars(); }
+
+  // Enqueues a step. Its receipt is reused kMaxStepsInFlight steps later. With a grammar, this
+  // waits for the step's drafts.
   const StepReceipt& launch(const StepPlan& plan);
 
  private:
+  void enqueue_step(const StepPlan& plan, const StepShape& shape, bool replays);
   Backend backend() const { return {device_, communicator_, *ops_}; }
   StepParts parts() { return {backend(), target_, drafter_.get(), *sampler_, tables_}; }
 

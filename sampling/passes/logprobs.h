@@ -15,6 +15,7 @@ struct ReopenForLogprobs {
     Row& row = rows[index];
     row.open = row.committed != kNoToken && row.alternatives >= 0;
     row.source.adjustment = {};
+    row.source.mask = nullptr;
     row.controls = {};
   }
 };

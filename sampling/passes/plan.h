@@ -65,6 +65,7 @@ struct PlanSlotRows {
   SoftCap soft_cap;
   Intent intent;
   Row* rows = nullptr;  // out [input.count]
+  TokenMasks masks;
 
   OUTRIDER_PORTABLE void operator()(int index) const {
     const int slot = input.slot[index];
@@ -85,6 +86,10 @@ struct PlanSlotRows {
                            .draft_count = drafts,
                            .bars_stops = position + 1 < request.min_length,
                            .penalties = request.penalties};
+    }
+    if (masks.mask_of_row != nullptr && masks.mask_of_row[index] != TokenMasks::kUnmasked) {
+      source.mask =
+          masks.words + int64_t{masks.mask_of_row[index]} * mask_words_of(slots.shard).size();
     }
     Row row = intent.plan(source, request.controls, position, drafts);
     if (position + 1 < table.stride) row.proposal = table.of(slot)[position + 1];

@@ -8,7 +8,7 @@ from pathlib import Path
 
 # Each part may include itself and those before it. A file belongs to the longest path that fits.
 LAYERS = (
-    *("core/", "distributed/", "distributed/network/", "sampling/"),
+    *("core/", "distributed/", "distributed/network/", "sampling/", "engine/grammar/"),
     *("engine/options.h", "engine/request.h", "engine/ops/", "engine/checkpoint/"),
     *("engine/cache/", "engine/model/", "engine/schedule/"),
     *("engine/draft/heads/", "engine/draft/", "engine/step/", "engine/nodes/", "engine/ranks/"),

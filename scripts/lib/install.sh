@@ -5,7 +5,7 @@
 boost_package=libboost-dev
 [[ $(cat /etc/debian_version 2>/dev/null) != 12.* ]] || boost_package=libboost1.81-dev
 build_packages=(
-  ca-certificates ccache cmake g++ ninja-build pkg-config
+  ca-certificates ccache cmake g++ ninja-build pkg-config python3-pip
   "$boost_package" libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev libprotobuf-dev
   libspdlog-dev libssl-dev libutf8proc-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc

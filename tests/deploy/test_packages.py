@@ -28,6 +28,7 @@ def test_the_installed_server_works_after_being_moved(
         "share/outrider/monitoring/grafana/dashboard.json",
         "share/outrider/proto/outrider/v1/generation.proto",
         "share/doc/outrider/docs/deployment.md",
+        "share/doc/outrider/notices/xgrammar/NOTICE",
         "include/outrider/sampling/sampler.h",
     ):
         assert (prefix / name).is_file()
@@ -52,5 +53,12 @@ def test_the_debian_package_names_its_libraries_and_serves(
     assert (root / program).is_file()
     assert (root / config).is_file()
     assert (root / "DEBIAN/conffiles").read_text().split() == [f"/{config}"]
+    notices = root / "usr/share/doc/outrider/notices"
+    for name, words in (
+        ("xgrammar", "Apache License"),
+        ("dlpack", "Apache License"),
+        ("picojson", "POSSIBILITY OF SUCH DAMAGE"),
+    ):
+        assert words in (notices / name / "LICENSE").read_text()
     assert not (root / "usr/include").exists()
     assert_serves(root / "usr", build_dir, model_flags)

@@ -5,7 +5,7 @@ add_subdirectory(schedule)
 
 outrider_library(engine_test_support
   SOURCES support/random_models.cc support/rig.cc support/scoring_check.cc
-          support/scripted_drafter.cc support/tiny_model.cc
+          support/scripted_drafter.cc support/tiny_grammars.cc support/tiny_model.cc
   CUDA_SOURCES support/cuda/scripted_drafter.cu
   PUBLIC outrider::engine outrider::test_support)
 
@@ -14,6 +14,15 @@ outrider_test(engine
           draft/lookup_test.cc draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc
           step/promise_test.cc step/ratio_rule_test.cc step/scoring_test.cc
   LIBRARIES outrider::engine_test_support)
+
+outrider_test(grammar
+  SOURCES grammar/compiler_test.cc grammar/matcher_test.cc grammar/shipments_test.cc
+          step/grammar_test.cc
+  LIBRARIES outrider::engine_test_support)
+add_executable(test_rank support/rank.cc)
+target_link_libraries(test_rank PRIVATE outrider::engine)
+set_target_properties(test_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(grammar_test test_rank)
 
 # Programs for the Python tests.
 outrider_library(engine_tool SOURCES support/tool.cc PUBLIC outrider::engine)

@@ -147,6 +147,52 @@ TEST(Scheduler, RefusesABadRequestByField) {
   EXPECT_EQ(scheduler.load().waiting, 0);
 }
 
+Request with_grammar(SamplingParams sampling = {.stop_token_ids = {kPaperVocab - 1}}) {
+  return {.prompt = {1},
+          .sampling = std::move(sampling),
+          .max_draft_tokens = 0,
+          .grammar = std::make_shared<Grammar>(Grammar{.id = 7})};
+}
+
+TEST(Scheduler, RefusesWhatCouldKeepAGrammarFromEnding) {
+  Scheduler scheduler(small_config(), 10);
+  EXPECT_THAT(error_of([&] { scheduler.add(with_grammar({})); }), HasSubstr("ignore_eos"));
+  EXPECT_THAT(
+      error_of([&] { scheduler.add(with_grammar({.min_tokens = 1, .stop_token_ids = {0}})); }),
+      HasSubstr("min_tokens"));
+}
+
+TEST(Scheduler, AHeldRequestHoldsUpNoOther) {
+  Scheduler scheduler(small_config(), 10);
+  const RequestHandle held = scheduler.add(with_grammar(), /*held=*/true);
+  scheduler.add({.prompt = {2}});
+  EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.at(0).grammar, kNoGrammar);
+  EXPECT_EQ(scheduler.load().waiting, 1);
+  scheduler.resume(held);
+  EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.at(0).grammar, 7);
+}
+
+TEST(Scheduler, AGrammarThatStaysSlowEndsOnlyItsOwnRequest) {
+  Scheduler scheduler(small_config(), 20);
+  const RequestHandle slow = scheduler.add(with_grammar());
+  scheduler.add(with_grammar());
+  std::map<RequestHandle, std::string> errors;
+  for (uint64_t step = 1; step <= 100; ++step) {
+    StepResult result{step};
+    const StepPlan plan = scheduler.plan().value_or(StepPlan{});
+    for (const Decode& decode : plan.decodes) {
+      const float fair_seconds = step == 3 ? 1.5F : 0.004F;
+      result.decodes.push_back(
+          {.tokens = {2},
+           .masking = {.masks = 1, .seconds = decode.slot == 0 ? 0.03F : fair_seconds}});
+    }
+    for (const auto& [handle, output] : scheduler.retire(result)) {
+      if (output.error) errors[handle] = output.error->what();
+    }
+  }
+  EXPECT_THAT(errors, testing::ElementsAre(testing::Pair(slow, HasSubstr("grammar is too slow"))));
+}
+
 TEST(Scheduler, AFullQueueRefusesAtOnce) {
   EngineConfig config = small_config();
   config.max_num_queued_reqs = 2;

@@ -117,6 +117,12 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   Scheduler scheduler(config, pages,
                       measures ? worker_.measure_costs() : traffic.costs.value_or(StepCosts{}));
 
+  for (const Request& request : requests) {
+    if (!request.grammar) continue;
+    worker_.grammars().set_vocabulary(*request.grammar->vocabulary);
+    worker_.grammars().load(request.grammar->id, request.grammar->image);
+  }
+
   Outcome outcome{.replies = std::vector<Reply>(requests.size())};
   std::map<RequestHandle, Reply*> replies;
   std::deque<const StepReceipt*> in_flight;
