@@ -24,7 +24,9 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home outrider \
     && install --directory --owner outrider --group outrider /var/cache/outrider
 USER 10001
-ENV HF_HOME=/var/cache/outrider
+# Without a usable GPU the server stops with the cause, and does not run on the CPU.
+ARG OUTRIDER_DEVICE=cuda
+ENV HF_HOME=/var/cache/outrider OUTRIDER_DEVICE=${OUTRIDER_DEVICE}
 VOLUME /var/cache/outrider
 EXPOSE 8000 50051
 # The first start downloads the models.

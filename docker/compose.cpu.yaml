@@ -7,4 +7,5 @@ services:
         BUILD_IMAGE: debian:12-slim
         RUNTIME_IMAGE: debian:12-slim
         OUTRIDER_CUDA: "OFF"
+        OUTRIDER_DEVICE: cpu
     deploy: !reset null

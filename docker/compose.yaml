@@ -15,6 +15,12 @@ services:
     environment:
       - HF_TOKEN
       - OUTRIDER_API_KEY
+      - NCCL_DEBUG
+      - NCCL_IB_DISABLE
+      - NCCL_P2P_DISABLE
+      - NCCL_P2P_LEVEL
+      - NCCL_SHM_DISABLE
+      - NCCL_SOCKET_IFNAME
     volumes:
       - models:/var/cache/outrider
       - type: bind

@@ -20,8 +20,14 @@
 namespace outrider {
 namespace {
 
+// The environment comes first, so the file and the flags override it.
 Config read_config(const CommandLine& line) {
-  Config config = make_config(line.settings);
+  std::vector<Setting> settings;
+  if (const char* device = std::getenv("OUTRIDER_DEVICE"); device != nullptr && *device != '\0') {
+    settings.push_back({.key = "device", .value = device, .origin = "OUTRIDER_DEVICE"});
+  }
+  settings.insert(settings.end(), line.settings.begin(), line.settings.end());
+  Config config = make_config(settings);
   std::string& key = config.engine.cluster.key;
   constexpr const char* kVariable = "OUTRIDER_CLUSTER_KEY";
   const char* value = std::getenv(kVariable);
