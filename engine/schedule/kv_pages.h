@@ -21,7 +21,8 @@ class KvPages {
 
   int available() const { return blank_.available() + static_cast<int>(idle_.size()); }
   int in_use() const { return static_cast<int>(pages_.size()) - available(); }
-  bool is_held(int32_t page) const { return pages_[page].holders > 0; }
+  int holders(int32_t page) const { return pages_[page].holders; }
+  bool is_held(int32_t page) const { return holders(page) > 0; }
 
   // A page to write to. If need be, it evicts the one that has been idle the longest.
   int32_t take();

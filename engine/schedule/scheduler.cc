@@ -6,13 +6,6 @@
 #include "engine/ops/kv_layout.h"
 
 namespace outrider {
-namespace {
-
-// Admissions carry whole prompts, cached or not. Once a plan holds this many ids it takes no more,
-// which keeps it far below the largest message that a rank accepts.
-constexpr size_t kFullPlanIds = size_t{1} << 24;
-
-}  // namespace
 
 Scheduler::Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs)
     : config_(config),
@@ -22,7 +15,7 @@ Scheduler::Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs)
       pages_(kv_pages, drafter_.tokens_ahead),
       drafter_fill_(kv_pages) {
   static_assert(kMaxStepsInFlight == 2, "plan_decodes() counts on one earlier step at most");
-  // So the oldest sequence can always go on, if need be by preempting all the others.
+  // So the first in turn can always go on, if need be by preempting all the others.
   ensure(kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
 }
 
@@ -38,14 +31,22 @@ RequestHandle Scheduler::add(Request request, bool held) {
 }
 
 void Scheduler::resume(RequestHandle handle) {
-  if (auto entry = held_.extract(handle)) waiting_.push_back(std::move(entry.mapped()));
+  auto entry = held_.extract(handle);
+  if (!entry) return;
+  entry.mapped().turn.step += retired_steps_;
+  const Turn turn = entry.mapped().turn;
+  queued_[handle] = &waiting_.emplace(turn, std::move(entry.mapped())).first->second;
 }
 
 void Scheduler::cancel(RequestHandle handle) {
   held_.erase(handle);
-  waiting_.remove_if([&](const Sequence& sequence) { return sequence.handle == handle; });
-  for (Sequence& sequence : running_) sequence.ended |= sequence.handle == handle;
-  release_ended();
+  const auto found = queued_.find(handle);
+  if (found == queued_.end()) return;
+  Sequence& sequence = *found->second;
+  sequence.ended = true;
+  if (sequence.slot != kNoSlot) return release_if_idle(sequence);
+  queued_.erase(found);
+  waiting_.erase(waiting_.find(sequence.turn));
 }
 
 std::optional<StepPlan> Scheduler::plan() {
@@ -53,19 +54,23 @@ std::optional<StepPlan> Scheduler::plan() {
   // Pages set aside for drafts in flight may turn out not to be needed, and a step in flight may
   // end a sequence. So nobody is preempted until all is known.
   if (pages_lacking() > 0 && !in_flight_.empty()) return std::nullopt;
-  while (pages_lacking() > 0) preempt_youngest();
+  while (pages_lacking() > 0) {
+    Sequence& last = running_.rbegin()->second;
+    last.is_yielding = true;
+    release_if_idle(last);
+  }
 
   Planning planning{.plan = {.number = retired_steps_ + in_flight_.size() + 1},
                     .prefill_room = config_.max_num_batched_tokens,
-                    .drafter_room = config_.max_num_batched_tokens};
-  for (Sequence& sequence : running_) advance(sequence, planning);
-  for (size_t ids = 0;
-       planning.prefill_room > 0 && ids < kFullPlanIds && admit_oldest(planning.plan);) {
-    Sequence& admitted = running_.back();
-    ids += admitted.tokens.size() + admitted.prediction.size() +
-           admitted.sampling.stop_token_ids.size();
-    advance(admitted, planning);
+                    .drafter_room = config_.max_num_batched_tokens,
+                    .last_provided = make_room()};
+  if (planning.last_provided) release_idle();
+  // These take their pages before any newcomer does.
+  for (auto& [turn, sequence] : running_) {
+    if (sequence.unprefilled() == 0) advance(sequence, planning);
   }
+  prefill_short_prompts(planning);
+  prefill_in_turn(planning);
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
   if (!prefills && planning.plan.scored.empty() && planning.decoding.empty()) return std::nullopt;
   plan_decodes(planning);
@@ -75,50 +80,15 @@ std::optional<StepPlan> Scheduler::plan() {
 
 int Scheduler::pages_lacking() const {
   int wanted = 0;
-  for (const Sequence& sequence : running_) {
+  for (const auto& [turn, sequence] : running_) {
     if (!sequence.needs_another_step()) continue;
     wanted += std::max(0, sequence.pages_needed(config_) - static_cast<int>(sequence.pages.size()));
   }
   return wanted - pages_.available();
 }
 
-// It starts again from its tokens and from what is still cached, which gives the same keys and
-// values bit for bit.
-void Scheduler::preempt_youngest() {
-  release(running_.back());
-  waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
-  ++counts_.preemptions;
-}
-
-bool Scheduler::admit_oldest(StepPlan& plan) {
-  if (waiting_.empty() || slots_.available() == 0) return false;
-  Sequence& sequence = waiting_.front();
-  // A spare page for each running sequence keeps the newcomer from being preempted at once.
-  const int room = pages_.available() - static_cast<int>(running_.size());
-  // A long prompt that has to wait is not looked up again in every step.
-  if (sequence.pages_to_start > room) return false;
-  std::vector<int32_t> cached = pages_.find(sequence.tokens, reusable_pages(sequence));
-  const auto held =
-      std::ranges::count_if(cached, [&](int32_t page) { return pages_.is_held(page); });
-  sequence.pages_to_start = sequence.pages_needed(config_) - static_cast<int>(held);
-  if (sequence.pages_to_start > room) return false;
-
-  for (const int32_t page : cached) pages_.share(page);
-  if (config_.enable_prefix_caching && !sequence.cached_tokens) {
-    counts_.prefix_queried_tokens += sequence.length();
-    counts_.prefix_hit_tokens += std::ssize(cached) * kPageTokens;
-  }
-  running_.splice(running_.end(), waiting_, waiting_.begin());
-  sequence.start(slots_.take(), std::move(cached));
-  plan.admissions.push_back({sequence.slot, sequence.tokens, sequence.prompt_length,
-                             sequence.max_length, sequence.sampling, sequence.prediction,
-                             sequence.grammar ? sequence.grammar->id : kNoGrammar});
-  if (!sequence.pages.empty()) plan.grants.push_back({sequence.slot, 0, sequence.pages});
-  return true;
-}
-
 void Scheduler::advance(Sequence& sequence, Planning& planning) {
-  if (!sequence.needs_another_step()) return;
+  if (!sequence.needs_another_step() || sequence.last_step == planning.plan.number) return;
   if (sequence.unprefilled() > 0 && planning.prefill_room == 0) return;
   sequence.last_step = planning.plan.number;
   if (sequence.length() > config_.max_draft_len) sequence.max_drafts = 0;
@@ -226,7 +196,7 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
   for (const auto& [sequence, positions] : in_flight_.front().scorings) {
     ensure(positions.size() <= std::ssize(scores), "step ", result.number, " lacks scores");
     if (!sequence->ended) {
-      outputs.emplace_back(sequence->handle,
+      outputs.emplace_back(sequence->turn.handle,
                            sequence->commit(scores.first(positions.size()), positions.begin));
     }
     scores = scores.subspan(positions.size());
@@ -237,11 +207,11 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
     --sequence->decodes_in_flight;
     if (sequence->ended) continue;
     if (max_drafts > 0) policy_.observe(result.number, result.decodes[i], max_drafts);
-    outputs.emplace_back(sequence->handle, commit(*sequence, result.decodes[i]));
+    outputs.emplace_back(sequence->turn.handle, commit(*sequence, result.decodes[i]));
   }
   in_flight_.pop_front();
   ++retired_steps_;
-  release_ended();
+  release_idle();
   return outputs;
 }
 
@@ -259,34 +229,32 @@ int Scheduler::settled_pages(const Sequence& sequence) const {
   return std::max(0, sequence.length() - drafter_.open_positions) / kPageTokens;
 }
 
-// The cache keeps no logits, so rows that are yet to be scored must run.
-int Scheduler::reusable_pages(const Sequence& sequence) const {
-  const int settled = settled_pages(sequence);
-  return sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
-}
-
 void Scheduler::publish(Sequence& sequence, int page_count) {
   while (config_.enable_prefix_caching && sequence.published_pages < page_count) {
     pages_.publish(std::span(sequence.pages).first(++sequence.published_pages), sequence.tokens);
   }
 }
 
-void Scheduler::release(Sequence& sequence) {
+// A sequence keeps its slot and pages while a step in flight may still write to them. A preempted
+// one starts again from its tokens and from what is still cached, which gives the same keys and
+// values bit for bit.
+void Scheduler::release_if_idle(Sequence& sequence) {
+  if (!(sequence.ended || sequence.is_yielding) || sequence.last_step > retired_steps_) return;
   pages_.release(sequence.pages);
   sequence.pages.clear();
   slots_.give_back(std::exchange(sequence.slot, kNoSlot));
+  Queue::node_type entry = running_.extract(sequence.turn);
+  if (sequence.ended) {
+    queued_.erase(sequence.turn.handle);
+    return;
+  }
+  sequence.is_yielding = false;
+  waiting_.insert(std::move(entry));
+  ++counts_.preemptions;
 }
 
-// An ended sequence keeps its slot and pages while a step in flight may still write to them.
-void Scheduler::release_ended() {
-  for (auto sequence = running_.begin(); sequence != running_.end();) {
-    if (sequence->ended && sequence->last_step <= retired_steps_) {
-      release(*sequence);
-      sequence = running_.erase(sequence);
-    } else {
-      ++sequence;
-    }
-  }
+void Scheduler::release_idle() {
+  for (auto next = running_.begin(); next != running_.end();) release_if_idle(next++->second);
 }
 
 EngineLoad Scheduler::load() const {

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <deque>
-#include <list>
+#include <functional>
 #include <map>
 #include <optional>
+#include <unordered_map>
 
 #include "engine/schedule/draft_policy.h"
 #include "engine/schedule/drafter_fill.h"
@@ -15,7 +16,7 @@
 
 namespace outrider {
 
-// Decides what each step does: first come, first served. It knows no tensors and no time.
+// Decides what each step does. It knows no tensors and no time.
 class Scheduler {
  public:
   Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs = {});
@@ -57,11 +58,31 @@ class Scheduler {
     int drafter_room;
     std::vector<Sequence*> decoding;
     StepInFlight in_flight;
+    size_t admitted_ids = 0;
+    std::optional<Turn> last_provided;  // by make_room()
   };
 
+  // The first in turn that is prefilling, and the much shorter ones beside it, the shortest first.
+  struct ShortLane {
+    Sequence* leader = nullptr;
+    std::vector<Sequence*> running;
+  };
+
+  using Queue = std::map<Turn, Sequence>;
+
+  // In admission.cc.
+  std::optional<Turn> make_room();
+  ShortLane short_lane();
+  bool may_join(const ShortLane& lane, Sequence& sequence) const;
+  bool may_pass(const Sequence& sequence) const;
+  void prefill_short_prompts(Planning& planning);
+  void prefill_in_turn(Planning& planning);
+  void start_out_of_turn(Planning& planning, const std::function<bool(Sequence&)>& may);
+  std::vector<int32_t> cached_pages(const Sequence& sequence) const;
+  std::vector<int32_t> look_up(Sequence& sequence) const;
+  bool start(Sequence& sequence, Planning& planning);
+
   int pages_lacking() const;
-  void preempt_youngest();
-  bool admit_oldest(StepPlan& plan);
   void advance(Sequence& sequence, Planning& planning);
   void grant_pages(Sequence& sequence, StepPlan& plan);
   bool prefill(Sequence& sequence, Planning& planning);
@@ -71,10 +92,9 @@ class Scheduler {
   void plan_decodes(Planning& planning);
   Output commit(Sequence& sequence, const DecodeResult& result);
   int settled_pages(const Sequence& sequence) const;
-  int reusable_pages(const Sequence& sequence) const;
   void publish(Sequence& sequence, int page_count);
-  void release(Sequence& sequence);
-  void release_ended();
+  void release_if_idle(Sequence& sequence);
+  void release_idle();
 
   EngineConfig config_;
   DrafterTraits drafter_;
@@ -82,9 +102,9 @@ class Scheduler {
   Pool slots_;
   KvPages pages_;
   DrafterFill drafter_fill_;
-  // Both in order of arrival, and every running sequence is older than every waiting one.
-  std::list<Sequence> running_;
-  std::list<Sequence> waiting_;
+  Queue running_;
+  Queue waiting_;
+  std::unordered_map<RequestHandle, Sequence*> queued_;  // all in those two
   std::map<RequestHandle, Sequence> held_;
   std::deque<StepInFlight> in_flight_;
   uint64_t retired_steps_ = 0;

@@ -33,7 +33,8 @@ void require_known_ids(const char* field, const std::vector<TokenId>& ids, int v
 }  // namespace
 
 Sequence::Sequence(RequestHandle request_handle, Request request, const EngineConfig& config)
-    : handle(request_handle),
+    : turn{request.priority, sibling_delay(request.sibling_index, config.max_num_seqs),
+           request_handle},
       sampling(std::move(request.sampling)),
       tokens(std::move(request.prompt)),
       prediction(std::move(request.prediction)),
@@ -82,10 +83,16 @@ int Sequence::pages_needed(const EngineConfig& config) const {
   return ceil_div(std::max(verified, block), kPageTokens);
 }
 
+void Sequence::note_cached(ptrdiff_t cached_pages) {
+  rows_to_prefill = length() - 1 - static_cast<int>(cached_pages) * kPageTokens;
+}
+
 void Sequence::start(int32_t given_slot, std::vector<int32_t> cached_pages) {
   slot = given_slot;
   pages = std::move(cached_pages);
   pages_to_start = 0;
+  rows_to_prefill.reset();
+  has_passed = false;
   published_pages = static_cast<int>(pages.size());
   drafter_filled_pages = 0;
   prefilled = published_pages * kPageTokens;

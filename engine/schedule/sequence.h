@@ -6,6 +6,7 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "engine/schedule/plan.h"
+#include "engine/schedule/turn.h"
 
 namespace outrider {
 
@@ -18,10 +19,14 @@ struct Sequence {
   int unprefilled() const { return prefill_end - prefilled; }
   // Every decoding step commits at least one token.
   bool needs_decoding() const { return length() + decodes_in_flight < max_length; }
-  bool needs_another_step() const { return !ended && (is_scoring || needs_decoding()); }
+  bool needs_another_step() const {
+    return !ended && !is_yielding && (is_scoring || needs_decoding());
+  }
+  bool has_started() const { return cached_tokens.has_value(); }
   // For one more step, if every draft in flight is accepted.
   int pages_needed(const EngineConfig& config) const;
 
+  void note_cached(ptrdiff_t cached_pages);
   // Starts over in a slot, from the pages that the prefix cache had for it.
   void start(int32_t given_slot, std::vector<int32_t> cached_pages);
   // Takes in a step's tokens, up to the one that ends the reply.
@@ -29,7 +34,7 @@ struct Sequence {
   // Takes in the scores of the prefill rows from `first_position` on.
   Output commit(std::span<const PromptLogprobs> scores, int first_position);
 
-  RequestHandle handle;
+  Turn turn;
   SamplingParams sampling;
   std::vector<TokenId> tokens;
   std::vector<TokenId> prediction;
@@ -46,8 +51,9 @@ struct Sequence {
   int prompt_alternatives;
   int scored = 0;  // positions planned so far
 
-  // While it waits: how many available pages it was last found to need.
+  // While it waits: what it was last found to need beside its cached pages.
   int pages_to_start = 0;
+  std::optional<int> rows_to_prefill;
 
   // While it has a slot.
   int32_t slot = kNoSlot;
@@ -58,6 +64,8 @@ struct Sequence {
   int prefill_end = 0;
   bool is_decoding = false;         // an earlier step ended its prefill
   bool drafter_is_current = false;  // its latest step drafts, and so leaves nothing to catch up on
+  bool has_passed = false;          // it started before a waiting sequence whose turn is earlier
+  bool is_yielding = false;         // it is preempted as soon as its steps in flight have retired
   int decodes_in_flight = 0;
   int tokens_in_flight = 0;  // the most that those may commit
   uint64_t last_step = 0;    // the latest plan that names it

@@ -16,8 +16,8 @@ namespace {
 constexpr int kStepsOfTraffic = 1000;  // in one world, which then drains
 constexpr size_t kMaxOpenRequests = 12;
 constexpr int kMaxReplyTokens = 60;
-// The oldest request is in every step, and has at most this many of prefill and decoding left.
-constexpr int kMaxStepsAsOldest = 2 * 128 / 7 + kMaxReplyTokens;
+// For the steps that were planned before a request came first, and for others to leave it room.
+constexpr int kStepsToMakeWay = 3 * kMaxStepsInFlight;
 constexpr TokenId kStopToken = 0;
 
 // What has happened in all worlds, to show that the run was what it claims to be.
@@ -44,6 +44,8 @@ EngineConfig world_config(DraftMethod method, uint64_t seed) {
   config.max_num_batched_tokens = kChunkTokens[seed % 3];
   config.speculation.adaptive = method != DraftMethod::kNone && seed % 2 == 1;
   config.enable_prefix_caching = seed % 7 != 6;
+  if (seed % 5 == 4) config.max_model_len = 512;  // so that requests can differ much in size
+  if (method != DraftMethod::kDraftModel) config.max_draft_len = config.max_model_len;
   return config;
 }
 
@@ -78,7 +80,7 @@ class World {
     std::vector<TokenId> text;  // the prompt, and the reply so far
     int left_in_cache = 0;      // tokens of the prompt, unless they have been evicted
     int scores = 0;
-    int steps_as_oldest = 0;
+    Turn turn;
   };
 
   int below(size_t limit) { return static_cast<int>(random_() % limit); }
@@ -97,26 +99,34 @@ class World {
       if (edits) text[below(text.size())] = below(kPaperVocab);
       client.left_in_cache = edits ? 0 : static_cast<int>(text.size()) - kPageTokens - 1;
     }
-    for (int more = one_in(2) ? 0 : below(50); more > 0 || text.empty(); --more) {
+    for (int more = one_in(2) ? 0 : below(one_in(8) ? config_.max_model_len : 50);
+         more > 0 || text.empty(); --more) {
       text.push_back(below(kPaperVocab));
     }
     text.resize(std::min<size_t>(text.size(), config_.max_model_len - 1));
     return client;
   }
 
-  // One prompt for up to three choices, of which some are bound to give the same reply.
+  // One prompt for up to three choices, of which some are bound to give the same reply. Few have a
+  // priority.
   void arrive() {
     Client client = make_client();
-    for (int choices = 1 + below(3); choices > 0 && open_.size() < kMaxOpenRequests; --choices) {
+    const int priority = one_in(4) ? below(3) - 1 : 0;
+    const int choices = 1 + below(3);
+    for (int choice = 0; choice < choices && open_.size() < kMaxOpenRequests; ++choice) {
       client.request = {.prompt = client.text,
                         .sampling = {.seed = random_() % 2, .stop_token_ids = {kStopToken}},
                         .max_tokens = one_in(2) ? kMaxReplyTokens : 1 + below(kMaxReplyTokens),
-                        .max_draft_tokens = one_in(4) ? 0 : 1 + below(5)};
+                        .max_draft_tokens = one_in(4) ? 0 : 1 + below(5),
+                        .priority = priority,
+                        .sibling_index = choice};
       if (one_in(5)) {
         client.request.prompt_logprobs = 0;
         if (one_in(2)) client.request.max_tokens = 0;
       }
-      open_[scheduler_.add(client.request)] = client;
+      client.turn = {priority, steps_ + sibling_delay(choice, config_.max_num_seqs),
+                     scheduler_.add(client.request)};
+      open_[client.turn.handle] = client;
     }
   }
 
@@ -141,8 +151,24 @@ class World {
     }
     in_flight_.pop_front();
     ++steps_;
-    ensure(open_.empty() || ++open_.begin()->second.steps_as_oldest <= kMaxStepsAsOldest,
-           "a request starves");
+    check_waiting();
+  }
+
+  // Whoever is first in turn gets its next token within the steps that its own prefill needs, at
+  // half of each step's rows. So a request waits only for the work of those before it.
+  void check_waiting() {
+    if (open_.empty()) return;
+    const Client& first = std::ranges::min_element(open_, [](const auto& one, const auto& other) {
+                            return one.second.turn < other.second.turn;
+                          })->second;
+    const std::pair progress(first.turn.handle, first.text.size());
+    steps_without_progress_ =
+        progress == std::exchange(progress_, progress) ? steps_without_progress_ + 1 : 0;
+    const int passes = traits_of(config_.speculation.method).has_own_prefill ? 3 : 2;
+    const int rows = passes * static_cast<int>(first.text.size());
+    ensure(
+        steps_without_progress_ <= kStepsToMakeWay + ceil_div(rows, config_.max_num_batched_tokens),
+        "a request starves");
   }
 
   void count_cache_use(const Client& client, int cached_tokens) {
@@ -207,6 +233,8 @@ class World {
   std::map<RequestHandle, Client> open_;
   std::deque<std::vector<TokenId>> earlier_texts_;
   int steps_ = 0;
+  std::pair<RequestHandle, size_t> progress_;  // the first in turn, and its length
+  int steps_without_progress_ = 0;
 };
 
 void simulate(DraftMethod method) {
