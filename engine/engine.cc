@@ -151,7 +151,7 @@ class RankedEngine final : public Engine {
 
   std::optional<StepPlan> next_plan() {
     const std::scoped_lock lock(mutex_);
-    return scheduler_.plan();
+    return scheduler_.plan(Clock::now());
   }
 
   Deliveries retire(const StepResult& result) {

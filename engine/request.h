@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/error.h"
@@ -24,6 +26,7 @@ struct Request {
   int priority = 0;                     // lower goes first
   int sibling_index = 0;  // among the choices and prompts that one client asked for at once
   std::shared_ptr<const Grammar> grammar;  // the reply must match it
+  std::string cache_salt;                  // only requests with the same salt share cached pages
 };
 
 enum class FinishReason : uint8_t { kStop, kLength };
@@ -40,6 +43,7 @@ struct Output {
   // The next of the prompt's tokens, from its second on. They all come before the reply's first
   // token, in outputs that have no tokens.
   std::vector<PromptLogprobs> prompt_logprobs;
+  std::chrono::steady_clock::time_point first_started;  // when it first left the queue
 };
 
 // Called on the engine's thread, in order, so it must not block. It may call Engine::cancel.

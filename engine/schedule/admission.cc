@@ -164,9 +164,9 @@ void Scheduler::start_out_of_turn(Planning& planning, const std::function<bool(S
 // The cache keeps no logits, so rows that are yet to be scored must run.
 std::vector<int32_t> Scheduler::cached_pages(const Sequence& sequence) const {
   const int settled = settled_pages(sequence);
-  return pages_.find(sequence.tokens, sequence.is_scoring
-                                          ? std::min(settled, sequence.scored / kPageTokens)
-                                          : settled);
+  const int reusable =
+      sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
+  return pages_.find(sequence.tokens, reusable, sequence.cache_salt);
 }
 
 // Returns its cached pages, and notes what it needs beside them.
@@ -194,6 +194,7 @@ bool Scheduler::start(Sequence& sequence, Planning& planning) {
     counts_.prefix_queried_tokens += sequence.length();
     counts_.prefix_hit_tokens += std::ssize(cached) * kPageTokens;
   }
+  if (!sequence.has_started()) sequence.first_started = planning.now;
   running_.insert(waiting_.extract(sequence.turn));
   sequence.start(slots_.take(), std::move(cached));
   StepPlan& plan = planning.plan;

@@ -16,10 +16,11 @@ int32_t KvPages::take() {
   return page;
 }
 
-std::vector<int32_t> KvPages::find(std::span<const TokenId> tokens, int max_pages) const {
+std::vector<int32_t> KvPages::find(std::span<const TokenId> tokens, int max_pages,
+                                   std::string_view salt) const {
   std::vector<int32_t> found;
   for (PrefixId before = kEmptyPrefix; std::ssize(found) < max_pages;) {
-    const auto entry = index_.find(key_of(before, tokens, found.size()));
+    const auto entry = index_.find(key_of(before, tokens, found.size(), salt));
     if (entry == index_.end()) break;
     before = pages_[found.emplace_back(entry->second)].prefix;
   }
@@ -30,10 +31,11 @@ void KvPages::share(int32_t page) {
   if (pages_[page].holders++ == 0) idle_.erase(pages_[page].age);
 }
 
-void KvPages::publish(std::span<const int32_t> leading_pages, std::span<const TokenId> tokens) {
+void KvPages::publish(std::span<const int32_t> leading_pages, std::span<const TokenId> tokens,
+                      std::string_view salt) {
   const size_t last = leading_pages.size() - 1;
   const PrefixId before = last == 0 ? kEmptyPrefix : pages_[leading_pages[last - 1]].prefix;
-  const Key key = key_of(before, tokens, last);
+  const Key key = key_of(before, tokens, last, salt);
   const auto next = index_.lower_bound(key);
   const bool is_twin = next != index_.end() && next->first == key;
 
@@ -56,13 +58,14 @@ void KvPages::release(std::span<const int32_t> pages) {
   }
 }
 
-KvPages::Key KvPages::key_of(PrefixId before, std::span<const TokenId> tokens,
-                             size_t page_index) const {
+KvPages::Key KvPages::key_of(PrefixId before, std::span<const TokenId> tokens, size_t page_index,
+                             std::string_view salt) const {
   const size_t first = page_index * kPageTokens;
   const size_t count = kPageTokens + tokens_ahead_;
   ensure(first + count <= tokens.size(), "a page's key needs tokens that are not known yet");
   Key key{before};
   std::ranges::copy(tokens.subspan(first, count), key.tokens.begin());
+  if (page_index == 0) key.salt = salt;
   return key;
 }
 

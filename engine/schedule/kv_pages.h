@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/ops/kv_layout.h"
@@ -26,11 +27,14 @@ class KvPages {
 
   // A page to write to. If need be, it evicts the one that has been idle the longest.
   int32_t take();
-  // The published pages for the longest start of `tokens`, `max_pages` at most.
-  std::vector<int32_t> find(std::span<const TokenId> tokens, int max_pages) const;
+  // The published pages for the longest start of `tokens`, `max_pages` at most. Only those that
+  // were published with the same salt count.
+  std::vector<int32_t> find(std::span<const TokenId> tokens, int max_pages,
+                            std::string_view salt = {}) const;
   void share(int32_t page);
   // Publishes the last of a sequence's leading pages; the others are published already.
-  void publish(std::span<const int32_t> leading_pages, std::span<const TokenId> tokens);
+  void publish(std::span<const int32_t> leading_pages, std::span<const TokenId> tokens,
+               std::string_view salt = {});
   // Takes all of a sequence's pages, in their order.
   void release(std::span<const int32_t> pages);
 
@@ -44,6 +48,7 @@ class KvPages {
   struct Key {
     PrefixId before = kEmptyPrefix;
     std::array<TokenId, kPageTokens + kMaxTokensAhead> tokens = {};
+    std::string salt;  // of a first page; `before` stands for it in the others
 
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied "< 0" for a pointer
     auto operator<=>(const Key&) const = default;
@@ -60,7 +65,8 @@ class KvPages {
     std::list<int32_t>::iterator age;  // while it is idle
   };
 
-  Key key_of(PrefixId before, std::span<const TokenId> tokens, size_t page_index) const;
+  Key key_of(PrefixId before, std::span<const TokenId> tokens, size_t page_index,
+             std::string_view salt) const;
   bool has_twin(const Page& page) const;
   void evict(int32_t page);
   void make_blank(int32_t page);

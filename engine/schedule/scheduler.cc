@@ -49,7 +49,7 @@ void Scheduler::cancel(RequestHandle handle) {
   waiting_.erase(waiting_.find(sequence.turn));
 }
 
-std::optional<StepPlan> Scheduler::plan() {
+std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point now) {
   if (in_flight_.size() == kMaxStepsInFlight) return std::nullopt;
   // Pages set aside for drafts in flight may turn out not to be needed, and a step in flight may
   // end a sequence. So nobody is preempted until all is known.
@@ -63,7 +63,8 @@ std::optional<StepPlan> Scheduler::plan() {
   Planning planning{.plan = {.number = retired_steps_ + in_flight_.size() + 1},
                     .prefill_room = config_.max_num_batched_tokens,
                     .drafter_room = config_.max_num_batched_tokens,
-                    .last_provided = make_room()};
+                    .last_provided = make_room(),
+                    .now = now};
   if (planning.last_provided) release_idle();
   // These take their pages before any newcomer does.
   for (auto& [turn, sequence] : running_) {
@@ -231,7 +232,8 @@ int Scheduler::settled_pages(const Sequence& sequence) const {
 
 void Scheduler::publish(Sequence& sequence, int page_count) {
   while (config_.enable_prefix_caching && sequence.published_pages < page_count) {
-    pages_.publish(std::span(sequence.pages).first(++sequence.published_pages), sequence.tokens);
+    pages_.publish(std::span(sequence.pages).first(++sequence.published_pages), sequence.tokens,
+                   sequence.cache_salt);
   }
 }
 

@@ -16,7 +16,7 @@
 
 namespace outrider {
 
-// Decides what each step does. It knows no tensors and no time.
+// Decides what each step does. It knows no tensors, and no decision depends on the time.
 class Scheduler {
  public:
   Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs = {});
@@ -27,8 +27,9 @@ class Scheduler {
   void resume(RequestHandle handle);
   void cancel(RequestHandle handle);
 
-  // The next step, or nothing until a step retires or a request arrives.
-  std::optional<StepPlan> plan();
+  // The next step, or nothing until a step retires or a request arrives. `now` is for
+  // Output::first_started.
+  std::optional<StepPlan> plan(std::chrono::steady_clock::time_point now = {});
 
   // Takes the result of the oldest step in flight.
   std::vector<std::pair<RequestHandle, Output>> retire(const StepResult& result);
@@ -60,6 +61,7 @@ class Scheduler {
     StepInFlight in_flight;
     size_t admitted_ids = 0;
     std::optional<Turn> last_provided;  // by make_room()
+    std::chrono::steady_clock::time_point now;
   };
 
   // The first in turn that is prefilling, and the much shorter ones beside it, the shortest first.

@@ -8,6 +8,8 @@
 namespace outrider {
 namespace {
 
+constexpr size_t kMaxCacheSaltBytes = 1024;  // the prefix cache keeps a copy for each text
+
 // A step waits for all its masks, so a grammar that stays slow ends its request. No rank may drop a
 // mask or decide this alone.
 constexpr double kSecondsPerMask = 0.005;
@@ -39,6 +41,7 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
       tokens(std::move(request.prompt)),
       prediction(std::move(request.prediction)),
       grammar(std::move(request.grammar)),
+      cache_salt(std::move(request.cache_salt)),
       prompt_length(length()),
       max_length(config.max_model_len),
       max_drafts(config.speculation.max_drafts),
@@ -57,6 +60,8 @@ Sequence::Sequence(RequestHandle request_handle, Request request, const EngineCo
           "prediction needs a server that speculates with lookup; see speculative_config");
   require(std::ssize(prediction) <= config.max_model_len, "prediction: its ", prediction.size(),
           " tokens are more than max_model_len, which is ", config.max_model_len);
+  require(cache_salt.size() <= kMaxCacheSaltBytes, "cache_salt may have at most ",
+          kMaxCacheSaltBytes, " bytes, not ", cache_salt.size());
   validate(sampling, config.vocab_size);
   // A complete grammar may allow nothing but a stop token.
   require(!grammar || sampling.min_tokens == 0, "min_tokens cannot be combined with a grammar");
@@ -103,7 +108,9 @@ void Sequence::start(int32_t given_slot, std::vector<int32_t> cached_pages) {
 }
 
 Output Sequence::commit(const DecodeResult& result) {
-  Output output{.draft_tokens = result.drafts, .cached_tokens = cached_tokens.value_or(0)};
+  Output output{.draft_tokens = result.drafts,
+                .cached_tokens = cached_tokens.value_or(0),
+                .first_started = first_started};
   for (size_t i = 0; i < result.tokens.size() && !ended; ++i) {
     const TokenId token = result.tokens[i];
     if (token == kNoToken) {
@@ -135,7 +142,7 @@ Output Sequence::commit(const DecodeResult& result) {
 }
 
 Output Sequence::commit(std::span<const PromptLogprobs> scores, int first_position) {
-  Output output{.cached_tokens = cached_tokens.value_or(0)};
+  Output output{.cached_tokens = cached_tokens.value_or(0), .first_started = first_started};
   const auto broken = std::ranges::find_if(
       scores, [](const PromptLogprobs& score) { return !std::isfinite(score.chosen.logprob); });
   output.prompt_logprobs.assign(scores.begin(), broken);

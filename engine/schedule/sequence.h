@@ -40,11 +40,13 @@ struct Sequence {
   std::vector<TokenId> prediction;
   std::shared_ptr<const Grammar> grammar;
   double mask_seconds_owed = 0;  // what its masks have taken beyond their allowance
+  std::string cache_salt;
   int prompt_length;
   int max_length;
   int max_drafts;
   bool ended = false;                // finished, failed or cancelled
   std::optional<int> cached_tokens;  // from its first start on
+  std::chrono::steady_clock::time_point first_started;
 
   // Scoring goes on where it was after a preemption, so each token is reported once.
   bool is_scoring;  // until its last scored row is planned

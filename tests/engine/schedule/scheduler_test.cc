@@ -9,6 +9,7 @@ namespace outrider {
 namespace {
 
 using testing::HasSubstr;
+using namespace std::chrono_literals;
 
 EngineConfig small_config() { return paper_config(DraftMethod::kDraftModel); }
 
@@ -90,6 +91,40 @@ TEST(Scheduler, ADraftModelFillsInCachedPagesOnce) {
   EXPECT_EQ(drafter_rows(4), 81);
   EXPECT_EQ(drafter_rows(4), 1);
   EXPECT_EQ(scheduler.load().prefix_hit_tokens, 2 * 80);
+}
+
+TEST(Scheduler, OnlyRequestsWithOneSaltSharePages) {
+  Scheduler scheduler(small_config(), 40);
+  PaperDevice device(small_config(), 40, 1);
+  std::vector<int> cached;
+  for (const char* salt : {"a", "", "b", "a", ""}) {
+    const RequestHandle handle =
+        scheduler.add({.prompt = std::vector<TokenId>(82, 1), .max_tokens = 1, .cache_salt = salt});
+    cached.push_back(Drained(scheduler, device).cached_tokens.at(handle).at(0));
+  }
+  EXPECT_THAT(cached, testing::ElementsAre(0, 0, 0, 80, 80));
+  EXPECT_THAT(
+      error_of([&] { scheduler.add({.prompt = {1}, .cache_salt = std::string(1025, 'a')}); }),
+      HasSubstr("cache_salt"));
+}
+
+TEST(Scheduler, TellsWhenARequestFirstStartedEvenAfterAPreemption) {
+  using Time = std::chrono::steady_clock::time_point;
+  EngineConfig config = small_config();
+  config.max_num_seqs = 1;
+  Scheduler scheduler(config, 10);
+  PaperDevice device(config, 10, 1);
+  scheduler.add({.prompt = {1}, .max_tokens = 20});
+  std::map<RequestHandle, std::set<Time>> starts;
+  for (Time now(1s); const auto plan = scheduler.plan(now); now += 1s) {
+    if (now == Time(1s)) scheduler.add({.prompt = {2}, .max_tokens = 2, .priority = -1});
+    for (const auto& [handle, output] : scheduler.retire(device.run(*plan))) {
+      starts[handle].insert(output.first_started);
+    }
+  }
+  EXPECT_EQ(scheduler.load().preemptions, 1);
+  EXPECT_THAT(starts[1], testing::ElementsAre(Time(1s)));
+  EXPECT_THAT(starts[2], testing::ElementsAre(Time(2s)));
 }
 
 TEST(Scheduler, ReportsTheLatestDraftLength) {
