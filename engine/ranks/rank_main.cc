@@ -62,6 +62,7 @@ class Rank {
                            .cpu_threads = config.cpu_threads});
     communicator_ = make_communicator(*device_, std::move(peers_), max_reduce_bytes(config));
     worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
+    has_worker_ = true;
     send(Loaded{device_->name(), worker_->kv_pages_possible()});
     worker_->start(expect<Start>(messages_.take()).kv_pages);
     send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
@@ -111,9 +112,10 @@ class Rank {
   }
 
   // On the CPU the launching thread computes, and sleeps when it waits. On a GPU it may spin while
-  // it waits, so only a finished step shows progress there.
+  // it waits, so only a finished step or a grammar's masks show progress there.
   void beat(const EngineConfig& config) {
-    send(Heartbeat{config.device == DeviceKind::kCpu ? launcher_clock_.nanoseconds() : 0});
+    const uint64_t masked = has_worker_ ? worker_->sequences_masked() : 0;
+    send(Heartbeat{config.device == DeviceKind::kCpu ? launcher_clock_.nanoseconds() : masked});
     const std::chrono::duration<double> pulse(std::min(config.rank_timeout_seconds / 8, 1.0));
     std::this_thread::sleep_for(pulse);
   }
@@ -160,6 +162,7 @@ class Rank {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Worker> worker_;
+  std::atomic<bool> has_worker_ = false;
   const ThreadClock launcher_clock_;
   Handover<ToRank> messages_;
   Handover<ToRank> grammar_messages_;

@@ -70,6 +70,8 @@ struct StepPlan {
   std::vector<ScoredChunk> scored;
 };
 
+inline constexpr int kMaxMaskThreads = 8;  // in a GPU's rank
+
 // How a sequence's grammar fared in one step.
 struct MaskReport {
   int32_t rows = 0;          // that got a mask, from the anchor's on

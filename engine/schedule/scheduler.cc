@@ -150,6 +150,7 @@ bool Scheduler::prefill_drafter(Sequence& sequence, int end, Planning& planning)
 }
 
 int Scheduler::drafts_possible(const Sequence& sequence) const {
+  if (!sequence.mask_debt.allows_drafts()) return 0;
   return drafter_.reads_features && !sequence.is_decoding ? 0 : sequence.max_drafts;
 }
 
@@ -202,6 +203,7 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
     }
     scores = scores.subspan(positions.size());
   }
+  charge_for_masks(result);
   for (size_t i = 0; i < result.decodes.size(); ++i) {
     const auto [sequence, max_drafts] = in_flight_.front().decodes[i];
     sequence->tokens_in_flight -= max_drafts + 1;
@@ -214,6 +216,19 @@ std::vector<std::pair<RequestHandle, Output>> Scheduler::retire(const StepResult
   ++retired_steps_;
   release_idle();
   return outputs;
+}
+
+void Scheduler::charge_for_masks(const StepResult& result) {
+  const std::vector<DecodeInFlight>& decodes = in_flight_.front().decodes;
+  std::map<const Grammar*, double> excess;
+  for (size_t i = 0; i < decodes.size(); ++i) {
+    excess[decodes[i].sequence->grammar.get()] +=
+        std::max(0.0, MaskDebt::excess_seconds(result.decodes[i].masking));
+  }
+  for (size_t i = 0; i < decodes.size(); ++i) {
+    Sequence& sequence = *decodes[i].sequence;
+    sequence.mask_debt.charge(result.decodes[i].masking, excess[sequence.grammar.get()]);
+  }
 }
 
 Output Scheduler::commit(Sequence& sequence, const DecodeResult& result) {

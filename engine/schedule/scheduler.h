@@ -92,6 +92,7 @@ class Scheduler {
   bool prefill_drafter(Sequence& sequence, int end, Planning& planning);
   int drafts_possible(const Sequence& sequence) const;
   void plan_decodes(Planning& planning);
+  void charge_for_masks(const StepResult& result);
   Output commit(Sequence& sequence, const DecodeResult& result);
   int settled_pages(const Sequence& sequence) const;
   void publish(Sequence& sequence, int page_count);

@@ -10,11 +10,6 @@ namespace {
 
 constexpr size_t kMaxCacheSaltBytes = 1024;  // the prefix cache keeps a copy for each text
 
-// A step waits for all its masks, so a grammar that stays slow ends its request. No rank may drop a
-// mask or decide this alone.
-constexpr double kSecondsPerMask = 0.005;
-constexpr double kMaxMaskSecondsOwed = 2;
-
 Error no_token_at(int position, bool is_dead_end) {
   if (is_dead_end) {
     return {ErrorCode::kInvalidArgument,
@@ -128,13 +123,11 @@ Output Sequence::commit(const DecodeResult& result) {
     }
     ended = output.finish.has_value();
   }
-  mask_seconds_owed = std::max(
-      0.0, mask_seconds_owed + result.masking.seconds - kSecondsPerMask * result.masking.masks);
-  if (!ended && mask_seconds_owed > kMaxMaskSecondsOwed) {
+  if (!ended && mask_debt.is_too_high()) {
     output.error.emplace(ErrorCode::kInvalidArgument,
                          concat("the grammar is too slow: finding the tokens that may come next "
                                 "keeps taking more than ",
-                                kSecondsPerMask * 1e3, " ms"));
+                                MaskDebt::kSecondsPerMask * 1e3, " ms"));
     ended = true;
   }
   output.accepted_tokens = std::min(result.accepted, static_cast<int>(output.tokens.size()));

@@ -5,6 +5,7 @@
 
 #include "engine/options.h"
 #include "engine/request.h"
+#include "engine/schedule/mask_debt.h"
 #include "engine/schedule/plan.h"
 #include "engine/schedule/turn.h"
 
@@ -39,7 +40,7 @@ struct Sequence {
   std::vector<TokenId> tokens;
   std::vector<TokenId> prediction;
   std::shared_ptr<const Grammar> grammar;
-  double mask_seconds_owed = 0;  // what its masks have taken beyond their allowance
+  MaskDebt mask_debt;
   std::string cache_salt;
   int prompt_length;
   int max_length;

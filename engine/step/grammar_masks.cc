@@ -9,8 +9,6 @@
 namespace outrider {
 namespace {
 
-constexpr int kMaxMaskThreads = 8;
-
 // Every rank fills every mask. A CPU rank's own threads rest meanwhile.
 int mask_threads(const EngineConfig& config) {
   if (config.device == DeviceKind::kCpu) return config.cpu_threads;
@@ -96,6 +94,7 @@ void GrammarMasks::fill(std::span<const Decode> decodes, int rows) {
     reports_[sequence] = constraints_[decodes[sequence].slot]->mask(
         text, {host.masks + static_cast<size_t>(first_mask) * words_.size(), words_,
                host.forced + text.first_row});
+    ++sequences_masked_;
     int32_t* first = host.mask_of_row + text.first_row;
     std::iota(first, first + reports_[sequence].rows, first_mask);
   });

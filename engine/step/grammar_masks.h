@@ -36,6 +36,8 @@ class GrammarMasks {
   TokenMasks masks(int rows) const;
   // Of the latest fill(), for each of its decodes.
   const std::vector<MaskReport>& reports() const { return reports_; }
+  // Grows while fill() advances. Any thread may read it.
+  uint64_t sequences_masked() const { return sequences_masked_; }
 
  private:
   // One block of memory, so that one copy uploads it.
@@ -57,6 +59,7 @@ class GrammarMasks {
   std::vector<std::unique_ptr<Constraint>> constraints_;  // by slot
   std::optional<ThreadPool> pool_;                        // from the first fill() on
   std::vector<MaskReport> reports_;
+  std::atomic<uint64_t> sequences_masked_ = 0;
   Buffer<ForcedText> forced_of_slots_;
   Buffer<TextToMask> texts_;
   Memory texts_on_host_;

@@ -29,6 +29,7 @@ class Worker {
 
   // A plan may name only grammars that have been loaded here. Another thread may load them.
   GrammarStore& grammars() { return step_.masks().grammars(); }
+  uint64_t sequences_masked() const { return step_.masks().sequences_masked(); }
 
   // Enqueues a step. Its receipt is reused kMaxStepsInFlight steps later. With a grammar, this
   // waits for the step's drafts.

@@ -228,6 +228,22 @@ TEST(Scheduler, AGrammarThatStaysSlowEndsOnlyItsOwnRequest) {
   EXPECT_THAT(errors, testing::ElementsAre(testing::Pair(slow, HasSubstr("grammar is too slow"))));
 }
 
+TEST(Scheduler, ManyChoicesOfASlowGrammarLoseTheirDraftsAndEndWithinAFewSteps) {
+  EngineConfig config = paper_config(DraftMethod::kNgram);
+  config.max_num_seqs = 256;
+  Scheduler scheduler(config, 1024);
+  Request request = with_grammar();
+  request.max_draft_tokens = 1;
+  for (int choice = 0; choice < config.max_num_seqs; ++choice) scheduler.add(request);
+  std::vector<int> depths;
+  while (const auto plan = scheduler.plan()) {
+    depths.push_back(plan->decodes.at(0).max_drafts);
+    const DecodeResult slow{.tokens = {2}, .masking = {.masks = 1, .seconds = 0.024F}};
+    scheduler.retire({plan->number, {plan->decodes.size(), slow}});
+  }
+  EXPECT_THAT(depths, testing::ElementsAre(1, 0, 0, 0));
+}
+
 TEST(Scheduler, AFullQueueRefusesAtOnce) {
   EngineConfig config = small_config();
   config.max_num_queued_reqs = 2;
