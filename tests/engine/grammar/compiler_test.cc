@@ -81,6 +81,9 @@ TEST(GrammarCompiler, ASlowGrammarHoldsUpNoOtherAndCanBeCancelled) {
 }
 
 TEST(GrammarCompiler, ANestingThatOverflowsTheStackIsOnlyRefused) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer would report the compiling process's crash";
+#endif
   GrammarCompiler compiler = tiny_compiler();
   const std::string tag = std::string(1 << 20, '[') + std::string(1 << 20, ']');
   EXPECT_THAT(error_of([&] {
