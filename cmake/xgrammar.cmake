@@ -51,6 +51,7 @@ function(fetch_xgrammar)
 endfunction()
 
 fetch_xgrammar()
+include(${CMAKE_CURRENT_LIST_DIR}/xgrammar_fixes.cmake)
 
 # Its own CMake file would add Python bindings, -Werror and link-time optimisation.
 file(GLOB_RECURSE xgrammar_sources ${xgrammar_dir}/cpp/*.cc)
