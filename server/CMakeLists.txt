@@ -1,4 +1,4 @@
-foreach(folder text chat hub config metrics request access grpc http commands)
+foreach(folder text json reply chat hub config metrics request access grpc http commands)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(node)

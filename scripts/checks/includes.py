@@ -13,9 +13,11 @@ LAYERS = (
     *("engine/cache/", "engine/model/", "engine/schedule/"),
     *("engine/draft/heads/", "engine/draft/", "engine/step/", "engine/nodes/", "engine/ranks/"),
     *("engine/", "proto/"),
-    *("server/text/", "server/chat/jinja/", "server/chat/", "server/hub/", "server/config/"),
+    *("server/text/", "server/json/", "server/reply/", "server/chat/jinja/", "server/chat/"),
+    *("server/hub/", "server/config/"),
     *("server/metrics/", "server/request/", "server/access/", "server/grpc/"),
-    *("server/http/transport/", "server/http/openai/", "server/http/"),
+    *("server/http/transport/", "server/http/api/"),
+    *("server/http/openai/", "server/http/anthropic/", "server/http/"),
     *("server/commands/", "server/node/", "server/", "examples/", "bench/", "tests/"),
 )
 

@@ -1,8 +1,9 @@
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
-# Three batches, of which only the first parses the JSON library.
+# Only the first batch parses the JSON library.
 outrider_library(chat
-  SOURCES chat_template.cc template_files.cc jinja/json_reader.cc
+  SOURCES chat_template.cc format_probe.cc template_files.cc template_variables.cc tool_text.cc
+          jinja/json_reader.cc
           jinja/expression_parser.cc jinja/lexer.cc jinja/literals.cc jinja/parser.cc
           jinja/support.cc
           jinja/access.cc jinja/comparison.cc jinja/invocation.cc jinja/marked_text.cc
@@ -10,6 +11,6 @@ outrider_library(chat
           jinja/evaluator.cc jinja/filters.cc jinja/globals.cc jinja/json_writer.cc
           jinja/list_filters.cc jinja/markup.cc jinja/methods.cc jinja/predicates.cc
           jinja/renderer.cc
-  PUBLIC outrider::text
+  PUBLIC outrider::reply
   PRIVATE outrider::json_file PkgConfig::UTF8PROC)
-set_target_properties(outrider_chat PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(outrider_chat PROPERTIES UNITY_BUILD_BATCH_SIZE 10)

@@ -1,58 +1,18 @@
 #include "server/chat/chat_template.h"
 
-#include <map>
-
 #include "core/files.h"
-#include "server/chat/jinja/json_reader.h"
+#include "server/chat/format_probe.h"
 #include "server/chat/jinja/parser.h"
 #include "server/chat/jinja/renderer.h"
 #include "server/chat/jinja/strings.h"
 #include "server/chat/template_files.h"
-#include "server/text/utf8.h"
+#include "server/chat/template_variables.h"
+#include "server/reply/marker_search.h"
 
 namespace outrider {
 namespace {
 
 using jinja::MarkedText;
-
-// Transformers' way to find the end of the last message in whatever the template makes of it.
-constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
-
-// Some templates spell a special token as '<|' + role + '|>', so the usual roles are trusted.
-MarkedText mark_role(const std::string& role) {
-  for (const char* usual : {"system", "developer", "user", "assistant", "tool", "ipython"}) {
-    if (role == usual) return MarkedText(role);
-  }
-  return MarkedText::from_client(role);
-}
-
-jinja::List message_values(const Chat& chat, bool continue_final_message) {
-  const jinja::Value role_key = "role";
-  const jinja::Value content_key = "content";
-  jinja::List messages;
-  for (const ChatMessage& message : chat) {
-    require_utf8(message.role, "a role in messages");
-    require_utf8(message.content, "a content in messages");
-    std::string content = message.content;
-    if (continue_final_message && &message == &chat.back()) content += kContinuationTag;
-    jinja::Dict fields;
-    fields.set(role_key, mark_role(message.role));
-    fields.set(content_key, MarkedText::from_client(std::move(content)));
-    messages.items.emplace_back(std::move(fields));
-  }
-  return messages;
-}
-
-void add_kwargs(std::string_view json, jinja::Dict& variables) {
-  if (json.empty()) return;
-  const jinja::Value kwargs = jinja::read_client_json(json, "chat_template_kwargs");
-  require(kwargs.is(jinja::Value::Kind::kDict), "chat_template_kwargs must be a JSON object");
-  for (const std::string_view reserved :
-       {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}) {
-    require(!kwargs.dict().find(reserved), "chat_template_kwargs cannot set ", reserved);
-  }
-  for (const auto& [name, value] : kwargs.dict().entries()) variables.set(name, value);
-}
 
 // Cuts the prompt where the content of the last message ends.
 MarkedText leave_open(const MarkedText& prompt, std::string_view content) {
@@ -68,10 +28,25 @@ MarkedText leave_open(const MarkedText& prompt, std::string_view content) {
   return substring(prompt, template_trims ? jinja::strip_space(open, Ends::kRight) : open, budget);
 }
 
+// A marker in an earlier message says nothing, so only the end of the prompt counts, or the message
+// that the reply continues.
+ReasoningStart find_reasoning_start(std::string_view prompt, std::string_view continued,
+                                    const ReasoningFormat& format) {
+  if (continued = trim_blanks(continued); !continued.empty()) {
+    const bool is_open =
+        continued.starts_with(format.open) && continued.find(format.close) == continued.npos;
+    return is_open ? ReasoningStart::kOpen : ReasoningStart::kClosed;
+  }
+  prompt = trim_blanks(prompt);
+  if (prompt.ends_with(format.open)) return ReasoningStart::kOpen;
+  return prompt.ends_with(format.close) ? ReasoningStart::kClosed : ReasoningStart::kMayOpen;
+}
+
 }  // namespace
 
 struct ChatTemplate::Parts {
-  Parts(const TemplateSource& source, const std::filesystem::path& model_folder) {
+  Parts(const TemplateSource& source, const std::filesystem::path& model_folder,
+        const ChatSettings& settings) {
     try {
       statements = jinja::parse_template(source.text);
     } catch (const Error& error) {
@@ -82,13 +57,13 @@ struct ChatTemplate::Parts {
     }
     constants.set("tools", nullptr);
     constants.set("documents", nullptr);
+    add_kwargs(settings.default_chat_template_kwargs, "default_chat_template_kwargs", constants);
+    format = probe_format(std::bind_front(&Parts::try_render, this), source.text, settings);
   }
 
   MarkedText render(const Chat& chat, const ChatOptions& options) const {
     jinja::Dict variables = constants;
-    add_kwargs(options.kwargs_json, variables);
-    variables.set("messages", message_values(chat, options.continue_final_message));
-    variables.set("add_generation_prompt", options.add_generation_prompt);
+    add_request_variables(chat, options, format, variables);
     try {
       return jinja::render_template(statements, variables);
     } catch (const Error& error) {
@@ -96,30 +71,50 @@ struct ChatTemplate::Parts {
     }
   }
 
+  std::optional<std::string> try_render(const Chat& chat, const ChatOptions& options) const {
+    try {
+      return std::string(render(chat, options).view());
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
   jinja::Statements statements;
   jinja::Dict constants;
+  ChatFormat format;
 };
 
-std::optional<ChatTemplate> ChatTemplate::of_model(const std::filesystem::path& model_folder) {
+std::optional<ChatTemplate> ChatTemplate::of_model(const std::filesystem::path& model_folder,
+                                                   const ChatSettings& settings) {
   const std::optional<TemplateSource> source = read_model_template(model_folder);
   if (!source) return std::nullopt;
-  return ChatTemplate(std::make_shared<const Parts>(*source, model_folder));
+  return ChatTemplate(std::make_shared<const Parts>(*source, model_folder, settings));
 }
 
 ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file,
-                                     const std::filesystem::path& model_folder) {
+                                     const std::filesystem::path& model_folder,
+                                     const ChatSettings& settings) {
   const TemplateSource source{read_text_file(file), file.string()};
-  return ChatTemplate(std::make_shared<const Parts>(source, model_folder));
+  return ChatTemplate(std::make_shared<const Parts>(source, model_folder, settings));
 }
 
-std::vector<TokenId> ChatTemplate::encode(const Chat& chat, const ChatOptions& options,
-                                          const Tokenizer& tokenizer) const {
+const ChatFormat& ChatTemplate::format() const { return parts_->format; }
+
+ChatPrompt ChatTemplate::encode(const Chat& chat, const ChatOptions& options,
+                                const Tokenizer& tokenizer) const {
   require(!chat.empty(), "chat needs at least one entry in messages");
   require(!options.add_generation_prompt || !options.continue_final_message,
           "add_generation_prompt and continue_final_message cannot both be true");
-  MarkedText prompt = parts_->render(chat, options);
-  if (options.continue_final_message) prompt = leave_open(prompt, chat.back().content);
-  return tokenizer.encode(prompt.view(), /*add_special_tokens=*/false, prompt.client_ranges());
+  MarkedText text = parts_->render(chat, options);
+  std::string_view continued;
+  if (options.continue_final_message) {
+    continued = chat.back().content;
+    text = leave_open(text, continued);
+  }
+  const ReasoningFormat* reasoning = format().reasoning;
+  return {tokenizer.encode(text.view(), /*add_special_tokens=*/false, text.client_ranges()),
+          reasoning != nullptr ? find_reasoning_start(text.view(), continued, *reasoning)
+                               : ReasoningStart::kClosed};
 }
 
 }  // namespace outrider

@@ -89,8 +89,12 @@ void generate(const Endpoint& endpoint, const v1::GenerateRequest& request, std:
   const auto stream = stub->Generate(&context, request);
   v1::GenerateResponse last;
   bool has_begun = false;
+  bool was_reasoning = false;
   while (stream->Read(&last)) {
     stopwatch.count(last.token_ids_size());
+    report << printable(last.reasoning()) << std::flush;
+    was_reasoning |= !last.reasoning().empty();
+    if (!last.text().empty() && std::exchange(was_reasoning, false)) report << "\n\n" << std::flush;
     reply << printable(last.text()) << std::flush;
     has_begun = true;
   }

@@ -62,7 +62,7 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
       access_(read_access(config)),
       max_descriptors_(raise_descriptor_limit()),
       grpc_(listen_for_grpc(service, config, access_)),
-      routes_(service, access_.api_key) {
+      routes_(service, access_.api_key, config.strict_requests) {
   if (config.enable_http) listen_for_http();
   // Last of the two, since scripts wait for this line.
   spdlog::info("listening on {}", address_of(config.host, grpc_->port()));

@@ -36,16 +36,20 @@ void check_pairing(const Tokenizer& target, const fs::path& draft_folder) {
 // A fault in the checkpoint's own template costs only chat, so that prompts are still served.
 void load_chat_template(const Config& config, const fs::path& folder, Preparation& prepared) {
   ServedModel& model = prepared.model;
+  const ChatSettings settings{config.tool_call_parser, config.reasoning_parser,
+                              config.default_chat_template_kwargs};
+  validate(settings);
   if (!config.chat_template.empty()) {
     require(model.tokenizer != nullptr,
             "chat_template is set, but the model has no tokenizer.json");
-    model.chat_template = for_key(
-        "chat_template", [&] { return ChatTemplate::from_file(config.chat_template, folder); });
+    model.chat_template = for_key("chat_template", [&] {
+      return ChatTemplate::from_file(config.chat_template, folder, settings);
+    });
     return;
   }
   constexpr std::string_view kRemedy = "; the server's config key chat_template can name one";
   try {
-    model.chat_template = ChatTemplate::of_model(folder);
+    model.chat_template = ChatTemplate::of_model(folder, settings);
     if (model.chat_template) return;
     model.no_chat_because += kRemedy;
     prepared.notes.push_back("chat is off: " + model.no_chat_because);
@@ -153,6 +157,9 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
                        .warnings = std::move(warnings),
                        .overlay = std::move(overlay)};
   load_chat_template(config, options.model_folder, prepared);
+  if (const auto& chat = prepared.model.chat_template) {
+    prepared.notes.push_back(describe(chat->format()));
+  }
   return prepared;
 }
 

@@ -56,7 +56,7 @@ class Server {
     const EngineInfo info = engine->info();
     spdlog::info("loaded on {}, with a KV pool of {} tokens, in {:.1f} s", info.device_name,
                  info.kv_cache_tokens, Seconds(Clock::now() - prepared_at).count());
-    service_.open(std::move(prepared.model), std::move(engine));
+    service_.open(std::move(prepared.model), std::move(engine), {executable_, "rank"});
   }
 
   void become_ready(const std::string& program) {

@@ -34,6 +34,10 @@ struct Config {
   EngineOptions engine = {.speculation = {.adaptive = true, .lookup = true},
                           .enable_prefix_caching = true};
   std::string chat_template;  // a file that overrides the checkpoint's
+  std::string tool_call_parser = "auto";
+  std::string reasoning_parser = "auto";
+  std::string default_chat_template_kwargs;  // a JSON object, or empty
+  bool strict_requests = false;
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;
   // A launch line that names only the HTTP port must be able to run beside another such.

@@ -30,6 +30,7 @@ struct FlagGroup {
 
 constexpr FlagGroup kGroups[] = {
     {kHonoured, "",
+     "tool-call-parser= reasoning-parser= default-chat-template-kwargs= "
      "model= revision= served-model-name=... chat-template= dtype= load-format= download-dir= "
      "hf-token= hf-overrides= generation-config= override-generation-config= max-model-len= "
      "max-num-seqs= max-num-batched-tokens= max-num-queued-reqs= gpu-memory-utilization= "
@@ -185,11 +186,13 @@ constexpr FlagGroup kGroups[] = {
      "cohere-format="},
     {kUnsupported, "give the server a template that does this, with --chat-template",
      "chat-template-content-format=auto|string trust-request-chat-template reasoning-effort-map= "
-     "default-chat-template-kwargs= anthropic-disabled-thinking-effort=auto"},
-    {kUnsupported, "replies are plain text, which the client has to parse",
-     "enable-auto-tool-choice tool-call-parser= reasoning-parser= enable-reasoning tool-server= "
-     "exclude-tools-when-tool-choice-none tool-strict-level=auto reasoning-config= "
-     "structured-outputs-config= guided-decoding-backend="},
+     "anthropic-disabled-thinking-effort=auto"},
+    {kWithoutEffect, "tools and reasoning are always on, in the chat template's format",
+     "enable-auto-tool-choice enable-reasoning exclude-tools-when-tool-choice-none"},
+    {kWithoutEffect, "XGrammar enforces structured output, with the options of each request",
+     "guided-decoding-backend="},
+    {kUnsupported, "see tool_call_parser and reasoning_parser, and the fields of a request",
+     "tool-server= tool-strict-level=auto reasoning-config= structured-outputs-config="},
     {kUnsupported, "put a reverse proxy in front, which does this",
      "uds= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh allow-credentials "
      "sse-keep-alive-interval=0 allowed-origins= allowed-methods= allowed-headers="},

@@ -21,7 +21,8 @@ grpc::Status authenticate(const grpc::CallbackServerContext& call, const ApiKey&
 constexpr size_t kEndedCallTokens = 512;
 
 size_t tokens_and_alternatives(const v1::GenerateResponse& response) {
-  size_t count = response.token_ids_size();
+  size_t count = response.token_ids_size() + response.prompt_token_ids_size();
+  for (const auto& logprobs : response.prompt_logprobs()) count += 1 + logprobs.top_size();
   for (const auto& logprobs : response.logprobs()) count += logprobs.top_size();
   return count;
 }
@@ -31,13 +32,14 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
   GenerateStream(RequestService& service, const v1::GenerateRequest& request, UnreadReplies& unread,
                  grpc_call* call)
       : StreamWriter(merge_responses),
+        with_prompt_ids_(request.return_prompt_token_ids()),
         unread_(unread, [call](const Error& cause) { cut_off(call, cause); }),
         ticket_(service.generate(from_message(request), [this](const ReplyChunk& c) { send(c); })) {
   }
 
   // Also called when the deadline passes.
   void OnCancel() override {
-    ticket_->cancel();
+    ticket_.cancel();
     StreamWriter::OnCancel();
   }
 
@@ -49,9 +51,9 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
   }
 
   void send(const ReplyChunk& chunk) {
-    if (!chunk.tokens.empty() || chunk.summary) {
-      v1::GenerateResponse response = to_message(chunk);
-      unread_.add(tokens_and_alternatives(response) + (chunk.is_last() ? kEndedCallTokens : 0));
+    for (v1::GenerateResponse& response : to_messages(chunk, with_prompt_ids_)) {
+      unread_.add(tokens_and_alternatives(response) +
+                  (response.has_usage() ? kEndedCallTokens : 0));
       write(std::move(response));
     }
     if (chunk.is_last()) finish(chunk.error ? status_of(*chunk.error) : grpc::Status::OK);
@@ -61,6 +63,7 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
     unread_.remove(tokens_and_alternatives(response));
   }
 
+  bool with_prompt_ids_;
   UnreadReplies::Share unread_;
   Ticket ticket_;
 };

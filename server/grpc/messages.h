@@ -11,8 +11,9 @@ namespace outrider {
 
 GenerationRequest from_message(const v1::GenerateRequest& message);
 
-// Leaves out the chunk's error, which travels as the call's status.
-v1::GenerateResponse to_message(const ReplyChunk& chunk);
+// None for a chunk with nothing to say, and several for a long prompt. The chunk's error travels as
+// the call's status.
+std::vector<v1::GenerateResponse> to_messages(const ReplyChunk& chunk, bool with_prompt_ids);
 
 // Appends `next`, unless `queued` has grown so long that a client might refuse it.
 bool merge_responses(v1::GenerateResponse& queued, v1::GenerateResponse& next);

@@ -18,10 +18,12 @@ endforeach()
 configure_file(playground/files.h.in generated/playground-files.h @ONLY)
 
 outrider_library(http
-  SOURCES openai/body_field.cc openai/errors.cc openai/prompts.cc openai/request.cc
-          openai/unsupported.cc openai/backlog.cc openai/completion.cc openai/logprobs.cc
-          openai/reply_format.cc openai/responses.cc origin.cc routes.cc
+  SOURCES api/backlog.cc api/block_format.cc api/completion.cc api/errors.cc api/fields.cc
+          api/parts.cc api/unknown_fields.cc origin.cc routes.cc
+          anthropic/message_format.cc anthropic/messages.cc
+          openai/choices_format.cc openai/completions.cc openai/errors.cc openai/logprobs.cc
+          openai/messages.cc openai/response_format.cc openai/responses.cc
   PUBLIC outrider::http_transport outrider::request
-  PRIVATE outrider::json_file)
+  PRIVATE spdlog::spdlog)
 target_include_directories(outrider_http PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-set_target_properties(outrider_http PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+set_target_properties(outrider_http PROPERTIES UNITY_BUILD_BATCH_SIZE 9)

@@ -1,9 +1,13 @@
 #include "server/http/routes.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <array>
 
 #include "playground-files.h"
-#include "server/http/openai/completion.h"
+#include "server/http/anthropic/message_format.h"
+#include "server/http/anthropic/messages.h"
+#include "server/http/api/parts.h"
+#include "server/http/openai/completions.h"
 #include "server/http/openai/errors.h"
 #include "server/http/openai/responses.h"
 #include "server/http/origin.h"
@@ -11,8 +15,13 @@
 namespace outrider {
 namespace {
 
-constexpr std::string_view kCompletionsPath = "/v1/completions";
-constexpr std::string_view kChatPath = "/v1/chat/completions";
+constexpr std::array kEndpoints = {
+    ApiEndpoint{"/v1/completions", read_text_completion, openai_error},
+    ApiEndpoint{"/v1/chat/completions", read_chat_completion, openai_error},
+    ApiEndpoint{"/v1/responses", read_response_request, openai_error},
+    ApiEndpoint{"/v1/messages", read_messages_request, anthropic_error},
+    ApiEndpoint{"/v1/messages/count_tokens", count_message_tokens, anthropic_error},
+};
 constexpr std::string_view kModelPrefix = "/v1/models/";
 constexpr const char* kPlaygroundPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
@@ -25,17 +34,29 @@ HttpPart playground_file(const std::string& type, std::string_view text) {
   return response;
 }
 
-nlohmann::json describe_model(const ServedModel& model, std::time_t created) {
-  return {{"id", model.name},
-          {"object", "model"},
-          {"created", created},
-          {"owned_by", "outrider"},
-          {"max_model_len", model.config.max_model_len},
-          {"supports_chat", model.supports_chat()}};
+JsonTree describe_model(const ServedModel& model, std::time_t created) {
+  return JsonObject{{"id", model.name},
+                    {"object", "model"},
+                    {"created", int64_t{created}},
+                    {"owned_by", "outrider"},
+                    {"max_model_len", model.config.max_model_len},
+                    {"supports_chat", model.supports_chat()}};
+}
+
+const ApiEndpoint* endpoint_at(std::string_view path) {
+  const auto* found = std::ranges::find(kEndpoints, path, &ApiEndpoint::path);
+  return found != kEndpoints.end() ? found : nullptr;
+}
+
+// In the words of the API that the path belongs to.
+HttpPart refusal_at(std::string_view path, const ApiError& error) {
+  const ApiEndpoint* endpoint = endpoint_at(path);
+  return error_response(error.status(),
+                        endpoint != nullptr ? endpoint->error_body(error) : openai_error(error));
 }
 
 HttpPart refuse_method(const HttpRequest& head, const std::string& allowed) {
-  HttpPart response = error_response(ApiError(405, concat(head.path, " takes only ", allowed)));
+  HttpPart response = refusal_at(head.path, {405, concat(head.path, " takes only ", allowed)});
   response.headers.emplace_back("Allow", allowed);
   return response;
 }
@@ -44,31 +65,32 @@ HttpPart refuse_method(const HttpRequest& head, const std::string& allowed) {
 
 std::optional<HttpPart> HttpRoutes::answer(const HttpRequest& head) {
   try {
-    if (head.path.starts_with("/v1/")) require_access(head);
-    if (head.path == kCompletionsPath || head.path == kChatPath) {
+    const bool is_endpoint = endpoint_at(head.path) != nullptr;
+    if (is_endpoint || head.path.starts_with("/v1/")) require_access(head);
+    if (is_endpoint) {
       if (head.method == "POST") return std::nullopt;
       return refuse_method(head, "POST");
     }
     HttpPart response = get(head.path);
     return head.method == "GET" ? std::move(response) : refuse_method(head, "GET, HEAD");
   } catch (const std::exception& cause) {
-    return error_response(as_api_error(cause));
+    return refusal_at(head.path, as_api_error(cause));
   }
 }
 
 std::shared_ptr<HttpSource> HttpRoutes::start(HttpRequest request, HttpWake wake) {
-  const auto kind = request.path == kChatPath ? CompletionKind::kChat : CompletionKind::kText;
-  const auto completion = std::make_shared<Completion>(service_, formatter_, std::move(wake));
-  completion->start(kind, std::move(request.body));
+  const auto completion =
+      std::make_shared<Completion>(context_, *endpoint_at(request.path), std::move(wake));
+  completion->start(std::move(request.body));
   return completion;
 }
 
 HttpPart HttpRoutes::refuse(int status, const std::string& message) {
-  return error_response(ApiError(status, message));
+  return refusal_at("", {status, message});
 }
 
 void HttpRoutes::require_access(const HttpRequest& head) const {
-  if (!api_key_.admits(head.authorization)) {
+  if (!api_key_.admits(head.authorization) && !api_key_.admits("Bearer " + head.api_key)) {
     throw ApiError(401, std::string(kApiKeyRefusal), {.code = "invalid_api_key"});
   }
   if (!api_key_.is_required() && !has_trusted_origin(head)) {
@@ -87,18 +109,19 @@ HttpPart HttpRoutes::get(const std::string& path) const {
   }
   if (path == "/health") {
     service_.model();  // throws the reason, unless the service takes requests
-    return json_response({{"status", "ready"}});
+    return json_response(JsonObject{{"status", "ready"}});
   }
   if (path == "/v1/models") {
-    const auto models = nlohmann::json::array({describe_model(service_.model(), started_)});
-    return json_response({{"object", "list"}, {"data", models}});
+    const JsonList models = {describe_model(service_.model(), started_)};
+    return json_response(JsonObject{{"object", "list"}, {"data", models}});
   }
   if (path.starts_with(kModelPrefix)) {
     require_model(path.substr(kModelPrefix.size()), service_.model().name);
     return json_response(describe_model(service_.model(), started_));
   }
-  throw ApiError(404, concat("there is no ", quote_excerpt(path), "; the API has /v1/models, ",
-                             kCompletionsPath, " and ", kChatPath));
+  std::string paths = "/v1/models";
+  for (const ApiEndpoint& endpoint : kEndpoints) paths += concat(", ", endpoint.path);
+  throw ApiError(404, concat("there is no ", quote_excerpt(path), "; the API has ", paths));
 }
 
 }  // namespace outrider

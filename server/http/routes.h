@@ -3,16 +3,18 @@
 #include <ctime>
 
 #include "server/access/api_key.h"
+#include "server/http/api/completion.h"
 #include "server/http/transport/handler.h"
 #include "server/request/request_service.h"
 
 namespace outrider {
 
-// The OpenAI API, health, metrics and the playground, as a thin adapter over the request path.
+// The APIs of OpenAI and Anthropic, health, metrics and the playground, as a thin adapter over the
+// request path.
 class HttpRoutes final : public HttpHandler {
  public:
-  HttpRoutes(RequestService& service, const ApiKey& api_key)
-      : service_(service), api_key_(api_key) {}
+  HttpRoutes(RequestService& service, const ApiKey& api_key, bool strict_requests)
+      : service_(service), api_key_(api_key), context_{service, UnknownFields(strict_requests)} {}
 
   std::optional<HttpPart> answer(const HttpRequest& head) override;
   std::shared_ptr<HttpSource> start(HttpRequest request, HttpWake wake) override;
@@ -26,7 +28,7 @@ class HttpRoutes final : public HttpHandler {
   RequestService& service_;
   ApiKey api_key_;
   std::time_t started_ = std::time(nullptr);
-  TaskQueue formatter_;
+  ApiContext context_;
 };
 
 }  // namespace outrider

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,15 +13,49 @@
 
 #include "engine/request.h"
 #include "server/chat/conversation.h"
+#include "server/json/field.h"
+#include "server/reply/content.h"
 
 namespace outrider {
 
-using Prompt = std::variant<std::monostate, std::string, std::vector<TokenId>, Chat>;
+using Prompt = std::variant<std::string, std::vector<TokenId>, Chat>;
 
-// What a client asked for, by any protocol. generation.proto explains the fields.
+struct Tool {
+  std::string name;
+  std::string description;
+  std::string parameters;  // a JSON Schema, or empty for a tool that has none
+  bool strict = false;
+};
+
+struct ToolChoice {
+  enum class Mode : uint8_t { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  std::string name;  // with kRequired, the one tool to call; or empty
+};
+
+struct StructuredOutput {
+  enum class Kind : uint8_t { kJsonSchema, kJsonObject, kRegex, kChoice, kGrammar, kStructuralTag };
+
+  Kind kind = Kind::kJsonObject;
+  std::string text;
+  std::vector<std::string> choices;
+  bool any_whitespace = true;
+  std::string field;  // what the client calls it, for errors
+
+  size_t bytes() const {
+    size_t total = text.size();
+    for (const std::string& choice : choices) total += choice.size() + 1;
+    return total;
+  }
+};
+
+// What a client asked for, by any protocol. generation.proto explains the fields. JSON stays text
+// here, so that a front end need not parse it on its own threads.
 struct GenerationRequest {
   std::string request_id;
-  Prompt prompt;
+  std::vector<Prompt> prompts;
+  int choices = 1;  // for each prompt
 
   std::optional<float> temperature;
   std::optional<int> top_k;
@@ -41,13 +76,25 @@ struct GenerationRequest {
   std::optional<int> max_draft_tokens;
   std::string prediction;
   std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+  int priority = 0;
+  std::string cache_salt;
+  std::optional<StructuredOutput> structured_output;
 
   // For a chat.
   std::string chat_template_kwargs;  // a JSON object, or empty
   std::optional<bool> add_generation_prompt;
   bool continue_final_message = false;
+  bool folds_system_messages = false;
+  std::string reasoning_effort;
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
+  bool parallel_tool_calls = true;
 
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
+
+  bool starts_turn() const { return add_generation_prompt.value_or(!continue_final_message); }
+  int replies() const { return std::max(static_cast<int>(prompts.size()), 1) * choices; }
 };
 
 struct Usage {
@@ -57,20 +104,27 @@ struct Usage {
   int draft_tokens = 0;
   int accepted_tokens = 0;
   int cached_tokens = 0;
+  int reasoning_tokens = 0;  // of completion_tokens
 };
 
 struct Summary {
   FinishReason finish = FinishReason::kStop;
   uint64_t seed = 0;
+  bool awaits_tools = false;  // it ended by itself, and has tool calls
+  std::string stop_string;    // the one that ended it, if any
 };
 
+using SharedTokens = std::shared_ptr<const std::vector<TokenId>>;
+
 // The next part of a reply. The last one has either a summary or an error.
-struct ReplyChunk {
-  std::string text;
+struct ReplyChunk : ReplyContent {
+  int index = 0;        // of the reply; they are counted prompt by prompt
+  SharedTokens prompt;  // set, and nothing else is, in the chunk that says the engine has taken it
+  std::vector<PromptLogprobs> prompt_logprobs;  // in chunks before the first token
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;
   std::optional<Summary> summary;
-  std::optional<Error> error;
+  std::optional<RequestError> error;
   int accepted_tokens = 0;  // how many of `tokens`, from the first on, were drafts
   int draft_tokens = 0;     // verified in the same step
   Usage usage;              // of the reply so far
@@ -82,8 +136,8 @@ inline std::span<const TokenLogprob> alternatives_of(const Logprobs& position) {
   return {position.top, std::ranges::find(position.top, kNoToken, &TokenLogprob::token)};
 }
 
-// Called in order, on a thread that other requests share. It must not block, and must not cancel
-// its own request.
+// Called in each reply's order, on threads that other requests share. It must not block, and must
+// not cancel its own request.
 using ChunkSink = std::function<void(const ReplyChunk&)>;
 
 }  // namespace outrider

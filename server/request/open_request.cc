@@ -4,8 +4,8 @@
 
 namespace outrider {
 
-void OpenRequest::submit(Request request, std::unique_ptr<ReplyBuilder> reply, Engine& engine,
-                         TaskQueue& delivery) {
+void OpenRequest::submit(Request request, SharedTokens prompt, std::unique_ptr<ReplyBuilder> reply,
+                         Engine& engine, TaskQueue& delivery) {
   const std::lock_guard lock(mutex_);
   if (ended_) return;
   reply_ = std::move(reply);
@@ -13,10 +13,10 @@ void OpenRequest::submit(Request request, std::unique_ptr<ReplyBuilder> reply, E
     delivery.post(
         [self, posted = std::move(output)]() mutable { self->deliver(std::move(posted)); });
   };
-  const auto prompt_tokens = static_cast<int>(request.prompt.size());
   handle_ = engine.submit(std::move(request), std::move(hand_over));
   engine_ = &engine;
-  meter_.start(prompt_tokens);
+  meter_.start(static_cast<int>(prompt->size()));
+  sink_({.index = index_, .prompt = std::move(prompt)});
 }
 
 void OpenRequest::withdraw() {
@@ -35,7 +35,7 @@ void OpenRequest::abort(const std::exception& cause) {
   const std::lock_guard lock(mutex_);
   if (ended_) return;
   end();
-  const ReplyChunk chunk{.error = as_error(cause)};
+  const ReplyChunk chunk{.index = index_, .error = as_error(cause)};
   record(chunk);
   sink_(chunk);
 }
@@ -45,7 +45,8 @@ void OpenRequest::deliver(Output output) {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
     if (output.finish || output.error) engine_ = nullptr;
-    const ReplyChunk chunk = reply_->push(std::move(output));
+    ReplyChunk chunk = reply_->push(std::move(output));
+    chunk.index = index_;
     // First, so that a client who has seen the last chunk may use its request_id again.
     if (chunk.is_last()) end();
     record(chunk);
@@ -68,7 +69,8 @@ void OpenRequest::end() {
   if (engine_ != nullptr) std::exchange(engine_, nullptr)->cancel(handle_);
 }
 
-Error as_error(const std::exception& exception) {
+RequestError as_error(const std::exception& exception) {
+  if (const auto* error = dynamic_cast<const RequestError*>(&exception)) return *error;
   const auto* error = dynamic_cast<const Error*>(&exception);
   return error != nullptr ? *error : Error(ErrorCode::kInternal, exception.what());
 }

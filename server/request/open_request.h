@@ -12,16 +12,17 @@
 
 namespace outrider {
 
-// One request, from its arrival to its last chunk. Any thread may call it. Once it has ended, it
+// One reply, from its arrival to its last chunk. Any thread may call it. Once it has ended, it
 // touches neither its sink, the metrics nor the engine again.
 class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
  public:
-  OpenRequest(ChunkSink sink, const RequestMeter& meter) : sink_(std::move(sink)), meter_(meter) {}
+  OpenRequest(int index, ChunkSink sink, const RequestMeter& meter)
+      : index_(index), sink_(std::move(sink)), meter_(meter) {}
 
   // Submits the request, or throws the refusal. The engine's thread only hands outputs to
   // `delivery`, which must have one thread, and which gives them to `reply` and calls the sink.
-  void submit(Request request, std::unique_ptr<ReplyBuilder> reply, Engine& engine,
-              TaskQueue& delivery);
+  void submit(Request request, SharedTokens prompt, std::unique_ptr<ReplyBuilder> reply,
+              Engine& engine, TaskQueue& delivery);
 
   // These end the request and stop its work. Only abort() tells the sink, and withdraw() does not
   // even tell the metrics.
@@ -36,6 +37,7 @@ class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
   void record(const ReplyChunk& chunk);
   void end();
 
+  const int index_;
   std::mutex mutex_;
   std::atomic<bool> ended_ = false;
   ChunkSink sink_;
@@ -46,6 +48,6 @@ class OpenRequest : public std::enable_shared_from_this<OpenRequest> {
 };
 
 // An Error as it is, and anything else as kInternal.
-Error as_error(const std::exception& exception);
+RequestError as_error(const std::exception& exception);
 
 }  // namespace outrider

@@ -4,25 +4,29 @@
 
 namespace outrider {
 
-ReplyBuilder::ReplyBuilder(const Request& request, std::vector<std::string> stops,
-                           const Tokenizer* tokenizer)
-    : matcher_(std::move(stops)),
+ReplyBuilder::ReplyBuilder(const Request& request, const std::vector<std::string>& stops,
+                           const Tokenizer* tokenizer, const ReplySyntax& syntax)
+    : matcher_(stops),
+      parser_(syntax, tokenizer),
       min_tokens_(request.sampling.min_tokens),
       seed_(request.sampling.seed),
       usage_{.prompt_tokens = static_cast<int>(request.prompt.size())} {
   if (tokenizer != nullptr) {
-    detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true, request.prompt);
+    const std::span<const TokenId> prompt = request.prompt;
+    detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/true,
+                         syntax.begins_text ? prompt.first(0) : prompt);
+  }
+  for (const std::string& stop : stops) {
+    if (const auto token = special_token(stop, tokenizer)) special_stops_.emplace(*token, stop);
   }
 }
 
 ReplyChunk ReplyBuilder::push(Output output) {
-  ReplyChunk chunk;
+  ReplyChunk chunk{.prompt_logprobs = std::move(output.prompt_logprobs)};
   size_t kept = 0;
-  while (kept < output.tokens.size() && !matcher_.stopped()) {
+  while (kept < output.tokens.size() && !has_stopped()) {
     const TokenId token = output.tokens[kept++];
-    ++usage_.completion_tokens;
-    const bool is_stop_token = output.finish == FinishReason::kStop && kept == output.tokens.size();
-    if (detokenizer_ && !is_stop_token) chunk.text += match(detokenizer_->push(token));
+    add_token(token, output.finish == FinishReason::kStop && kept == output.tokens.size(), chunk);
   }
   const Usage before = usage_;
   count_step(output, static_cast<int>(kept));
@@ -35,23 +39,42 @@ ReplyChunk ReplyBuilder::push(Output output) {
   chunk.logprobs = std::move(output.logprobs);
   if (chunk.logprobs.size() > kept) chunk.logprobs.resize(kept);
 
-  if (output.finish && detokenizer_ && !matcher_.stopped()) {
-    chunk.text += match(detokenizer_->flush());
-    if (!matcher_.stopped()) chunk.text += matcher_.flush();
-  }
-  if (matcher_.stopped()) {
-    chunk.summary = {FinishReason::kStop, seed_};
+  if (output.finish && detokenizer_ && !has_stopped()) add_text(detokenizer_->flush(), chunk);
+  if (has_stopped()) {
+    chunk.summary = finish(FinishReason::kStop, chunk);
   } else if (output.error) {
-    chunk.error = std::move(output.error);
+    chunk.error = *output.error;
   } else if (output.finish) {
-    chunk.summary = {*output.finish, seed_};
+    chunk.summary = finish(*output.finish, chunk);
   }
   return chunk;
 }
 
+void ReplyBuilder::add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk) {
+  ++usage_.completion_tokens;
+  const bool was_reasoning = parser_.is_reasoning();
+  if (const auto stop = special_stops_.find(token); stop != special_stops_.end()) {
+    if (usage_.completion_tokens > min_tokens_) stop_string_ = stop->second;
+  }
+  if (detokenizer_ && !is_stop_token && stop_string_.empty()) {
+    add_text(detokenizer_->push(token) + parser_.marker_code(token), chunk);
+  }
+  usage_.reasoning_tokens += was_reasoning || parser_.is_reasoning() ? 1 : 0;
+}
+
 // As in vLLM, a stop string counts if a token after the first min_tokens completes it.
-std::string ReplyBuilder::match(const std::string& text) {
-  return matcher_.push(text, /*may_stop=*/usage_.completion_tokens > min_tokens_);
+void ReplyBuilder::add_text(const std::string& text, ReplyChunk& chunk) {
+  parser_.push(matcher_.push(text, /*may_stop=*/usage_.completion_tokens > min_tokens_), chunk);
+  if (matcher_.stopped()) stop_string_ = matcher_.stop();
+}
+
+Summary ReplyBuilder::finish(FinishReason reason, ReplyChunk& chunk) {
+  parser_.push(matcher_.flush(), chunk);
+  parser_.finish(chunk);
+  return {.finish = reason,
+          .seed = seed_,
+          .awaits_tools = reason == FinishReason::kStop && parser_.has_called(),
+          .stop_string = stop_string_};
 }
 
 // Drafts beyond a cut count neither as proposed nor as accepted.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "server/reply/reply_parser.h"
 #include "server/request/generation.h"
 #include "server/text/detokenizer.h"
 #include "server/text/stop_matcher.h"
@@ -15,17 +17,24 @@ namespace outrider {
 class ReplyBuilder {
  public:
   // Without a tokenizer, chunks have no text.
-  ReplyBuilder(const Request& request, std::vector<std::string> stops, const Tokenizer* tokenizer);
+  ReplyBuilder(const Request& request, const std::vector<std::string>& stops,
+               const Tokenizer* tokenizer, const ReplySyntax& syntax = {});
 
-  // A stop string can make the chunk the last while the engine still goes on.
+  // A stop string or a tool call can make the chunk the last while the engine still goes on.
   ReplyChunk push(Output output);
 
  private:
-  std::string match(const std::string& text);
+  void add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk);
+  void add_text(const std::string& text, ReplyChunk& chunk);
+  Summary finish(FinishReason reason, ReplyChunk& chunk);
+  bool has_stopped() const { return !stop_string_.empty() || parser_.is_done(); }
   void count_step(const Output& output, int kept_tokens);
 
   std::optional<Detokenizer> detokenizer_;
   StopMatcher matcher_;
+  ReplyParser parser_;
+  std::map<TokenId, std::string> special_stops_;  // stop strings that spell a special token
+  std::string stop_string_;                       // the one that has ended the reply
   int min_tokens_;
   uint64_t seed_;
   Usage usage_;

@@ -3,12 +3,44 @@
 #include <algorithm>
 #include <vector>
 
+#include "server/request/prepare.h"
+
 namespace outrider {
 
-void RequestService::open(ServedModel model, std::unique_ptr<Engine> engine) {
+// A request on its way to the engine. One thread at a time works on it.
+struct RequestService::Arrival {
+  // After a failure, the first reply that the engine has not taken tells the cause.
+  template <class Work>
+  void attempt(const Work& work) {
+    try {
+      work();
+    } catch (const std::exception& cause) {
+      const auto& failed = replies[submitted];
+      for (const auto& reply : replies) {
+        if (reply != failed) reply->withdraw();
+      }
+      failed->abort(cause);
+    }
+  }
+
+  bool has_ended() const { return replies.back()->has_ended(); }
+
+  GenerationRequest request;
+  std::vector<std::shared_ptr<OpenRequest>> replies;
+  Engine* engine = nullptr;
+  PreparedRequest prepared;
+  int submitted = 0;
+};
+
+void RequestService::open(ServedModel model, std::unique_ptr<Engine> engine,
+                          std::vector<std::string> rank_command) {
   const std::lock_guard lock(mutex_);
   model_ = std::move(model);
   engine_ = std::move(engine);
+  if (model_.tokenizer) {
+    grammar_workers_ = std::make_unique<GrammarWorkers>(*model_.tokenizer, model_.config.vocab_size,
+                                                        std::move(rank_command));
+  }
   closed_because_.clear();
   metrics_.attach(model_.name, model_.config, *engine_);
   metrics_.set_ready(true);
@@ -32,62 +64,56 @@ void RequestService::abort_all(const Error& cause) {
   for (const auto& [id, request] : open) request->abort(cause);
 }
 
-Ticket RequestService::generate(GenerationRequest request, ChunkSink sink) {
-  const auto open =
-      std::make_shared<OpenRequest>(std::move(sink), RequestMeter(metrics_, request.arrival));
-  Ticket ticket(open.get(), [open](OpenRequest*) {});  // stands if the request is refused
-  try {
-    ticket = admit(request.request_id, open);
-    const size_t bytes = text_bytes(request);
-    text_workers_.run(bytes, [this, open, &engine = *engine_, asked = std::move(request)] {
-      try {
-        if (open->has_ended()) return;
-        submit(*open, make_engine_request(asked, model_), asked.stop, engine);
-      } catch (const std::exception& cause) {
-        open->abort(cause);
-      }
-    });
-  } catch (const std::exception& cause) {
-    open->abort(cause);
+Ticket RequestService::generate(GenerationRequest request, const ChunkSink& sink) {
+  const auto arrival = std::make_shared<Arrival>(Arrival{.request = std::move(request)});
+  const GenerationRequest& asked = arrival->request;
+  for (int i = 0; i < asked.replies(); ++i) {
+    arrival->replies.push_back(
+        std::make_shared<OpenRequest>(i, sink, RequestMeter(metrics_, asked.arrival)));
   }
+  Ticket ticket;
+  arrival->attempt([&] {
+    for (const auto& reply : arrival->replies) {
+      ticket.replies_.push_back(admit(asked.request_id, reply, !ticket.replies_.empty()));
+    }
+    arrival->engine = engine_.get();
+    text_workers_.run(text_bytes(asked),
+                      [this, arrival] { arrival->attempt([&] { prepare(arrival); }); });
+  });
   return ticket;
 }
 
-std::vector<Ticket> RequestService::generate_choices(
-    const GenerationRequest& request, int replies,
-    const std::function<std::vector<Request>()>& prepare,
-    const std::function<void(int, const ReplyChunk&)>& sink) {
-  std::vector<std::shared_ptr<OpenRequest>> opened(replies);
-  for (int i = 0; i < replies; ++i) {
-    opened[i] = std::make_shared<OpenRequest>(std::bind_front(sink, i),
-                                              RequestMeter(metrics_, request.arrival));
-  }
-  std::vector<Ticket> tickets;
-  int next = 0;
-  try {
-    for (const auto& open : opened) {
-      tickets.push_back(admit(request.request_id, open, /*shares_id=*/!tickets.empty()));
-    }
-    Engine& engine = *engine_;
-    const std::vector<Request> prompts = prepare();
-    const int choices = replies / static_cast<int>(prompts.size());
-    for (; next < replies; ++next) {
-      Request choice = prompts[next / choices];
-      choice.sampling.choice = next % choices;
-      submit(*opened[next], std::move(choice), request.stop, engine);
-    }
-  } catch (const std::exception& cause) {
-    opened[next]->abort(cause);
-    while (++next < replies) opened[next]->withdraw();
-  }
-  return tickets;
+void RequestService::prepare(const std::shared_ptr<Arrival>& arrival) {
+  if (arrival->has_ended()) return;
+  arrival->prepared = prepare_request(arrival->request, model_);
+  const std::optional<RequestGrammar> constraint = std::move(arrival->prepared.constraint);
+  if (!constraint) return submit(*arrival);
+  const auto submit_with = [this, arrival](const GrammarWorkers::Result& compiled) {
+    arrival->attempt([&] {
+      const std::shared_ptr<const Grammar> grammar = compiled();
+      for (Request& prompt : arrival->prepared.prompts) prompt.grammar = grammar;
+      submit(*arrival);
+    });
+  };
+  grammar_workers_->run(*constraint, std::bind_front(&Arrival::has_ended, arrival), submit_with);
 }
 
-void RequestService::submit(OpenRequest& open, Request prepared,
-                            const std::vector<std::string>& stops, Engine& engine) {
-  auto reply = std::make_unique<ReplyBuilder>(prepared, stops, model_.tokenizer.get());
-  open.submit(std::move(prepared), std::move(reply), engine,
-              deliveries_[admitted_++ % deliveries_.size()]);
+void RequestService::submit(Arrival& arrival) {
+  const GenerationRequest& asked = arrival.request;
+  const PreparedRequest& prepared = arrival.prepared;
+  for (const Request& prompt : prepared.prompts) {
+    const auto tokens = std::make_shared<const std::vector<TokenId>>(prompt.prompt);
+    for (int choice = 0; choice < asked.choices; ++choice, ++arrival.submitted) {
+      Request request = prompt;
+      request.sampling.choice = choice;
+      request.sibling_index = arrival.submitted;
+      auto builder = std::make_unique<ReplyBuilder>(request, asked.stop, model_.tokenizer.get(),
+                                                    prepared.syntax);
+      arrival.replies[arrival.submitted]->submit(std::move(request), tokens, std::move(builder),
+                                                 *arrival.engine,
+                                                 deliveries_[admitted_++ % deliveries_.size()]);
+    }
+  }
 }
 
 const ServedModel& RequestService::model() const {
@@ -106,8 +132,8 @@ void RequestService::require_open() const {
   if (!closed_because_.empty()) fail(ErrorCode::kUnavailable, closed_because_);
 }
 
-Ticket RequestService::admit(const std::string& request_id,
-                             const std::shared_ptr<OpenRequest>& request, bool shares_id) {
+Ticket::Hold RequestService::admit(const std::string& request_id,
+                                   const std::shared_ptr<OpenRequest>& reply, bool shares_id) {
   const std::lock_guard lock(mutex_);
   require_open();
   if (!request_id.empty() && !shares_id) {
@@ -115,8 +141,8 @@ Ticket RequestService::admit(const std::string& request_id,
     require(std::all_of(first, last, [](const auto& other) { return other.second->has_ended(); }),
             "request_id is already that of an open request");
   }
-  const auto entry = tickets_.emplace(request_id, request);
-  return {request.get(), [this, entry](OpenRequest* dropped) {
+  const auto entry = tickets_.emplace(request_id, reply);
+  return {reply.get(), [this, entry](OpenRequest* dropped) {
             dropped->cancel();
             Registry::node_type erased;  // dies after the lock: its sink may own other tickets
             const std::lock_guard erasing(mutex_);

@@ -28,16 +28,11 @@ struct ServedModel {
   bool supports_chat() const { return tokenizer && chat_template; }
 };
 
-// How many bytes make_engine_request() has to work through.
-size_t text_bytes(const GenerationRequest& request);
-
 // These throw kInvalidArgument with the request's field at fault.
 
-// Checks the request, fills in the defaults and tokenizes its prompt.
-Request make_engine_request(const GenerationRequest& request, const ServedModel& model);
-
+const Tokenizer& tokenizer_for(std::string_view field, const ServedModel& model);
 std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
-                              const ServedModel& model);
+                              const ServedModel& model, std::string_view field = "text");
 std::string detokenize(std::span<const TokenId> ids, const ServedModel& model);
 
 }  // namespace outrider

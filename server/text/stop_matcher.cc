@@ -31,7 +31,7 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
 
 // A stop string starts with a character's first byte, so every cut falls between characters.
 std::string StopMatcher::push(std::string_view text, bool may_stop) {
-  if (stopped_) return "";
+  if (stopped()) return "";
   for (const char byte : text) {
     buffer_ += byte;
     size_t completed = 0;
@@ -42,7 +42,7 @@ std::string StopMatcher::push(std::string_view text, bool may_stop) {
       search.matched = search.fallback[search.matched];
     }
     if (completed > 0) {
-      stopped_ = true;
+      stop_ = buffer_.substr(buffer_.size() - completed);
       buffer_.resize(buffer_.size() - completed);
       return release_all_but(0);
     }

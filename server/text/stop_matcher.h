@@ -19,7 +19,8 @@ class StopMatcher {
   // and all after it are dropped. Unless `may_stop`, a stop string that this text completes passes.
   std::string push(std::string_view text, bool may_stop = true);
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !stop_.empty(); }
+  const std::string& stop() const { return stop_; }  // the one that was found
 
   // Ends the stream, and returns what was held back.
   std::string flush();
@@ -40,7 +41,7 @@ class StopMatcher {
   std::vector<Search> searches_;
   std::string buffer_;
   size_t released_ = 0;  // buffer_ before this has been emitted
-  bool stopped_ = false;
+  std::string stop_;
 };
 
 }  // namespace outrider

@@ -1,4 +1,4 @@
-foreach(folder text chat hub http)
+foreach(folder text chat hub http agents)
   add_subdirectory(${folder})
 endforeach()
 

@@ -23,10 +23,11 @@ ServedModel byte_model() {
     file["model"]["vocab"][spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
   }
   const TempFolder folder;
-  return {.name = "bytes",
-          .config = {.vocab_size = kByteModelVocabSize, .max_model_len = 512},
-          .tokenizer = std::make_unique<Tokenizer>(folder.write("tokenizer.json", file.dump())),
-          .defaults = {.eos_token_ids = {kEndToken}}};
+  return {
+      .name = "bytes",
+      .config = {.vocab_size = kByteModelVocabSize, .max_model_len = 512, .max_num_queued_reqs = 8},
+      .tokenizer = std::make_unique<Tokenizer>(folder.write("tokenizer.json", file.dump())),
+      .defaults = {.eos_token_ids = {kEndToken}}};
 }
 
 std::vector<TokenId> byte_tokens(std::string_view text) {

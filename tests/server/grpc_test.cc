@@ -242,7 +242,7 @@ TEST_F(GrpcTest, ServerInfoJoinsTheConfigAndTheEngine) {
   info.clear_version();
   expect_message(info, R"(
       model: 'bytes' device: 'cpu' device_name: 'abacus' dtype: 'float32' ranks: 1 vocab_size: 259
-      kv_cache_tokens: 4096 limits { max_model_len: 512 } speculative_config { method: 'none' }
+      kv_cache_tokens: 4096 limits { max_model_len: 512 max_num_queued_reqs: 8 } speculative_config { method: 'none' }
       load { running_requests: 3 waiting_requests: 2 kv_tokens_in_use: 160 preemptions: 1 })");
 }
 

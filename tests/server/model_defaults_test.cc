@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "server/request/prepare.h"
 #include "tests/server/byte_model.h"
 #include "tests/support/errors.h"
 #include "tests/support/temp_folder.h"
@@ -27,7 +28,8 @@ class ModelDefaultsTest : public testing::Test {
 TEST_F(ModelDefaultsTest, RequestThenGenerationConfigThenNeutral) {
   model_.defaults = read(R"({"do_sample": true, "temperature": 0.5, "top_k": 20, "top_p": 0.75,
                              "min_p": null, "repetition_penalty": 1.25})");
-  const SamplingParams params = make_engine_request({.prompt = "a", .top_k = 0}, model_).sampling;
+  const SamplingParams params =
+      prepare_request({.prompts = {"a"}, .top_k = 0}, model_).prompts[0].sampling;
   EXPECT_EQ(params.temperature, 0.5);
   EXPECT_EQ(params.top_k, 0);
   EXPECT_EQ(params.top_p, 0.75);
@@ -48,11 +50,12 @@ TEST_F(ModelDefaultsTest, EndOfSequenceIsTheUnionOfThreeFiles) {
     model_.defaults = read(R"({"eos_token_id": [256, 9]})");
     EXPECT_THAT(model_.defaults.eos_token_ids, ElementsAre(7, 9, kEndToken, kTurnToken));
   }
-  GenerationRequest request{.prompt = "a", .stop_token_ids = {9, 1}};
-  EXPECT_THAT(make_engine_request(request, model_).sampling.stop_token_ids,
+  GenerationRequest request{.prompts = {"a"}, .stop_token_ids = {9, 1}};
+  EXPECT_THAT(prepare_request(request, model_).prompts[0].sampling.stop_token_ids,
               ElementsAre(1, 7, 9, kEndToken, kTurnToken));
   request.ignore_eos = true;
-  EXPECT_THAT(make_engine_request(request, model_).sampling.stop_token_ids, ElementsAre(1, 9));
+  EXPECT_THAT(prepare_request(request, model_).prompts[0].sampling.stop_token_ids,
+              ElementsAre(1, 9));
 }
 
 TEST_F(ModelDefaultsTest, EndTokensOutsideTheVocabularyAreDroppedWithAWarning) {

@@ -15,6 +15,14 @@ namespace {
 
 using testing::HasSubstr;
 
+constexpr size_t kHugeBytes = size_t{1} << 20;
+
+ServedModel with_long_context() {
+  ServedModel model = byte_model();
+  model.config.max_model_len = 2 * kHugeBytes;
+  return model;
+}
+
 // A front end that keeps a request's last chunk.
 class Caller {
  public:
@@ -62,33 +70,33 @@ class RequestServiceTest : public testing::Test {
 };
 
 TEST_F(RequestServiceTest, ADrainWaitsForChoicesThatAreBeingPrepared) {
-  open();
-  const GenerationRequest request{.prompt = "p"};
-  const ServedModel& model = service_.model();
-  const auto prepare = [&] {
-    service_.close("the server is stopping");
-    EXPECT_FALSE(service_.wait_until_idle({}));
-    return std::vector{make_engine_request(request, model)};
-  };
-  const auto tickets =
-      service_.generate_choices(request, 2, prepare, [](int, const ReplyChunk&) {});
+  open(with_long_context());
+  std::promise<void> release;
+  service_.text_workers().run(kHugeBytes, [held = release.get_future().share()] { held.wait(); });
+  const Ticket ticket = service_.generate({.prompts = {std::string(kHugeBytes, 'a')}, .choices = 2},
+                                          [](const ReplyChunk&) {});
+  service_.close("the server is stopping");
+  EXPECT_FALSE(service_.wait_until_idle({}));
+  release.set_value();
   EXPECT_EQ(engine_->request(1).sampling.choice, 1);
 }
 
 TEST_F(RequestServiceTest, ChoicesThatAreRefusedCountOnce) {
   open();
-  const auto prepare = []() -> std::vector<Request> { fail(ErrorCode::kInvalidArgument, "no"); };
-  int errors = 0;
-  service_.generate_choices({}, 3, prepare, [&](int, const ReplyChunk&) { ++errors; });
-  EXPECT_EQ(errors, 1);
+  std::vector<std::string> errors;
+  service_.generate({.prompts = {"a", std::vector{kByteModelVocabSize}}, .choices = 3},
+                    [&](const ReplyChunk& chunk) {
+                      errors.emplace_back(chunk.error ? chunk.error->what() : "");
+                    });
+  EXPECT_THAT(errors, testing::ElementsAre(HasSubstr("prompt[1]: token id 259")));
   EXPECT_EQ(metric("request_refused_total", "invalid"), 1);
   EXPECT_EQ(metric("request_success_total", "abort"), 0);
 }
 
 TEST_F(RequestServiceTest, DrawsASeedAndReportsIt) {
   open();
-  Caller first(service_, {.prompt = "a"});
-  const Caller second(service_, {.prompt = "a"});
+  Caller first(service_, {.prompts = {"a"}});
+  const Caller second(service_, {.prompts = {"a"}});
   engine_->emit(0, {.tokens = {'b'}, .finish = FinishReason::kLength});
   EXPECT_EQ(first.summary().seed, engine_->request(0).sampling.seed);
   EXPECT_NE(engine_->request(0).sampling.seed, engine_->request(1).sampling.seed);
@@ -96,7 +104,7 @@ TEST_F(RequestServiceTest, DrawsASeedAndReportsIt) {
 
 TEST_F(RequestServiceTest, StopStringCancelsTheEngineAndLateOutputsAreDropped) {
   open();
-  Caller caller(service_, {.prompt = "a", .stop = {"!"}});
+  Caller caller(service_, {.prompts = {"a"}, .stop = {"!"}});
   engine_->emit(0, {.tokens = byte_tokens("hi!x")});
   engine_->emit(0, {.tokens = byte_tokens("late"), .finish = FinishReason::kLength});
   EXPECT_EQ(caller.last_chunk().text, "hi");
@@ -106,18 +114,18 @@ TEST_F(RequestServiceTest, StopStringCancelsTheEngineAndLateOutputsAreDropped) {
 
 TEST_F(RequestServiceTest, RequestIdIsTakenOnlyWhileItsRequestIsOpen) {
   open();
-  Caller first(service_, {.request_id = "x", .prompt = "a"});
-  EXPECT_THAT(refusal({.request_id = "x", .prompt = "b"}).what(), HasSubstr("request_id"));
-  EXPECT_THAT(refusal({.request_id = "x", .prompt = "b"}).what(), HasSubstr("request_id"));
+  Caller first(service_, {.request_id = "x", .prompts = {"a"}});
+  EXPECT_THAT(refusal({.request_id = "x", .prompts = {"b"}}).what(), HasSubstr("request_id"));
+  EXPECT_THAT(refusal({.request_id = "x", .prompts = {"b"}}).what(), HasSubstr("request_id"));
   engine_->emit(0, {.tokens = {'b'}, .finish = FinishReason::kLength});
   EXPECT_EQ(first.last_chunk().text, "b");
-  const Caller again(service_, {.request_id = "x", .prompt = "c"});
+  const Caller again(service_, {.request_id = "x", .prompts = {"c"}});
   EXPECT_EQ(engine_->request(1).prompt, byte_tokens("c"));
 }
 
 TEST_F(RequestServiceTest, APredictionReachesTheEngineAsTokens) {
   open();
-  const Caller caller(service_, {.prompt = "a", .prediction = "bc"});
+  const Caller caller(service_, {.prompts = {"a"}, .prediction = "bc"});
   EXPECT_EQ(engine_->request(0).prediction, byte_tokens("bc"));
 }
 
@@ -125,13 +133,15 @@ TEST_F(RequestServiceTest, RefusalsNameTheField) {
   open();
   const std::pair<GenerationRequest, const char*> cases[] = {
       {{}, "prompt or tokens"},
-      {{.prompt = Chat{{"user", "hi"}}}, "chat is not supported"},
-      {{.prompt = "a", .prediction = std::string(kMaxTextBytes + 1, 'b')}, "prediction has"},
-      {{.prompt = std::string(kMaxTextBytes + 1, 'a')}, "prompt has 8388609 bytes"},
-      {{.request_id = std::string(kMaxRequestIdBytes + 1, 'a'), .prompt = "a"}, "request_id has"},
-      {{.prompt = "a", .stop = {""}}, "stop holds an empty string"},
-      {{.prompt = "a", .stop = std::vector<std::string>(kMaxStopStrings + 1, "a")}, "stop has 65"},
-      {{.prompt = "a", .stop = {std::string(kMaxStopStringBytes + 1, 'a')}}, "stop has 1025"},
+      {{.prompts = {Chat{{"user", "hi"}}}}, "chat is not supported"},
+      {{.prompts = {"a"}, .prediction = std::string(kMaxTextBytes + 1, 'b')}, "prediction has"},
+      {{.prompts = {std::string(kMaxTextBytes + 1, 'a')}}, "prompt has 8388609 bytes"},
+      {{.request_id = std::string(kMaxRequestIdBytes + 1, 'a'), .prompts = {"a"}},
+       "request_id has"},
+      {{.prompts = {"a"}, .stop = {""}}, "stop holds an empty string"},
+      {{.prompts = {"a"}, .stop = std::vector<std::string>(kMaxStopStrings + 1, "a")},
+       "stop has 65"},
+      {{.prompts = {"a"}, .stop = {std::string(kMaxStopStringBytes + 1, 'a')}}, "stop has 1025"},
   };
   for (const auto& [request, expected] : cases) {
     const Error error = refusal(request);
@@ -142,24 +152,25 @@ TEST_F(RequestServiceTest, RefusalsNameTheField) {
 }
 
 TEST_F(RequestServiceTest, WithoutATokenizerOnlyIdsWork) {
-  open({});
-  EXPECT_THAT(refusal({.prompt = "a"}).what(), HasSubstr("prompt needs a tokenizer"));
-  EXPECT_THAT(refusal({.prompt = byte_tokens("a"), .stop = {"b"}}).what(), HasSubstr("stop needs"));
+  open({.config = byte_model().config});
+  EXPECT_THAT(refusal({.prompts = {"a"}}).what(), HasSubstr("prompt needs a tokenizer"));
+  EXPECT_THAT(refusal({.prompts = {byte_tokens("a")}, .stop = {"b"}}).what(),
+              HasSubstr("stop needs"));
   EXPECT_THAT(error_of([&] { detokenize({}, service_.model()); }), HasSubstr("tokenizer.json"));
-  Caller caller(service_, {.prompt = byte_tokens("a")});
+  Caller caller(service_, {.prompts = {byte_tokens("a")}});
   engine_->emit(0, {.tokens = {'b'}, .finish = FinishReason::kLength});
   EXPECT_EQ(caller.last_chunk().tokens, byte_tokens("b"));
   EXPECT_EQ(caller.last_chunk().text, "");
 }
 
 TEST_F(RequestServiceTest, ClosingRefusesNewRequestsAndLetsOpenOnesFinish) {
-  EXPECT_THAT(refusal({.prompt = "a"}).what(), HasSubstr("starting"));
+  EXPECT_THAT(refusal({.prompts = {"a"}}).what(), HasSubstr("starting"));
   open();
   {
-    Caller finishing(service_, {.prompt = "a"});
-    Caller endless(service_, {.prompt = "a"});
+    Caller finishing(service_, {.prompts = {"a"}});
+    Caller endless(service_, {.prompts = {"a"}});
     service_.close("closing time");
-    EXPECT_EQ(refusal({.prompt = "a"}).code(), ErrorCode::kUnavailable);
+    EXPECT_EQ(refusal({.prompts = {"a"}}).code(), ErrorCode::kUnavailable);
     engine_->emit(0, {.tokens = {'b'}, .finish = FinishReason::kLength});
     EXPECT_EQ(finishing.last_chunk().text, "b");
     EXPECT_FALSE(service_.wait_until_idle({}));
@@ -171,31 +182,30 @@ TEST_F(RequestServiceTest, ClosingRefusesNewRequestsAndLetsOpenOnesFinish) {
 }
 
 TEST_F(RequestServiceTest, AHugeTextHoldsUpOnlyOtherHugeTexts) {
-  open();
+  open(with_long_context());
   std::promise<void> release;
-  const size_t huge_bytes = size_t{1} << 20;
-  service_.text_workers().run(huge_bytes, [held = release.get_future().share()] { held.wait(); });
-  const Caller huge(service_, {.prompt = std::string(huge_bytes, '\n')});
-  const Caller ordinary(service_, {.prompt = std::string(10000, 'a')});
+  service_.text_workers().run(kHugeBytes, [held = release.get_future().share()] { held.wait(); });
+  const Caller huge(service_, {.prompts = {std::string(kHugeBytes, '\n')}});
+  const Caller ordinary(service_, {.prompts = {std::string(10000, 'a')}});
   EXPECT_EQ(engine_->request(0).prompt.size(), 10000);
   EXPECT_THAT(error_of([&] { service_.text_workers().run(size_t{255} << 20, [] {}); }),
               HasSubstr("too much text is waiting"));
   release.set_value();
-  EXPECT_EQ(engine_->request(1).prompt.size(), huge_bytes);
+  EXPECT_EQ(engine_->request(1).prompt.size(), kHugeBytes);
 }
 
 TEST_F(RequestServiceTest, ASinkMayOwnAnotherTicket) {
   open();
-  auto other = std::make_shared<Caller>(service_, GenerationRequest{.prompt = "a"});
+  auto other = std::make_shared<Caller>(service_, GenerationRequest{.prompts = {"a"}});
   // Refused, so that the engine holds no reference and the sink dies with its own ticket.
   Ticket ticket = service_.generate({}, [owned = std::move(other)](const ReplyChunk&) {});
-  ticket.reset();
+  ticket = {};
   EXPECT_TRUE(engine_->was_cancelled(0));
   EXPECT_TRUE(service_.wait_until_idle({}));
 }
 
 TEST_F(RequestServiceTest, MetricsFollowTheServersPhases) {
-  refusal({.prompt = "a"});
+  refusal({.prompts = {"a"}});
   EXPECT_EQ(metric("ready"), 0);
   EXPECT_EQ(metric("num_requests_running"), -1);
   open();
@@ -224,7 +234,7 @@ TEST_F(RequestServiceTest, MetricsCountTokensAndDraftsUpToAStopString) {
   ServedModel model = byte_model();
   model.config.speculation.max_drafts = 3;
   open(std::move(model));
-  Caller caller(service_, {.prompt = "hi you", .stop = {"!"}});
+  Caller caller(service_, {.prompts = {"hi you"}, .stop = {"!"}});
   engine_->emit(0, {.tokens = byte_tokens("a")});
   engine_->emit(0, {.tokens = byte_tokens("bc"), .draft_tokens = 3, .accepted_tokens = 1});
   engine_->emit(0, {.tokens = byte_tokens("d!ef"), .draft_tokens = 3, .accepted_tokens = 3});
@@ -252,10 +262,10 @@ TEST_F(RequestServiceTest, MetricsCountTokensAndDraftsUpToAStopString) {
 TEST_F(RequestServiceTest, MetricsCountEachRequestOnceByHowItEnded) {
   open();
   {
-    Caller stopped(service_, {.prompt = "a"});
-    Caller cut(service_, {.prompt = "a"});
-    Caller failed(service_, {.prompt = "a"});
-    const Caller cancelled(service_, {.prompt = "a"});
+    Caller stopped(service_, {.prompts = {"a"}});
+    Caller cut(service_, {.prompts = {"a"}});
+    Caller failed(service_, {.prompts = {"a"}});
+    const Caller cancelled(service_, {.prompts = {"a"}});
     engine_->emit(0, {.tokens = {kEndToken}, .finish = FinishReason::kStop});
     engine_->emit(1, {.tokens = {'b'}, .finish = FinishReason::kLength});
     engine_->emit(2, {.error = Error(ErrorCode::kUnavailable, "rank 1 died")});
@@ -263,7 +273,7 @@ TEST_F(RequestServiceTest, MetricsCountEachRequestOnceByHowItEnded) {
   }
   refusal({});
   engine_->refuse_with(Error(ErrorCode::kResourceExhausted, "the queue is full"));
-  refusal({.prompt = "a"});
+  refusal({.prompts = {"a"}});
   for (const char* reason : {"stop", "length", "error", "abort"}) {
     EXPECT_EQ(metric("request_success_total", reason), 1) << reason;
   }

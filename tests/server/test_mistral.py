@@ -39,6 +39,18 @@ def test_a_reply_keeps_its_first_space_and_ends_at_the_window(build_dir, device,
     )
 
 
+def test_a_chats_reply_starts_as_transformers_decodes_it(build_dir, device, folder, tmp_path):
+    tokenizer = mistral()
+    word = min(token for token in tokenizer.get_vocab() if re.fullmatch("▁[a-z]+", token))
+    one_word = {"temperature": 0, "logit_bias": {tokenizer.token_to_id(word): 100}}
+    (template := tmp_path / "template.jinja").write_text("{{ messages[0].content }}")
+    flags = ["--model", folder, "--device", device, "--chat-template", template]
+    with serve(build_dir, [*flags, "--kv-cache-tokens", 1024]) as server:
+        chat = {"messages": [{"role": "user", "content": "The ferry leaves"}]}
+        reply = server.client.generate(chat=chat, sampling=one_word, stopping={"max_tokens": 2})
+    assert reply.text == tokenizer.decode(reply.token_ids) == f"{word[1:]} {word[1:]}"
+
+
 def test_a_context_beyond_the_window_is_refused(build_dir, folder):
     result = run_outrider(
         build_dir, "check", "--model", folder, "--max-model-len", WINDOW_TOKENS + 1

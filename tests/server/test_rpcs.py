@@ -195,7 +195,7 @@ BAD_REQUESTS = [
     ("request_id", {"request_id": "bystander"}),
     ("temperature", {"sampling": {"temperature": math.nan}}),
     ("top_k", {"sampling": {"top_k": -2}}),
-    ("top_p", {"sampling": {"top_p": 0}}),
+    ("top_p", {"sampling": {"top_p": 2}}),
     ("min_p", {"sampling": {"min_p": 2}}),
     ("repetition_penalty", {"sampling": {"repetition_penalty": 0}}),
     ("logit_bias", {"sampling": {"logit_bias": {TOKENIZER_SIZE: 1}}}),

@@ -16,7 +16,6 @@ inline constexpr size_t kMaxSteps = 5'000'000;
 inline constexpr size_t kMaxHandledBytes = size_t{256} << 20;
 inline constexpr size_t kMaxOutputBytes = size_t{16} << 20;
 inline constexpr size_t kMaxRangeItems = 100'000;  // as in Jinja's sandbox
-inline constexpr int kMaxJsonDepth = 32;
 inline constexpr int kMaxValueDepth = 64;
 inline constexpr int kMaxRenderDepth = 1024;
 

@@ -1,40 +1,24 @@
 #include "server/http/openai/errors.h"
 
-#include "server/request/open_request.h"
-
 namespace outrider {
 namespace {
 
-constexpr size_t kExcerptBytes = 128;
-
-int http_status_of(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalidArgument: return 400;
-    case ErrorCode::kResourceExhausted: return 429;
-    case ErrorCode::kUnavailable: return 503;
-    case ErrorCode::kInternal: break;
-  }
-  return 500;
+const char* openai_error_type(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 429) return "rate_limit_error";
+  return status >= 500 ? "server_error" : "invalid_request_error";
 }
 
 }  // namespace
 
-ApiError as_api_error(const std::exception& exception) {
-  if (const auto* error = dynamic_cast<const ApiError*>(&exception)) return *error;
-  return {http_status_of(as_error(exception).code()), exception.what()};
+JsonTree openai_error(const ApiError& error) {
+  const auto or_null = [](const std::string& text) {
+    return text.empty() ? JsonTree() : JsonTree(text);
+  };
+  return JsonObject{{"error", JsonObject{{"message", error.what()},
+                                         {"type", openai_error_type(error.status())},
+                                         {"param", or_null(error.details().param)},
+                                         {"code", or_null(error.details().code)}}}};
 }
-
-void require_model(const std::string& asked, const std::string& served) {
-  if (asked == served) return;
-  throw ApiError(
-      404, concat("there is no model ", quote_excerpt(asked), "; this server has \"", served, '"'),
-      {.param = "model", .code = "model_not_found"});
-}
-
-std::string excerpt(std::string_view text) {
-  return concat(text.substr(0, kExcerptBytes), text.size() > kExcerptBytes ? "..." : "");
-}
-
-std::string quote_excerpt(std::string_view text) { return concat('"', excerpt(text), '"'); }
 
 }  // namespace outrider

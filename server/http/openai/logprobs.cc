@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iomanip>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "server/request/generation.h"
@@ -12,11 +11,30 @@ namespace outrider {
 namespace {
 
 // JSON has no infinity, and this is what OpenAI writes for it.
-float finite(float logprob) { return std::max(logprob, -9999.0F); }
+JsonTree finite_logprob(float logprob) { return double{logprob > -9999.0F ? logprob : -9999.0F}; }
+
+std::span<const TokenLogprob> first_alternatives(const Logprobs& position, size_t count) {
+  const std::span<const TokenLogprob> all = alternatives_of(position);
+  return all.first(std::min(count, all.size()));
+}
+
+JsonTree chat_entry(const TokenLogprob& entry, const TokenNames& names) {
+  JsonTree bytes;
+  if (names.tokenizer != nullptr) {
+    JsonListWriter list;
+    for (const unsigned char byte : names.tokenizer->bytes(entry.token)) list.add(int{byte});
+    bytes = list.finish();
+  }
+  return JsonObject{{"token", names.of(entry.token)},
+                    {"logprob", finite_logprob(entry.logprob)},
+                    {"bytes", std::move(bytes)}};
+}
+
+}  // namespace
 
 // A part of a character is spelled as OpenAI does, "bytes:\xe2\x80", so that names stay distinct.
-std::string token_name(TokenId token, const Tokenizer* tokenizer) {
-  if (tokenizer == nullptr) return concat("token_id:", token);
+std::string TokenNames::of(TokenId token) const {
+  if (tokenizer == nullptr || by_id) return "token_id:" + std::to_string(token);
   const std::string_view bytes = tokenizer->bytes(token);
   if (std::string rest(bytes); take_characters(rest) == bytes) return std::string(bytes);
   std::string name = "bytes:";
@@ -26,49 +44,65 @@ std::string token_name(TokenId token, const Tokenizer* tokenizer) {
   return name;
 }
 
-nlohmann::json chat_entry(const TokenLogprob& entry, const Tokenizer* tokenizer) {
-  nlohmann::json bytes;
-  if (tokenizer != nullptr) {
-    const std::string_view text = tokenizer->bytes(entry.token);
-    bytes = std::vector<uint8_t>(text.begin(), text.end());
+JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names) {
+  JsonListWriter content;
+  for (const Logprobs& position : positions) {
+    JsonListWriter top;
+    for (const TokenLogprob& other : alternatives_of(position)) top.add(chat_entry(other, names));
+    content.add(chat_entry(position.chosen, names).set("top_logprobs", top.finish()));
   }
-  return {{"token", token_name(entry.token, tokenizer)},
-          {"logprob", finite(entry.logprob)},
-          {"bytes", std::move(bytes)}};
+  JsonTree whole = JsonObject{};
+  whole.set("content", content.finish());
+  return whole;
 }
 
-}  // namespace
-
-nlohmann::json chat_logprobs(std::span<const Logprobs> positions, const Tokenizer* tokenizer) {
-  nlohmann::json content = nlohmann::json::array();
-  for (const Logprobs& position : positions) {
-    nlohmann::json& entry = content.emplace_back(chat_entry(position.chosen, tokenizer));
-    nlohmann::json& top = entry["top_logprobs"] = nlohmann::json::array();
-    for (const TokenLogprob& other : alternatives_of(position)) {
-      top.push_back(chat_entry(other, tokenizer));
-    }
+void TextLogprobs::add(const Logprobs& position, size_t offset) {
+  const std::string name = names_.of(position.chosen.token);
+  tokens_.add(name);
+  chosen_.add(finite_logprob(position.chosen.logprob));
+  JsonTree top = JsonObject{{name, finite_logprob(position.chosen.logprob)}};
+  for (const TokenLogprob& other : first_alternatives(position, alternatives_)) {
+    const std::string other_name = names_.of(other.token);
+    if (top.find(other_name) == nullptr) top.set(other_name, finite_logprob(other.logprob));
   }
-  return {{"content", std::move(content)}};
+  tops_.add(top);
+  offsets_.add(uint64_t{offset});
 }
 
-nlohmann::json text_logprobs(std::span<const Logprobs> positions, std::span<const size_t> offsets,
-                             const Tokenizer* tokenizer) {
-  nlohmann::json tokens = nlohmann::json::array();
-  nlohmann::json chosen = nlohmann::json::array();
-  nlohmann::json tops = nlohmann::json::array();
-  for (const Logprobs& position : positions) {
-    const std::string name = token_name(position.chosen.token, tokenizer);
-    tokens.push_back(name);
-    chosen.push_back(finite(position.chosen.logprob));
-    nlohmann::json& top = tops.emplace_back(nlohmann::json::object({{name, chosen.back()}}));
-    for (const TokenLogprob& other : alternatives_of(position)) {
-      top.emplace(token_name(other.token, tokenizer), finite(other.logprob));
-    }
+void TextLogprobs::add_unscored(TokenId token, size_t offset) {
+  tokens_.add(names_.of(token));
+  chosen_.add(nullptr);
+  tops_.add(nullptr);
+  offsets_.add(uint64_t{offset});
+}
+
+JsonTree TextLogprobs::finish() {
+  JsonTree whole = JsonObject{};
+  whole.set("tokens", tokens_.finish())
+      .set("token_logprobs", chosen_.finish())
+      .set("top_logprobs", tops_.finish())
+      .set("text_offset", offsets_.finish());
+  return whole;
+}
+
+JsonTree prompt_logprobs_list(std::span<const PromptLogprobs> positions, int alternatives,
+                              const TokenNames& names) {
+  JsonListWriter list;
+  list.add(nullptr);
+  for (const PromptLogprobs& position : positions) {
+    JsonTree entries = JsonObject{};
+    const auto add = [&](const TokenLogprob& entry, int rank) {
+      entries.set(std::to_string(entry.token),
+                  JsonObject{{"logprob", finite_logprob(entry.logprob)},
+                             {"rank", rank},
+                             {"decoded_token", names.of(entry.token)}});
+    };
+    add(position.chosen, position.rank);
+    int rank = 0;
+    for (const TokenLogprob& other : first_alternatives(position, alternatives)) add(other, ++rank);
+    list.add(entries);
   }
-  return {{"tokens", std::move(tokens)},
-          {"token_logprobs", std::move(chosen)},
-          {"top_logprobs", std::move(tops)},
-          {"text_offset", std::vector(offsets.begin(), offsets.end())}};
+  return list.finish();
 }
 
 }  // namespace outrider

@@ -1,19 +1,47 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <span>
+#include <string>
 
 #include "sampling/params.h"
+#include "server/json/tree.h"
 #include "server/text/tokenizer.h"
 
-// OpenAI's two formats of logprobs. `tokenizer` is null for a model that has none.
+// The formats of logprobs. They can be long, so they are serialised as they are made.
 
 namespace outrider {
 
-nlohmann::json chat_logprobs(std::span<const Logprobs> positions, const Tokenizer* tokenizer);
+struct TokenNames {
+  std::string of(TokenId token) const;
 
-// `offsets` has, for each position, the characters of the reply before it.
-nlohmann::json text_logprobs(std::span<const Logprobs> positions, std::span<const size_t> offsets,
-                             const Tokenizer* tokenizer);
+  const Tokenizer* tokenizer = nullptr;  // null for a model that has none
+  bool by_id = false;
+};
+
+JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names);
+
+// The format of /v1/completions.
+class TextLogprobs {
+ public:
+  TextLogprobs(const TokenNames& names, int alternatives)
+      : names_(names), alternatives_(alternatives) {}
+
+  // `offset` counts the characters of the choice's text before the token.
+  void add(const Logprobs& position, size_t offset);
+  void add_unscored(TokenId token, size_t offset);  // a prompt's first
+  JsonTree finish();
+
+ private:
+  TokenNames names_;
+  int alternatives_;
+  JsonListWriter tokens_;
+  JsonListWriter chosen_;
+  JsonListWriter tops_;
+  JsonListWriter offsets_;
+};
+
+// vLLM's format: null for the first token, and then an object by token id for each.
+JsonTree prompt_logprobs_list(std::span<const PromptLogprobs> positions, int alternatives,
+                              const TokenNames& names);
 
 }  // namespace outrider

@@ -1,61 +1,188 @@
 #include "server/http/openai/responses.h"
 
-#include <nlohmann/json.hpp>
+#include "server/http/api/fields.h"
+#include "server/http/openai/messages.h"
+#include "server/http/openai/response_format.h"
+#include "server/request/limits.h"
 
 namespace outrider {
 namespace {
 
-// An error may quote a path or a part of a string, which need not be UTF-8.
-std::string to_text(const nlohmann::json& value) {
-  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+constexpr const char* kNothingIsStored =
+    "is not supported, since nothing is stored; send the whole conversation as input";
+
+// Templates know no namespaces, so the model sees one flat name.
+std::string flat_tool_name(const std::string& space, const std::string& name) {
+  return space.empty() || space.ends_with("__") ? space + name : concat(space, "__", name);
 }
 
-const char* error_type_of(int status) {
-  if (status == 401) return "authentication_error";
-  if (status == 429) return "rate_limit_error";
-  return status >= 500 ? "server_error" : "invalid_request_error";
+// An assistant's reasoning, text and calls are items of their own here, and one turn to a template.
+ChatMessage& assistant_turn(Chat& chat) {
+  if (chat.empty() || chat.back().role != "assistant") chat.push_back({.role = "assistant"});
+  return chat.back();
 }
 
-nlohmann::json error_object(const ApiError& error) {
-  const auto or_null = [](const std::string& text) {
-    return text.empty() ? nlohmann::json() : nlohmann::json(text);
-  };
-  return {{"error",
-           {{"message", error.what()},
-            {"type", error_type_of(error.status())},
-            {"param", or_null(error.details().param)},
-            {"code", or_null(error.details().code)}}}};
+void append_paragraph(std::string& text, const std::string& paragraph) {
+  text += (text.empty() || paragraph.empty() ? "" : "\n\n") + paragraph;
+}
+
+void read_message_item(JsonField& item, Chat& chat) {
+  const std::string role = read_role(item.take("role"));
+  const std::string text = read_text(item.take("content"), {"input_text", "output_text"});
+  if (role == "assistant") return append_paragraph(assistant_turn(chat).content, text);
+  chat.push_back({.role = role, .content = text});
+}
+
+void read_reasoning_item(JsonField& item, Chat& chat) {
+  const JsonField content = item.take("content");
+  const JsonField summary = item.take("summary");
+  item.ignore({"encrypted_content"});
+  const JsonField& parts = content.json().list().empty() ? summary : content;
+  if (parts.json().list().empty()) return;
+  append_paragraph(assistant_turn(chat).reasoning,
+                   read_text(parts, {"reasoning_text", "summary_text", "text"}));
+}
+
+void read_call_item(JsonField& item, Chat& chat) {
+  std::string space;
+  item.take("namespace").read(space);
+  assistant_turn(chat).tool_calls.push_back(
+      {.id = item.take("call_id").as<std::string>(),
+       .name = flat_tool_name(space, item.take("name").as<std::string>()),
+       .arguments = item.take("arguments").as<std::string>()});
+  item.ignore({"parsed_arguments"});
+}
+
+void read_item(JsonField& item, Chat& chat) {
+  const JsonField type_field = item.take("type");
+  type_field.check(type_field.json() != JsonTree("item_reference"), kNothingIsStored);
+  const std::string type =
+      type_field
+          ? type_field.one_of({"message", "reasoning", "function_call", "function_call_output"})
+          : "message";
+  if (type == "message") read_message_item(item, chat);
+  if (type == "reasoning") read_reasoning_item(item, chat);
+  if (type == "function_call") read_call_item(item, chat);
+  if (type == "function_call_output") {
+    chat.push_back({.role = "tool",
+                    .content = read_text(item.take("output"), {"input_text"}),
+                    .tool_call_id = item.take("call_id").as<std::string>()});
+  }
+  item.ignore({"id", "status", "phase"});
+  item.finish();
+}
+
+Chat read_input(JsonField& body) {
+  Chat chat;
+  if (const JsonField instructions = body.take("instructions")) {
+    chat.push_back({.role = "system", .content = instructions.as<std::string>()});
+  }
+  const JsonField input = body.take("input");
+  if (input.json().is_string()) {
+    chat.push_back({.role = "user", .content = input.as<std::string>()});
+  } else {
+    for (JsonField& item : input.elements(kMaxChatMessages)) read_item(item, chat);
+  }
+  return chat;
+}
+
+void read_response_tools(const JsonField& tools, const std::string& space,
+                         GenerationRequest& request, NamespacedTools& namespaced) {
+  for (JsonField& entry : tools.elements(kMaxTools)) {
+    const JsonField type = entry.take("type");
+    // Codex always offers this one, which OpenAI's servers would run.
+    if (type.as<std::string>().starts_with("web_search")) continue;
+    if (type.one_of({"function", "namespace"}) == "namespace") {
+      type.check(space.empty(), "cannot be a namespace inside another");
+      read_response_tools(entry.take("tools"), entry.take("name").as<std::string>(), request,
+                          namespaced);
+    } else {
+      Tool& tool = request.tools.emplace_back(read_tool(entry, "parameters"));
+      const std::string flat = flat_tool_name(space, tool.name);
+      if (!space.empty()) namespaced[flat] = {space, tool.name};
+      tool.name = flat;
+    }
+    entry.ignore({"description", "defer_loading"});
+    entry.finish();
+  }
+}
+
+void read_text_options(JsonField text, GenerationRequest& request) {
+  text.refuse_unless("verbosity", {"medium"});
+  if (JsonField format = text.take("format")) {
+    const std::string type = format.take("type").one_of({"text", "json_object", "json_schema"});
+    if (type == "json_object") set_structured_output(format, {}, request);
+    if (type == "json_schema") set_json_schema(format.take("schema"), request);
+    format.ignore({"name", "description", "strict"});
+    format.finish();
+  }
+  text.finish();
+}
+
+void refuse_missing_response_options(JsonField& body) {
+  for (const char* key : {"previous_response_id", "conversation", "prompt"}) {
+    const JsonField field = body.take(key);
+    field.check(!field, kNothingIsStored);
+  }
+  body.refuse_unless("background", {false});
+  body.refuse_unless("truncation", {"disabled"});
+  body.refuse_unless("top_logprobs", {0});
+  const JsonField include = body.take("include");
+  include.check(
+      std::ranges::count(include.json().list(), JsonTree("message.output_text.logprobs")) == 0,
+      "cannot have logprobs; use /v1/chat/completions");
+  body.ignore({"client_metadata", "max_tool_calls", "stream_options"});
+}
+
+// A response repeats its request's settings.
+JsonTree repeated_settings(const JsonTree& body) {
+  JsonTree settings = JsonObject{{"instructions", nullptr},
+                                 {"max_output_tokens", nullptr},
+                                 {"metadata", JsonObject{}},
+                                 {"parallel_tool_calls", true},
+                                 {"reasoning", nullptr},
+                                 {"temperature", nullptr},
+                                 {"text", JsonObject{{"format", JsonObject{{"type", "text"}}}}},
+                                 {"tool_choice", "auto"},
+                                 {"tools", JsonList{}},
+                                 {"top_p", nullptr}};
+  for (const auto& [key, value] : body.members()) {
+    if (!value.is_null() && settings.find(key) != nullptr) {
+      settings.set(key, JsonTree::Text{value.dump()});
+    }
+  }
+  return settings;
 }
 
 }  // namespace
 
-HttpPart make_response(const std::string& content_type, std::string body) {
-  return {.headers = {{"Content-Type", content_type},
-                      {"Cache-Control", "no-store"},
-                      {"X-Content-Type-Options", "nosniff"}},
-          .body = std::move(body)};
-}
-
-HttpPart json_response(const nlohmann::json& body) {
-  return make_response("application/json", to_text(body));
-}
-
-HttpPart error_response(const ApiError& error) {
-  HttpPart response = json_response(error_object(error));
-  response.status = error.status();
-  if (error.status() == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return response;
-}
-
-std::string json_event(const nlohmann::json& data) { return "data: " + to_text(data) + "\n\n"; }
-
-std::string error_event(const ApiError& error) { return json_event(error_object(error)); }
-
-HttpPart event_stream() {
-  HttpPart first = make_response("text/event-stream", "");
-  first.headers.emplace_back("X-Accel-Buffering", "no");  // or nginx would hold the tokens back
-  first.is_last = false;
-  return first;
+ApiCall read_response_request(JsonField& body, const ServedModel& model) {
+  ApiCall call{.request = read_common_fields(body, model)};
+  GenerationRequest& request = call.request;
+  refuse_missing_response_options(body);
+  request.prompts.emplace_back(read_input(body));
+  request.folds_system_messages = true;
+  read_template_kwargs(body, request);
+  NamespacedTools namespaced;
+  if (const JsonField tools = body.take("tools")) {
+    read_response_tools(tools, "", request, namespaced);
+  }
+  request.tool_choice = read_tool_choice(body.take("tool_choice"));
+  body.take("parallel_tool_calls").read(request.parallel_tool_calls);
+  if (const JsonField text = body.take("text")) read_text_options(text, request);
+  if (JsonField reasoning = body.take("reasoning")) {
+    reasoning.take("effort").read(request.reasoning_effort);
+    reasoning.ignore({"summary", "generate_summary"});  // the reasoning itself is sent
+    reasoning.finish();
+  }
+  if (const JsonField most = body.take("max_output_tokens")) {
+    request.max_tokens = most.integer_in(1, INT32_MAX);
+  }
+  request.stop = read_stop_strings(body.take("stop"));
+  body.take("stream").read(call.stream);
+  call.format = std::make_unique<ResponseFormat>(
+      request.request_id, model.name, repeated_settings(body.json()), std::move(namespaced));
+  return call;
 }
 
 }  // namespace outrider

@@ -34,7 +34,8 @@ HttpRequest head_of(const RequestParser& parser) {
           .path = decode_path(head.target()),
           .host = head[field::host],
           .origin = head[field::origin],
-          .authorization = head[field::authorization]};
+          .authorization = head[field::authorization],
+          .api_key = head["x-api-key"]};
 }
 
 bool expects_continue(const RequestParser& parser) {

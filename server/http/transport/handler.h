@@ -18,6 +18,7 @@ struct HttpRequest {
   std::string host;
   std::string origin;
   std::string authorization;
+  std::string api_key;  // x-api-key
   std::string body;
 };
 

@@ -54,7 +54,7 @@ json answer_chat(const json& request, const char* folder, const Tokenizer& token
                             .add_generation_prompt = request["add_generation_prompt"],
                             .continue_final_message = request["continue_final_message"]};
   return or_refusal("error", [&] {
-    return json{{"ids", chat_template->encode(chat, options, tokenizer)}};
+    return json{{"ids", chat_template->encode(chat, options, tokenizer).tokens}};
   });
 }
 

@@ -139,8 +139,11 @@ def test_special_token_variables_are_those_of_transformers(driver, folder, newer
     [
         ({"conversation": []}, "at least one entry in messages"),
         ({"kwargs": "[]"}, "chat_template_kwargs must be a JSON object"),
-        ({"kwargs": '{"a": }'}, "chat_template_kwargs is not valid JSON at byte 7"),
-        ({"kwargs": '{"a":' + "[" * 500_000}, "chat_template_kwargs is nested more than 32 deep"),
+        (
+            {"kwargs": '{"a": }'},
+            "chat_template_kwargs is not JSON: parse error at line 1, column 7",
+        ),
+        ({"kwargs": '{"a":' + "[" * 500_000}, "chat_template_kwargs nests deeper than 32 levels"),
         ({"kwargs": '{"messages": []}'}, "chat_template_kwargs cannot set messages"),
         ({"add_generation_prompt": True, "continue_final_message": True}, "cannot both be true"),
         ({"continue_final_message": True}, "does not keep the last message"),

@@ -1,9 +1,10 @@
-"""Three ways to talk to the HTTP port: OpenAI's client, plain HTTP, and a bare socket."""
+"""Ways to talk to the HTTP port: two vendors' clients, plain HTTP, and a bare socket."""
 
 import json
 import socket
 from http.client import HTTPResponse
 
+import anthropic
 import httpx
 from openai import DefaultHttpxClient, OpenAI
 
@@ -22,6 +23,15 @@ def openai_client(server: Server, api_key: str = "unused", **options: object) ->
     )
 
 
+def anthropic_client(server: Server, api_key: str) -> anthropic.Anthropic:
+    return anthropic.Anthropic(
+        base_url=server.http_url,
+        api_key=api_key,
+        max_retries=0,
+        http_client=anthropic.DefaultHttpxClient(trust_env=False),
+    )
+
+
 def http_client(server: Server, **options: object) -> httpx.Client:
     return httpx.Client(
         base_url=server.http_url, trust_env=False, timeout=PATIENCE_SECONDS, **options
@@ -33,6 +43,17 @@ def events_of(body: bytes) -> list[dict]:
     *events, last, rest = body.split(b"\n\n")
     assert (last, rest) == (b"data: [DONE]", b"")
     return [json.loads(event.removeprefix(b"data: ")) for event in events]
+
+
+def typed_events_of(body: bytes) -> list[dict]:
+    """The events of a stream that names each after its type, without the comments."""
+    events = []
+    for block in body.removesuffix(b"\n\n").split(b"\n\n"):
+        if block != b":":
+            name, data = block.split(b"\n")
+            events.append(json.loads(data.removeprefix(b"data: ")))
+            assert name.decode() == f"event: {events[-1]['type']}"
+    return events
 
 
 def connect(server: Server) -> socket.socket:

@@ -1,6 +1,6 @@
 // What a real engine cannot be made to do on cue. The Python tests cover the rest.
 
-#include "server/http/openai/completion.h"
+#include "server/http/api/completion.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,9 @@
 #include <random>
 #include <semaphore>
 
-#include "server/http/openai/limits.h"
+#include "server/http/api/limits.h"
+#include "server/http/openai/completions.h"
+#include "server/http/openai/errors.h"
 #include "tests/server/byte_model.h"
 #include "tests/server/fake_engine.h"
 
@@ -23,7 +25,7 @@ class CompletionTest : public testing::Test {
     auto engine = std::make_unique<FakeEngine>();
     engine_ = engine.get();
     service_.open(byte_model(), std::move(engine));
-    completion_->start(CompletionKind::kText, body);
+    completion_->start(body);
   }
 
   HttpPart next_part() {
@@ -41,9 +43,9 @@ class CompletionTest : public testing::Test {
   RequestService service_;
   FakeEngine* engine_ = nullptr;
   std::counting_semaphore<> wakes_{0};
-  TaskQueue formatter_;
-  std::shared_ptr<Completion> completion_ =
-      std::make_shared<Completion>(service_, formatter_, [this] { wakes_.release(); });
+  ApiContext context_{service_, UnknownFields()};
+  std::shared_ptr<Completion> completion_ = std::make_shared<Completion>(
+      context_, ApiEndpoint{"", read_text_completion, openai_error}, [this] { wakes_.release(); });
 };
 
 TEST_F(CompletionTest, EachTokenHasItsOrigin) {
@@ -91,7 +93,7 @@ TEST_F(CompletionTest, ARequestIdIsTakenUntilEveryChoiceHasEnded) {
   EXPECT_EQ(first_event(next_part())["choices"][0]["finish_reason"], "length");
   std::string refusal;
   const Ticket other = service_.generate(
-      {.request_id = "twin", .prompt = "p"},
+      {.request_id = "twin", .prompts = {"p"}},
       [&](const ReplyChunk& chunk) { refusal = chunk.error ? chunk.error->what() : ""; });
   EXPECT_EQ(refusal, "request_id is already that of an open request");
 }
@@ -120,7 +122,7 @@ TEST(ReplyBacklogTest, MergingKeepsEachChoicesOrderAndBoundsADelta) {
   for (TokenId step = 0; step < 5000 || !backlog.empty(); ++step) {
     if (step < 5000 && (backlog.empty() || random() % 5 > 0)) {
       const int index = random() % kChoices;
-      backlog.push(index, {.tokens = {step}});
+      backlog.push({.index = index, .tokens = {step}});
       pushed[index].push_back(step);
       continue;
     }

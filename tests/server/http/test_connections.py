@@ -111,11 +111,12 @@ def test_leaving_cancels_and_a_full_queue_refuses(server, stream):
     wait_for_load(server, running=0)
 
 
-@pytest.mark.usefixtures("client")
-def test_choices_that_were_admitted_end_with_one_that_was_not(server):
+def test_choices_that_were_admitted_end_with_one_that_was_not(server, client):
+    other = start_endless(client)
     with http_client(server) as http:
-        assert http.post("/v1/completions", json=ENDLESS | {"n": 9}).status_code == 429
-        wait_for_load(server, running=0)
+        assert http.post("/v1/completions", json=ENDLESS | {"n": 4}).status_code == 429
+        wait_for_load(server, running=1)
+    other.cancel()
 
 
 def test_a_client_that_stops_reading_holds_nobody_up_and_loses_nothing(server, client):

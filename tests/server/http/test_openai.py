@@ -124,6 +124,14 @@ def test_each_sampling_field_takes_effect(http, expect, control):
     assert tokens == expect(PROMPT, SAMPLED | control).token_ids != expect(PROMPT).token_ids
 
 
+def test_top_p_zero_is_the_best_token_and_seed_minus_one_is_random(http):
+    def tokens(**fields):
+        return complete(http, **fields).json()["choices"][0]["token_ids"]
+
+    assert tokens(top_p=0) == tokens(temperature=0)
+    assert tokens(seed=-1) != tokens(seed=-1)
+
+
 def test_stopping_fields(http, expect):
     def ending(**fields):
         [choice] = complete(http, **fields).json()["choices"]
@@ -173,6 +181,8 @@ def test_cached_tokens(http):
     cold, warm = (usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
     assert cold == 0
     assert 80 <= warm < 100
+    salted = complete(http, prompt=prompt, max_tokens=1, cache_salt="mine").json()["usage"]
+    assert salted["prompt_tokens_details"]["cached_tokens"] == 0
 
 
 def test_chat_logprobs(api, model, expect):

@@ -5,11 +5,14 @@ import random
 
 import pytest
 
-from tests.server.harness import invalid_requests
+from bench.tiny_models import TOKENIZER_SIZE
+from tests.server.harness import CONTEXT_TOKENS, invalid_requests
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 USER = {"role": "user", "content": "hi"}
 VALID = {TEXT: {"prompt": "hi", "max_tokens": 1}, CHAT: {"messages": [USER], "max_tokens": 1}}
+VALID |= {"/v1/messages": VALID[CHAT], "/v1/responses": {"input": "hi", "max_output_tokens": 1}}
+NAMES = ["type", "text", "content", "role", "7", "include_usage", "function", "name", "format"]
 
 
 def error_of(response, status):
@@ -22,14 +25,14 @@ def error_of(response, status):
 @pytest.mark.parametrize(
     ("path", "fields", "param"),
     [
-        (CHAT, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        (TEXT, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
-        (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
+        (CHAT, {"response_format": {"type": "xml"}}, "response_format.type"),
         (CHAT, {"guided_regex": "a+"}, "guided_regex"),
         (CHAT, {"prompt": "hi"}, "prompt"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
-        (CHAT, {"messages": [USER | {"name": "Ann"}]}, "messages[0].name"),
-        (CHAT, {"messages": [USER, USER | {"role": "tool"}]}, "messages[1].role"),
+        (CHAT, {"messages": [USER | {"name": 1}]}, "messages[0].name"),
+        (CHAT, {"messages": [USER, USER | {"role": "tool"}]}, "messages[1].tool_call_id"),
         (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
         (
             CHAT,
@@ -37,10 +40,10 @@ def error_of(response, status):
             "messages[0].content[0].type",
         ),
         (CHAT, {"messages": None}, "messages"),
-        (TEXT, {"echo": True}, "echo"),
+        (CHAT, {"echo": True}, "echo"),
         (TEXT, {"best_of": 2}, "best_of"),
-        (TEXT, {"cache_salt": "s"}, "cache_salt"),
-        (TEXT, {"stream_options": {"other": 1}}, "stream_options.other"),
+        (TEXT, {"truncate_prompt_tokens": 1}, "truncate_prompt_tokens"),
+        (TEXT, {"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
         (TEXT, {"temperature": "1"}, "temperature"),
         (TEXT, {"temperature": 1e300}, "temperature"),
         (TEXT, {"max_tokens": 2**32 + 1}, "max_tokens"),
@@ -52,6 +55,11 @@ def error_of(response, status):
         (TEXT, {"n": 0}, "n"),
         (TEXT, {"n": 200, "prompt": ["a", "b"]}, "n"),
         (TEXT, {"n": 200, "prompt": "a" * 400_000}, "n"),
+        (TEXT, {"n": 64}, "n"),  # more than the queue holds, which no retry would mend
+        (TEXT, {"top_p": 2}, "top_p"),
+        (TEXT, {"repetition_penalty": 1e-38}, "repetition_penalty"),
+        (TEXT, {"min_tokens": 1, "stop_token_ids": list(range(TOKENIZER_SIZE))}, "min_tokens"),
+        (TEXT, {"prompt": ["hi", "🐎x" * 100_000]}, "prompt[1]"),
     ],
 )
 def test_a_field_is_named(http, path, fields, param):
@@ -72,6 +80,25 @@ def test_a_field_is_named(http, path, fields, param):
 def test_the_request_path_refuses_with_a_status_too(http, stream, fields, words):
     response = http.post(TEXT, json=VALID[TEXT] | fields | {"stream": stream})
     assert words in error_of(response, 400)["message"]
+
+
+def test_a_prompt_past_the_context_is_refused_as_clients_expect(http):
+    error = error_of(http.post(TEXT, json={"prompt": [1] * CONTEXT_TOKENS}), 400)
+    assert error["code"] == "context_length_exceeded"
+    assert f"maximum context length is {CONTEXT_TOKENS} tokens" in error["message"]
+
+
+def test_an_unknown_field_is_served_and_logged_once(http, chat_server):
+    fields = {
+        "chat_id": "secret",
+        "store": True,
+        "messages": [USER | {"name": "Ann", "a\nb": 1}] * 2,
+    }
+    for _ in range(2):
+        assert http.post(CHAT, json=VALID[CHAT] | fields).status_code == 200
+    log = chat_server.log()
+    assert (log.count('"chat_id"'), log.count('"messages[].a?b"')) == (1, 1)
+    assert "secret" not in log
 
 
 def test_neutral_values_pass(http):
@@ -109,7 +136,7 @@ def test_bodies_that_are_no_request(http, body, words):
 
 def test_refusals_are_counted(http, chat_server):
     before = invalid_requests(chat_server)
-    for fields in ({"echo": True}, {"top_p": 2}):
+    for fields in ({"best_of": 2}, {"top_p": 2}):
         http.post(TEXT, json=VALID[TEXT] | fields)
     assert invalid_requests(chat_server) == before + 2
 
@@ -137,18 +164,20 @@ def test_wrong_model_path_method_and_size(http):
 def test_any_value_in_any_field_is_served_or_refused(http):
     keys = "model prompt messages n seed stop stop_token_ids logit_bias logprobs top_logprobs top_k"
     keys += " prediction stream stream_options chat_template_kwargs min_tokens request_id"
+    keys += " tools tool_choice response_format structured_outputs prompt_logprobs echo input text"
+    keys += " reasoning reasoning_effort system thinking output_config stop_sequences"
     rng = random.Random(1)
 
     def value(depth):
         choices = [None, True, 0, 2, -1, 2**63, 2**70, 0.5, -1e39, "", "text", "content", "\0"]
         if depth < 3:
-            names = rng.sample(["type", "text", "content", "role", "7", "include_usage"], 2)
+            names = rng.sample(NAMES, 2)
             choices += 3 * [[value(depth + 1)], {name: value(depth + 1) for name in names}]
         return rng.choice(choices)
 
     statuses = set()
-    for _ in range(400):
-        path = rng.choice([TEXT, CHAT])
+    for _ in range(800):
+        path = rng.choice(list(VALID))
         body = json.dumps(VALID[path] | {rng.choice(keys.split()): value(0)})
         statuses.add(status := http.post(path, content=body).status_code)
         assert status in (200, 400, 404), body

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "server/reply/formats.h"
+#include "server/reply/tools.h"
+
+// Tool calls as formats of XGrammar's structural tags. Each tool's parameters must be enforceable.
+
+namespace outrider {
+
+// One call or more, and nothing else.
+JsonTree required_calls(const ToolFormat& format, std::span<const ParsedTool> tools,
+                        bool is_single);
+
+// Any text, in which whatever begins as a call is one.
+JsonTree text_with_calls(const ToolFormat& format, std::span<const ParsedTool> tools,
+                         bool is_single);
+
+JsonTree any_format_of(JsonList formats);
+
+}  // namespace outrider

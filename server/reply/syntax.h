@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "server/reply/formats.h"
+#include "server/reply/tools.h"
+
+namespace outrider {
+
+// Where the prompt leaves the model.
+enum class ReasoningStart : uint8_t {
+  kMayOpen,  // the reply may begin with the opening marker
+  kOpen,     // the template has written that
+  kClosed,   // thinking is off, or the reply continues an answer
+};
+
+// What to look for in the replies to one request. By default, all is text.
+struct ReplySyntax {
+  const ReasoningFormat* reasoning = nullptr;
+  ReasoningStart reasoning_start = ReasoningStart::kClosed;
+  const ToolFormat* calls = nullptr;
+  std::shared_ptr<const std::vector<ParsedTool>> tools;  // set if `calls` is
+  bool has_single_call = false;
+  bool begins_text = false;  // as a new message does, so a tokenizer's leading space is dropped
+};
+
+}  // namespace outrider

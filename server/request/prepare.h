@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "server/request/constraint.h"
+#include "server/request/generation.h"
+#include "server/request/served_model.h"
+
+namespace outrider {
+
+struct PreparedRequest {
+  std::vector<Request> prompts;
+  ReplySyntax syntax;
+  std::optional<RequestGrammar> constraint;  // whose grammar the prompts still lack
+};
+
+// How many bytes prepare_request() has to work through.
+size_t text_bytes(const GenerationRequest& request);
+
+// Checks the request, fills in the defaults and tokenizes its prompts. Throws kInvalidArgument with
+// the field at fault. The engine checks the ranges of the sampling fields.
+PreparedRequest prepare_request(const GenerationRequest& request, const ServedModel& model);
+
+// The tokens of a request's one prompt, even if they pass the context limit.
+size_t count_prompt_tokens(const GenerationRequest& request, const ServedModel& model);
+
+}  // namespace outrider
