@@ -2,6 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const RETRY_MS = 2000;
+const conversation = []; // the finished turns
 
 class ApiError extends Error {
   constructor(message, status) {
@@ -40,6 +41,7 @@ async function* eventsOf(response) {
 // One reply, with its figures.
 class Pane {
   text = "";
+  reasoning = "";
   tokens = 0;
   tokensPerSecond = null;
   #first = null; // the first event's time and tokens; prefill is left out of the speed
@@ -48,26 +50,28 @@ class Pane {
     this.root = byId("pane").content.firstElementChild.cloneNode(true);
     this.#show("h2", title);
     byId("panes").append(this.root);
+    scrollTo(0, document.body.scrollHeight);
   }
 
   async stream({ path, body }, extraFields, signal) {
     const request = { method: "POST", body: JSON.stringify({ ...body, ...extraFields }), signal };
     for await (const { choices: [choice] } of eventsOf(await callApi(path, request))) {
       this.text += choice.text ?? choice.delta.content;
-      this.#appendTokens(choice.speculation.tokens);
+      this.reasoning += choice.delta?.reasoning ?? "";
+      this.#appendTokens(choice.speculation);
       this.#showSpeed();
       this.#showAcceptance(choice.speculation);
     }
   }
 
-  #appendTokens(tokens) {
+  #appendTokens({ tokens, reasoning_tokens: reasoningTokens }) {
+    this.root.querySelector(".thought").hidden = reasoningTokens === 0;
     for (const { text, origin } of tokens) {
       const span = document.createElement("span");
       span.className = origin;
       span.textContent = text;
-      this.root.querySelector(".reply").append(span);
+      this.root.querySelector(this.tokens++ < reasoningTokens ? ".thought pre" : ".reply").append(span);
     }
-    this.tokens += tokens.length;
     this.#show(".count", this.tokens);
   }
 
@@ -89,6 +93,18 @@ class Pane {
   }
 }
 
+function showTurns(messages) {
+  byId("history").replaceChildren(...messages.map(({ role, content, reasoning }) => {
+    const turn = byId("turn").content.firstElementChild.cloneNode(true);
+    turn.classList.add(role);
+    turn.querySelector("h2").textContent = role;
+    turn.querySelector(".thought").hidden = !reasoning;
+    turn.querySelector(".thought pre").textContent = reasoning ?? "";
+    turn.querySelector(".said").textContent = content;
+    return turn;
+  }));
+}
+
 function readForm() {
   const prompt = byId("prompt").value;
   const body = {
@@ -98,8 +114,12 @@ function readForm() {
     max_tokens: byId("max-tokens").valueAsNumber,
     seed: byId("seed").value ? byId("seed").valueAsNumber : Math.floor(Math.random() * 1e6),
   };
+  // As text, so that the server keeps the order of its keys, and finds any fault in it.
+  if (byId("schema").value.trim()) body.structured_outputs = { json: byId("schema").value };
   if (byId("mode").value === "raw") return { path: "v1/completions", body: { ...body, prompt } };
-  const messages = [{ role: "user", content: prompt }];
+  const messages = [...conversation, { role: "user", content: prompt }];
+  if (byId("system").value.trim()) messages.unshift({ role: "system", content: byId("system").value });
+  if (byId("effort").value) body.reasoning_effort = byId("effort").value;
   return { path: "v1/chat/completions", body: { ...body, messages } };
 }
 
@@ -109,11 +129,22 @@ function say(text, tone = "") {
 }
 
 async function generate(request, signal) {
-  await new Pane("Reply").stream(request, {}, signal);
+  const pane = new Pane("Reply");
+  try {
+    await pane.stream(request, {}, signal);
+  } finally {
+    // A reply that was stopped is part of the conversation too.
+    if (request.body.messages && pane.tokens > 0) {
+      const reply = { role: "assistant", content: pane.text, reasoning: pane.reasoning };
+      conversation.push(request.body.messages.at(-1), reply);
+      byId("prompt").value = "";
+    }
+  }
   say(`Done, with seed ${request.body.seed}.`);
 }
 
-// One after the other: in one batch the two would share their steps, and so their time.
+// One after the other: in one batch the two would share their steps, and so their time. Neither
+// reply joins the conversation.
 async function compare(request, signal) {
   const [on, off] = [new Pane("Speculation on"), new Pane("Speculation off")];
   await on.stream(request, {}, signal);
@@ -122,13 +153,15 @@ async function compare(request, signal) {
     ? ` Speculation ran at ${(on.tokensPerSecond / off.tokensPerSecond).toFixed(2)}× the speed.`
     : "";
   const seed = `with seed ${request.body.seed}`;
-  if (on.text === off.text) return say(`The texts are identical, ${seed}.${speed}`, "good");
+  const isSame = on.text === off.text && on.reasoning === off.reasoning;
+  if (isSame) return say(`The texts are identical, ${seed}.${speed}`, "good");
   say(`The texts differ, ${seed}. Only the ratio rule allows that.${speed}`, "bad");
 }
 
 function setBusy(isBusy) {
   byId("generate").disabled = byId("compare").disabled = isBusy;
   byId("stop").hidden = !isBusy;
+  byId("reset").hidden = isBusy || conversation.length === 0;
 }
 
 async function run(action) {
@@ -138,13 +171,24 @@ async function run(action) {
   say("");
   setBusy(true);
   try {
-    await action(readForm(), controller.signal);
+    const request = readForm();
+    showTurns(request.body.messages ?? []);
+    await action(request, controller.signal);
   } catch (error) {
     if (controller.signal.aborted) say("Stopped.");
     else say(`Failed: ${error.message}`, "bad");
   } finally {
     setBusy(false);
+    byId("prompt").focus();
   }
+}
+
+function reset() {
+  conversation.length = 0;
+  showTurns([]);
+  byId("panes").replaceChildren();
+  say("");
+  setBusy(false);
 }
 
 async function showModel() {
@@ -167,5 +211,6 @@ byId("form").addEventListener("submit", (event) => {
 byId("prompt").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("generate").click();
 });
+byId("reset").addEventListener("click", reset);
 byId("api-key").addEventListener("change", showModel);
 showModel();
