@@ -1,6 +1,6 @@
 find_package(OpenSSL REQUIRED)
 
 outrider_library(access
-  SOURCES acceptor.cc api_key.cc tls_identity.cc
+  SOURCES acceptor.cc allowed_origins.cc api_key.cc tls_identity.cc
   PUBLIC outrider::core
-  PRIVATE outrider::json_file outrider::network OpenSSL::SSL spdlog::spdlog)
+  PRIVATE outrider::json outrider::json_file outrider::network OpenSSL::SSL spdlog::spdlog)

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "server/access/allowed_origins.h"
 #include "server/access/api_key.h"
 #include "server/access/tls_identity.h"
 
@@ -11,6 +12,7 @@ namespace outrider {
 struct Access {
   ApiKey api_key;
   std::optional<TlsIdentity> tls;
+  AllowedOrigins origins;  // for HTTP
 };
 
 }  // namespace outrider

@@ -10,6 +10,6 @@ set_source_files_properties(command_line.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "OUTRIDER_VERSION=\"${PROJECT_VERSION}\"")
 
 outrider_library(commands
-  SOURCES check.cc front_ends.cc log.cc preparation.cc serve.cc stop_signals.cc
+  SOURCES check.cc fingerprint.cc front_ends.cc log.cc preparation.cc serve.cc stop_signals.cc
   PUBLIC outrider::command_line outrider::engine spdlog::spdlog
-  PRIVATE outrider::grpc outrider::http outrider::hub outrider::json_file)
+  PRIVATE outrider::grpc outrider::http outrider::hub outrider::json_file outrider::network)

@@ -52,7 +52,8 @@ std::unique_ptr<GrpcServer> listen_for_grpc(RequestService& service, const Confi
 }  // namespace
 
 Access read_access(const Config& config) {
-  Access access{.api_key = ApiKey(choose_api_key(config.api_key))};
+  Access access{.api_key = ApiKey(choose_api_key(config.api_key)),
+                .origins = AllowedOrigins(config.allowed_origins)};
   if (!config.tls_cert.empty()) access.tls = read_tls_identity(config.tls_cert, config.tls_key);
   return access;
 }
@@ -62,7 +63,7 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
       access_(read_access(config)),
       max_descriptors_(raise_descriptor_limit()),
       grpc_(listen_for_grpc(service, config, access_)),
-      routes_(service, access_.api_key, config.strict_requests) {
+      routes_(service, access_, config.strict_requests) {
   if (config.enable_http) listen_for_http();
   // Last of the two, since scripts wait for this line.
   spdlog::info("listening on {}", address_of(config.host, grpc_->port()));

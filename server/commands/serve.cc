@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <future>
 
+#include "server/commands/fingerprint.h"
 #include "server/commands/front_ends.h"
 #include "server/commands/preparation.h"
 #include "server/commands/stop_signals.h"
@@ -43,6 +44,7 @@ class Server {
     const auto interrupted = [this] { return signals_.count() > 0; };
     Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
     log_preparation(prepared);
+    prepared.model.fingerprint = fingerprint_of(prepared.model.config);
     const Clock::time_point prepared_at = Clock::now();
     spdlog::info("found and checked the models in {:.1f} s; starting the ranks",
                  Seconds(prepared_at - started_).count());

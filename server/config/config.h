@@ -37,6 +37,7 @@ struct Config {
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";
   std::string default_chat_template_kwargs;  // a JSON object, or empty
+  std::string allowed_origins;               // one, or a JSON list
   bool strict_requests = false;
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;

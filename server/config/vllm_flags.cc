@@ -30,7 +30,7 @@ struct FlagGroup {
 
 constexpr FlagGroup kGroups[] = {
     {kHonoured, "",
-     "tool-call-parser= reasoning-parser= default-chat-template-kwargs= "
+     "tool-call-parser= reasoning-parser= default-chat-template-kwargs= allowed-origins= "
      "model= revision= served-model-name=... chat-template= dtype= load-format= download-dir= "
      "hf-token= hf-overrides= generation-config= override-generation-config= max-model-len= "
      "max-num-seqs= max-num-batched-tokens= max-num-queued-reqs= gpu-memory-utilization= "
@@ -100,7 +100,8 @@ constexpr FlagGroup kGroups[] = {
      "seed="},
     {kWithoutEffect, "Outrider's limits on a request are fixed, and a refusal names the limit",
      "max-logprobs= max-tokenize-tokens= h11-max-incomplete-event-size= h11-max-header-count="},
-    {kWithoutEffect, "this is always on", "enable-prompt-tokens-details grpc"},
+    {kWithoutEffect, "this is always on",
+     "enable-prompt-tokens-details grpc enable-request-id-headers"},
     {kWithoutEffect, "Outrider serves no API documentation, and builds no URLs",
      "disable-fastapi-docs enable-offline-docs root-path="},
     {kWithoutEffect, "the log never holds prompts or replies; see log_level and log_format",
@@ -177,8 +178,7 @@ constexpr FlagGroup kGroups[] = {
     {kUnsupported, "replies have no such field or form; leave it out if no client reads it",
      "logprobs-mode=raw_logprobs enable-return-routed-experts return-sampling-mask "
      "enable-trace-replay aux-output-config= enable-per-request-metrics response-role=assistant "
-     "per-request-spec-decode-metrics=none fingerprint-mode=full|hash fingerprint-value= "
-     "enable-request-id-headers"},
+     "per-request-spec-decode-metrics=none fingerprint-mode=full|hash fingerprint-value="},
     {kUnsupported, "ask for it in each request",
      "enable-force-include-usage return-tokens-as-token-ids"},
     {kUnsupported, "Outrider has no such route; leave it out if no client calls it",
@@ -195,7 +195,7 @@ constexpr FlagGroup kGroups[] = {
      "tool-server= tool-strict-level=auto reasoning-config= structured-outputs-config="},
     {kUnsupported, "put a reverse proxy in front, which does this",
      "uds= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh allow-credentials "
-     "sse-keep-alive-interval=0 allowed-origins= allowed-methods= allowed-headers="},
+     "sse-keep-alive-interval=0 allowed-methods= allowed-headers="},
 };
 
 constexpr std::pair<std::string_view, std::string_view> kShortFlags[] = {

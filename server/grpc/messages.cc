@@ -222,6 +222,7 @@ v1::GetServerInfoResponse describe_server(const ServedModel& model, const Engine
   const EngineInfo engine_info = engine.info();
   v1::GetServerInfoResponse info;
   info.set_model(model.name);
+  info.set_system_fingerprint(model.fingerprint);
   info.set_version(OUTRIDER_VERSION);
   info.set_device(name_of(model.config.device));
   info.set_device_name(engine_info.device_name);

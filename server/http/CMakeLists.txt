@@ -22,8 +22,9 @@ outrider_library(http
           api/parts.cc api/unknown_fields.cc origin.cc routes.cc
           anthropic/message_format.cc anthropic/messages.cc
           openai/choices_format.cc openai/completions.cc openai/errors.cc openai/logprobs.cc
-          openai/messages.cc openai/response_format.cc openai/responses.cc
+          openai/messages.cc openai/response_format.cc openai/responses.cc openai/tokens.cc
   PUBLIC outrider::http_transport outrider::request
   PRIVATE spdlog::spdlog)
+target_compile_definitions(outrider_http PRIVATE "OUTRIDER_VERSION=\"${PROJECT_VERSION}\"")
 target_include_directories(outrider_http PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-set_target_properties(outrider_http PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(outrider_http PROPERTIES UNITY_BUILD_BATCH_SIZE 10)

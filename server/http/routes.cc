@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/ascii.h"
 #include "playground-files.h"
 #include "server/http/anthropic/message_format.h"
 #include "server/http/anthropic/messages.h"
@@ -10,7 +11,9 @@
 #include "server/http/openai/completions.h"
 #include "server/http/openai/errors.h"
 #include "server/http/openai/responses.h"
+#include "server/http/openai/tokens.h"
 #include "server/http/origin.h"
+#include "server/request/limits.h"
 
 namespace outrider {
 namespace {
@@ -21,6 +24,8 @@ constexpr std::array kEndpoints = {
     ApiEndpoint{"/v1/responses", read_response_request, openai_error},
     ApiEndpoint{"/v1/messages", read_messages_request, anthropic_error},
     ApiEndpoint{"/v1/messages/count_tokens", count_message_tokens, anthropic_error},
+    ApiEndpoint{"/tokenize", answer_tokenize, openai_error},
+    ApiEndpoint{"/detokenize", answer_detokenize, openai_error},
 };
 constexpr std::string_view kModelPrefix = "/v1/models/";
 constexpr const char* kPlaygroundPolicy =
@@ -61,9 +66,17 @@ HttpPart refuse_method(const HttpRequest& head, const std::string& allowed) {
   return response;
 }
 
+// A browser sends no key with it. The parser has let no line break into the header.
+HttpPart answer_preflight(const HttpRequest& head) {
+  return {.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
+                      {"Access-Control-Allow-Headers", head.cors_headers},
+                      {"Access-Control-Max-Age", "600"}}};
+}
+
 }  // namespace
 
 std::optional<HttpPart> HttpRoutes::answer(const HttpRequest& head) {
+  if (head.method == "OPTIONS" && origins_.admits(head.origin)) return answer_preflight(head);
   try {
     const bool is_endpoint = endpoint_at(head.path) != nullptr;
     if (is_endpoint || head.path.starts_with("/v1/")) require_access(head);
@@ -85,6 +98,20 @@ std::shared_ptr<HttpSource> HttpRoutes::start(HttpRequest request, HttpWake wake
   return completion;
 }
 
+HttpHeaders HttpRoutes::common_headers(const HttpRequest& head) const {
+  HttpHeaders headers;
+  const std::string& id = head.request_id;
+  if (!id.empty() && id.size() <= kMaxRequestIdBytes && is_plain_ascii(id)) {
+    headers.emplace_back("X-Request-Id", id);
+  }
+  if (!origins_.empty()) headers.emplace_back("Vary", "Origin");
+  if (origins_.admits(head.origin)) {
+    headers.emplace_back("Access-Control-Allow-Origin", head.origin);
+    headers.emplace_back("Access-Control-Expose-Headers", "X-Request-Id");
+  }
+  return headers;
+}
+
 HttpPart HttpRoutes::refuse(int status, const std::string& message) {
   return refusal_at("", {status, message});
 }
@@ -93,10 +120,11 @@ void HttpRoutes::require_access(const HttpRequest& head) const {
   if (!api_key_.admits(head.authorization) && !api_key_.admits("Bearer " + head.api_key)) {
     throw ApiError(401, std::string(kApiKeyRefusal), {.code = "invalid_api_key"});
   }
-  if (!api_key_.is_required() && !has_trusted_origin(head)) {
+  if (!api_key_.is_required() && !has_trusted_origin(head) && !origins_.admits(head.origin)) {
     throw ApiError(403,
                    "without an api_key, this server answers a browser only from its own page, "
-                   "opened at an IP address or a name without dots, such as localhost");
+                   "opened at an IP address or a name without dots, such as localhost, or from "
+                   "the allowed_origins of its config");
   }
 }
 
@@ -107,6 +135,7 @@ HttpPart HttpRoutes::get(const std::string& path) const {
   if (path == "/metrics") {
     return make_response("text/plain; version=0.0.4; charset=utf-8", service_.metrics().render());
   }
+  if (path == "/version") return json_response(JsonObject{{"version", OUTRIDER_VERSION}});
   if (path == "/health") {
     service_.model();  // throws the reason, unless the service takes requests
     return json_response(JsonObject{{"status", "ready"}});

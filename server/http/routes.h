@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "server/access/api_key.h"
+#include "server/access/access.h"
 #include "server/http/api/completion.h"
 #include "server/http/transport/handler.h"
 #include "server/request/request_service.h"
@@ -13,11 +13,15 @@ namespace outrider {
 // request path.
 class HttpRoutes final : public HttpHandler {
  public:
-  HttpRoutes(RequestService& service, const ApiKey& api_key, bool strict_requests)
-      : service_(service), api_key_(api_key), context_{service, UnknownFields(strict_requests)} {}
+  HttpRoutes(RequestService& service, const Access& access, bool strict_requests)
+      : service_(service),
+        api_key_(access.api_key),
+        origins_(access.origins),
+        context_{service, UnknownFields(strict_requests)} {}
 
   std::optional<HttpPart> answer(const HttpRequest& head) override;
   std::shared_ptr<HttpSource> start(HttpRequest request, HttpWake wake) override;
+  HttpHeaders common_headers(const HttpRequest& head) const override;
   HttpPart refuse(int status, const std::string& message) override;
 
  private:
@@ -27,6 +31,7 @@ class HttpRoutes final : public HttpHandler {
 
   RequestService& service_;
   ApiKey api_key_;
+  AllowedOrigins origins_;
   std::time_t started_ = std::time(nullptr);
   ApiContext context_;
 };

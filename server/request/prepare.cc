@@ -185,9 +185,9 @@ PreparedRequest prepare_request(const GenerationRequest& request, const ServedMo
   return prepared;
 }
 
-size_t count_prompt_tokens(const GenerationRequest& request, const ServedModel& model) {
+std::vector<TokenId> tokens_of_prompt(const GenerationRequest& request, const ServedModel& model) {
   ReplySyntax syntax;
-  return prompt_tokens(request.prompts.at(0), "prompt", request, model, syntax).size();
+  return prompt_tokens(request.prompts.at(0), "prompt", request, model, syntax);
 }
 
 }  // namespace outrider

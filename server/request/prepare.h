@@ -23,6 +23,6 @@ size_t text_bytes(const GenerationRequest& request);
 PreparedRequest prepare_request(const GenerationRequest& request, const ServedModel& model);
 
 // The tokens of a request's one prompt, even if they pass the context limit.
-size_t count_prompt_tokens(const GenerationRequest& request, const ServedModel& model);
+std::vector<TokenId> tokens_of_prompt(const GenerationRequest& request, const ServedModel& model);
 
 }  // namespace outrider

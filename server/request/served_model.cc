@@ -16,12 +16,13 @@ std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
   return tokenizer_for(field, model).encode(text, add_special_tokens);
 }
 
-std::string detokenize(std::span<const TokenId> ids, const ServedModel& model) {
+std::string detokenize(std::span<const TokenId> ids, const ServedModel& model,
+                       std::string_view field) {
   const Tokenizer& tokenizer = tokenizer_for("Detokenize", model);
-  require_at_most("ids", ids.size(), kMaxDetokenizeIds, "entries");
+  require_at_most(field, ids.size(), kMaxDetokenizeIds, "entries");
   for (const TokenId id : ids) {
-    require(id >= 0 && id < tokenizer.size(), "ids holds ", id, ", but token ids run from 0 to ",
-            tokenizer.size() - 1);
+    require(id >= 0 && id < tokenizer.size(), field, " holds ", id,
+            ", but token ids run from 0 to ", tokenizer.size() - 1);
   }
   return tokenizer.decode(ids, /*skip_special_tokens=*/false);
 }

@@ -24,6 +24,7 @@ struct ServedModel {
   ModelDefaults defaults;
   std::optional<ChatTemplate> chat_template;
   std::string no_chat_because = "the model has no chat template";  // told to clients
+  std::string fingerprint;  // of the conditions under which the promise holds
 
   bool supports_chat() const { return tokenizer && chat_template; }
 };
@@ -33,6 +34,7 @@ struct ServedModel {
 const Tokenizer& tokenizer_for(std::string_view field, const ServedModel& model);
 std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
                               const ServedModel& model, std::string_view field = "text");
-std::string detokenize(std::span<const TokenId> ids, const ServedModel& model);
+std::string detokenize(std::span<const TokenId> ids, const ServedModel& model,
+                       std::string_view field = "ids");
 
 }  // namespace outrider

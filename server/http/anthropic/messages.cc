@@ -157,7 +157,7 @@ ApiCall read_messages_request(JsonField& body, const ServedModel& model) {
 }
 
 ApiCall count_message_tokens(JsonField& body, const ServedModel& model) {
-  const uint64_t tokens = count_prompt_tokens(read_prompt_fields(body, model), model);
+  const uint64_t tokens = tokens_of_prompt(read_prompt_fields(body, model), model).size();
   return {.answer = JsonTree(JsonObject{{"input_tokens", tokens}})};
 }
 

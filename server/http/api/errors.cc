@@ -9,8 +9,9 @@ namespace {
 std::string field_at_start(std::string_view message) {
   const std::string_view word = message.substr(0, message.find_first_of(" :"));
   const bool is_field = word.find_first_of("_[") != word.npos || word == "n" || word == "prompt" ||
-                        word == "messages" || word == "tools" || word == "temperature" ||
-                        word == "stop" || word == "logprobs" || word == "prediction";
+                        word == "messages" || word == "tools" || word == "tokens" ||
+                        word == "temperature" || word == "stop" || word == "logprobs" ||
+                        word == "prediction";
   return std::string(is_field ? word : "");
 }
 

@@ -116,7 +116,8 @@ JsonTree ChoicesFormat::envelope() const {
   return JsonObject{{"id", id_},
                     {"object", object_name(options_)},
                     {"created", int64_t{created_}},
-                    {"model", model_.name}};
+                    {"model", model_.name},
+                    {"system_fingerprint", model_.fingerprint}};
 }
 
 JsonTree ChoicesFormat::format_choice(const ChoiceDelta& delta) {

@@ -136,13 +136,8 @@ ApiCall read_text_completion(JsonField& body, const ServedModel& model) {
 
 ApiCall read_chat_completion(JsonField& body, const ServedModel& model) {
   GenerationRequest request = read_common_fields(body, model);
-  request.prompts.emplace_back(read_messages(body.take("messages")));
+  read_chat_prompt(body, request);
   request.logprobs = read_chat_logprobs(body);
-  read_template_kwargs(body, request);
-  read_tool_fields(body, request);
-  body.take("continue_final_message").read(request.continue_final_message);
-  body.take("add_generation_prompt").read(request.add_generation_prompt);
-  body.take("reasoning_effort").read(request.reasoning_effort);
   body.refuse_unless("echo", {false});
   ChoicesOptions options{.is_chat = true};
   body.take("include_reasoning").read(options.include_reasoning);

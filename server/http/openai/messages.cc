@@ -46,20 +46,35 @@ ChatMessage read_message(JsonField& fields) {
   return message;
 }
 
-}  // namespace
-
-std::string read_role(const JsonField& field) {
-  const auto role = field.as<std::string>();
-  field.check(role != "function", R"("function" is not supported; use "tool")");
-  return role == "developer" ? "system" : role;  // OpenAI's new name, which few templates know
-}
-
 Chat read_messages(const JsonField& messages) {
   Chat chat;
   for (JsonField& message : messages.elements(kMaxChatMessages)) {
     chat.push_back(read_message(message));
   }
   return chat;
+}
+
+void read_tool_fields(JsonField& body, GenerationRequest& request) {
+  if (const JsonField tools = body.take("tools")) {
+    for (JsonField& tool : tools.elements(kMaxTools)) {
+      tool.take("type").one_of({"function"});
+      JsonField function = tool.take("function");
+      request.tools.push_back(read_tool(function, "parameters"));
+      function.finish();
+      tool.ignore({"cache_control"});
+      tool.finish();
+    }
+  }
+  request.tool_choice = read_tool_choice(body.take("tool_choice"));
+  body.take("parallel_tool_calls").read(request.parallel_tool_calls);
+}
+
+}  // namespace
+
+std::string read_role(const JsonField& field) {
+  const auto role = field.as<std::string>();
+  field.check(role != "function", R"("function" is not supported; use "tool")");
+  return role == "developer" ? "system" : role;  // OpenAI's new name, which few templates know
 }
 
 ToolChoice read_tool_choice(JsonField choice) {
@@ -77,19 +92,13 @@ ToolChoice read_tool_choice(JsonField choice) {
   return {.mode = kRequired, .name = name.as<std::string>()};
 }
 
-void read_tool_fields(JsonField& body, GenerationRequest& request) {
-  if (const JsonField tools = body.take("tools")) {
-    for (JsonField& tool : tools.elements(kMaxTools)) {
-      tool.take("type").one_of({"function"});
-      JsonField function = tool.take("function");
-      request.tools.push_back(read_tool(function, "parameters"));
-      function.finish();
-      tool.ignore({"cache_control"});
-      tool.finish();
-    }
-  }
-  request.tool_choice = read_tool_choice(body.take("tool_choice"));
-  body.take("parallel_tool_calls").read(request.parallel_tool_calls);
+void read_chat_prompt(JsonField& body, GenerationRequest& request) {
+  request.prompts.emplace_back(read_messages(body.take("messages")));
+  read_template_kwargs(body, request);
+  read_tool_fields(body, request);
+  body.take("continue_final_message").read(request.continue_final_message);
+  body.take("add_generation_prompt").read(request.add_generation_prompt);
+  body.take("reasoning_effort").read(request.reasoning_effort);
 }
 
 }  // namespace outrider

@@ -10,10 +10,11 @@
 namespace outrider {
 
 std::string read_role(const JsonField& field);
-Chat read_messages(const JsonField& messages);
 
 // A mode, or a function by name, as the chat API or the Responses API writes it.
 ToolChoice read_tool_choice(JsonField choice);
-void read_tool_fields(JsonField& body, GenerationRequest& request);
+
+// All the fields that the template sees.
+void read_chat_prompt(JsonField& body, GenerationRequest& request);
 
 }  // namespace outrider

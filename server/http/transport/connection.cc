@@ -78,8 +78,9 @@ void HttpConnection::parse() {
 }
 
 void HttpConnection::on_head() {
-  framer_ = ResponseFramer(*parser_);
-  if (const auto answer = listener_->handler.answer(head_of(*parser_))) {
+  const HttpRequest head = head_of(*parser_);
+  framer_ = ResponseFramer(*parser_, listener_->handler.common_headers(head));
+  if (const auto answer = listener_->handler.answer(head)) {
     if (!parser_->is_done()) framer_.close_afterwards();
     return respond(*answer);
   }

@@ -35,7 +35,9 @@ HttpRequest head_of(const RequestParser& parser) {
           .host = head[field::host],
           .origin = head[field::origin],
           .authorization = head[field::authorization],
-          .api_key = head["x-api-key"]};
+          .api_key = head["x-api-key"],
+          .request_id = head["x-request-id"],
+          .cors_headers = head[field::access_control_request_headers]};
 }
 
 bool expects_continue(const RequestParser& parser) {
@@ -53,8 +55,9 @@ HttpRefusal refusal_for(boost::system::error_code parse_error, const HttpLimits&
   return {400, "the request is not valid HTTP/1.1: " + parse_error.message()};
 }
 
-ResponseFramer::ResponseFramer(const RequestParser& parser)
-    : knows_chunks_(parser.get().version() >= kHttp11),
+ResponseFramer::ResponseFramer(const RequestParser& parser, HttpHeaders common_headers)
+    : common_headers_(std::move(common_headers)),
+      knows_chunks_(parser.get().version() >= kHttp11),
       wants_body_(parser.get().method() != beast::http::verb::head) {
   // Where a proxy in front might see the body end elsewhere, what follows is not to be trusted.
   const bool has_unknown_coding =
@@ -74,6 +77,7 @@ std::string ResponseFramer::frame_head(const HttpPart& first) {
   const auto status = static_cast<beast::http::status>(first.status);
   std::string head = concat("HTTP/1.1 ", first.status, ' ', obsolete_reason(status), "\r\n");
   for (const auto& [name, value] : first.headers) head += concat(name, ": ", value, "\r\n");
+  for (const auto& [name, value] : common_headers_) head += concat(name, ": ", value, "\r\n");
   if (first.is_last) head += concat("Content-Length: ", first.body.size(), "\r\n");
   if (is_chunked_) head += "Transfer-Encoding: chunked\r\n";
   if (!keeps_alive_) head += "Connection: close\r\n";

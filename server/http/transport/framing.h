@@ -34,7 +34,7 @@ HttpRefusal refusal_for(boost::system::error_code parse_error, const HttpLimits&
 class ResponseFramer {
  public:
   ResponseFramer() = default;  // for a request whose head could not be read
-  explicit ResponseFramer(const RequestParser& parser);
+  ResponseFramer(const RequestParser& parser, HttpHeaders common_headers);
 
   std::string frame(const HttpPart& part);
 
@@ -45,6 +45,7 @@ class ResponseFramer {
   std::string frame_head(const HttpPart& first);
 
   bool keeps_alive_ = false;
+  HttpHeaders common_headers_;
   bool knows_chunks_ = false;  // HTTP/1.0 does not
   bool wants_body_ = true;
   bool has_begun_ = false;

@@ -18,14 +18,18 @@ struct HttpRequest {
   std::string host;
   std::string origin;
   std::string authorization;
-  std::string api_key;  // x-api-key
+  std::string api_key;       // x-api-key
+  std::string request_id;    // x-request-id
+  std::string cors_headers;  // access-control-request-headers
   std::string body;
 };
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 // A whole response, or one part of it. Only the first part's status and headers count.
 struct HttpPart {
   int status = 200;
-  std::vector<std::pair<std::string, std::string>> headers;
+  HttpHeaders headers;
   std::string body;
   bool is_last = true;
 };
@@ -51,6 +55,9 @@ class HttpHandler {
   // Answers from the request's head, or returns nothing to have its body read and start() called.
   virtual std::optional<HttpPart> answer(const HttpRequest& head) = 0;
   virtual std::shared_ptr<HttpSource> start(HttpRequest request, HttpWake wake) = 0;
+
+  // Headers for whatever response this request gets.
+  virtual HttpHeaders common_headers(const HttpRequest& /*head*/) const { return {}; }
 
   // The response to a request that is malformed or past a limit.
   virtual HttpPart refuse(int status, const std::string& message) = 0;
