@@ -29,11 +29,10 @@ size_t tokens_and_alternatives(const v1::GenerateResponse& response) {
 
 class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
  public:
-  GenerateStream(RequestService& service, const v1::GenerateRequest& request, UnreadReplies& unread,
-                 grpc_call* call)
+  GenerateStream(RequestService& service, const v1::GenerateRequest& request, grpc_call* call)
       : StreamWriter(merge_responses),
         with_prompt_ids_(request.return_prompt_token_ids()),
-        unread_(unread, [call](const Error& cause) { cut_off(call, cause); }),
+        unread_(service.unread_replies(), [call](const Error& cause) { cut_off(call, cause); }),
         ticket_(service.generate(from_message(request), [this](const ReplyChunk& c) { send(c); })) {
   }
 
@@ -128,7 +127,7 @@ grpc::ServerWriteReactor<v1::GenerateResponse>* GenerationRpcs::generate(Context
     return new Refusal(status);
   }
   try {
-    return new GenerateStream(service_, parse_request<v1::GenerateRequest>(bytes), unread_,
+    return new GenerateStream(service_, parse_request<v1::GenerateRequest>(bytes),
                               context->c_call());
   } catch (const std::exception& cause) {
     service_.metrics().count_refusal(as_error(cause).code());

@@ -3,7 +3,6 @@
 #include "outrider/v1/generation.grpc.pb.h"
 #include "server/access/api_key.h"
 #include "server/grpc/byte_service.h"
-#include "server/grpc/unread_replies.h"
 #include "server/request/request_service.h"
 
 namespace outrider {
@@ -22,7 +21,6 @@ class GenerationRpcs final : public ByteService {
 
   RequestService& service_;
   ApiKey api_key_;
-  UnreadReplies unread_;
 };
 
 }  // namespace outrider

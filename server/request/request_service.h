@@ -18,6 +18,7 @@
 #include "server/request/open_request.h"
 #include "server/request/served_model.h"
 #include "server/request/text_workers.h"
+#include "server/request/unread_replies.h"
 
 namespace outrider {
 
@@ -58,6 +59,7 @@ class RequestService {
 
   Metrics& metrics() { return metrics_; }
   TextWorkers& text_workers() { return text_workers_; }
+  UnreadReplies& unread_replies() { return unread_replies_; }
 
  private:
   using Registry = std::multimap<std::string, std::shared_ptr<OpenRequest>>;  // by request_id
@@ -74,6 +76,7 @@ class RequestService {
   std::condition_variable idle_;
   std::string closed_because_ = "the server is starting";  // empty while open
   Registry tickets_;
+  UnreadReplies unread_replies_;
   std::atomic<size_t> admitted_ = 0;
   // Destroyed from the bottom up: the engine's sinks use the queues, and their tasks the model.
   Metrics metrics_;

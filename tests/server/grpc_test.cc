@@ -12,7 +12,7 @@
 #include "server/commands/command_line.h"
 #include "server/config/config.h"
 #include "server/grpc/grpc_server.h"
-#include "server/grpc/unread_replies.h"
+#include "server/request/unread_replies.h"
 #include "tests/server/byte_model.h"
 #include "tests/server/fake_engine.h"
 #include "tests/support/errors.h"

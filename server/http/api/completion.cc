@@ -13,6 +13,14 @@ constexpr size_t kShortReplyTokens = 2048;  // alternatives included
 
 }  // namespace
 
+Completion::Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWake wake)
+    : context_(context),
+      endpoint_(endpoint),
+      wake_(std::move(wake)),
+      unread_(context.service.unread_replies(), [this](const Error& cause) {
+        context_.formatter.post(as_task([this, cause] { cut_off(cause); }));
+      }) {}
+
 void Completion::start(std::string body) {
   const size_t bytes = body.size();
   try {
@@ -78,6 +86,7 @@ void Completion::receive(const ReplyChunk& chunk) {
   const std::lock_guard lock(mutex_);
   if (error_) return;
   backlog_.push(chunk);
+  unread_.add(held_tokens(chunk.prompt, chunk.tokens.size()));
   if (chunk.prompt) {
     --untaken_choices_;
     prompt_tokens_ += chunk.prompt->size();
@@ -112,6 +121,24 @@ void Completion::cancel_after_error() {
   if (error_ && is_submitted_) context_.formatter.post(as_task([this] { ticket_.cancel(); }));
 }
 
+// The connection is woken even if it is busy writing, since that write may be what holds the
+// memory.
+void Completion::cut_off(const Error& cause) {
+  is_cut_off_ = true;
+  const std::lock_guard lock(mutex_);
+  if (!error_) error_ = as_api_error(cause);
+  backlog_ = ReplyBacklog();
+  cancel_after_error();
+  wake_();
+}
+
+size_t Completion::held_tokens(const SharedTokens& prompt, size_t reply_tokens) const {
+  constexpr size_t kEchoedPerHeld = 8;  // an echoed token takes far less than a generated one
+  const size_t prompt_tokens = prompt ? prompt->size() : 0;
+  return reply_tokens * reply_weight_ + prompt_tokens * scored_weight_ +
+         prompt_tokens * echoed_weight_ / kEchoedPerHeld;
+}
+
 void Completion::update(const std::function<void()>& change) {
   const std::lock_guard lock(mutex_);
   change();
@@ -132,6 +159,7 @@ void Completion::abort(const std::exception& cause) {
 std::optional<HttpPart> Completion::next() {
   std::unique_lock lock(mutex_);
   is_awaited_ = !formatted_;
+  if (!formatted_ && !is_formatting_) unread_.remove(std::exchange(tokens_in_flight_, 0));
   if (formatted_) return std::exchange(formatted_, std::nullopt);
   if (error_ && !has_begun_) return error_response(error_->status(), endpoint_.error_body(*error_));
   if (!is_submitted_ || untaken_choices_ > 0 || is_formatting_) return std::nullopt;
@@ -143,6 +171,7 @@ std::optional<HttpPart> Completion::next_events(std::unique_lock<std::mutex> loc
     return error_ ? std::optional(HttpPart{.body = format_->error_events(*error_)}) : std::nullopt;
   }
   const auto delta = std::make_shared<const ChoiceDelta>(backlog_.pop());
+  tokens_in_flight_ = held_tokens(delta->prompt, delta->tokens.size());
   const bool is_first = !std::exchange(has_begun_, true);
   const bool is_last = backlog_.empty() && open_choices_ == 0;
   const size_t tokens =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -23,11 +24,11 @@ struct ApiContext {
 // with the first token, so that a stream can still be refused.
 class Completion final : public HttpSource, public std::enable_shared_from_this<Completion> {
  public:
-  Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWake wake)
-      : context_(context), endpoint_(endpoint), wake_(std::move(wake)) {}
+  Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWake wake);
 
   void start(std::string body);
   std::optional<HttpPart> next() override;
+  bool is_cut_off() const override { return is_cut_off_; }
 
  private:
   std::function<void()> as_task(std::function<void()> work);
@@ -36,6 +37,8 @@ class Completion final : public HttpSource, public std::enable_shared_from_this<
   void receive(const ReplyChunk& chunk);
   void check_limits();
   void cancel_after_error();
+  void cut_off(const Error& cause);
+  size_t held_tokens(const SharedTokens& prompt, size_t reply_tokens) const;
   void update(const std::function<void()>& change);
   void abort(const std::exception& cause);
 
@@ -67,6 +70,10 @@ class Completion final : public HttpSource, public std::enable_shared_from_this<
   std::optional<HttpPart> formatted_;
   std::optional<ApiError> error_;
 
+  size_t tokens_in_flight_ = 0;  // of the part that the connection is sending
+
+  std::atomic<bool> is_cut_off_ = false;
+  UnreadReplies::Share unread_;
   Ticket ticket_;  // last, so that no sink runs while the rest is destroyed
 };
 

@@ -132,6 +132,7 @@ HttpWake HttpConnection::make_wake() {
 }
 
 void HttpConnection::pull() {
+  if (source_ && !output_.empty() && source_->is_cut_off()) return close();
   if (phase_ != Phase::kResponding || !output_.empty()) return;
   renew_deadline();  // in case the source throws
   if (const auto part = source_->next()) return respond(*part);

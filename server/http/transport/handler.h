@@ -42,6 +42,9 @@ class HttpSource {
 
   // Nothing, if no part is ready: the source must then call its HttpWake once there may be one.
   virtual std::optional<HttpPart> next() = 0;
+
+  // Asked after a wake. If so, and the client has not taken the last part, the connection closes.
+  virtual bool is_cut_off() const { return false; }
 };
 
 // Any thread may call it, at any time, even after the connection and its listener have gone.

@@ -111,6 +111,27 @@ TEST_F(CompletionTest, UnsentTokensAreBounded) {
   EXPECT_EQ(next_part().status, 400);
 }
 
+TEST_F(CompletionTest, UnreadTokensCountTowardsTheLimitOfBothPortsUntilTheyAreSent) {
+  constexpr size_t kHeld = 1000;
+  start(R"({"prompt": "p", "stream": true})");
+  engine_->emit(0, {.tokens = std::vector<TokenId>(kHeld, 'a')});
+  next_part();
+  // Each of these other calls holds fewer tokens than this one.
+  std::deque<UnreadReplies::Share> others;
+  const auto hold_elsewhere = [&](size_t tokens) {
+    for (; tokens > 0; tokens -= std::min(tokens, kHeld / 2)) {
+      others.emplace_back(service_.unread_replies(), [](const Error&) { ADD_FAILURE(); })
+          .add(std::min(tokens, kHeld / 2));
+    }
+  };
+  EXPECT_FALSE(completion_->next());
+  hold_elsewhere(kMaxUnreadTokens - kHeld + 1);
+  engine_->emit(0, {.tokens = std::vector<TokenId>(kHeld, 'b')});
+  EXPECT_TRUE(engine_->was_cancelled(0));
+  EXPECT_TRUE(completion_->is_cut_off());
+  EXPECT_EQ(first_event(next_part())["error"]["type"], "rate_limit_error");
+}
+
 TEST(ReplyBacklogTest, MergingKeepsEachChoicesOrderAndBoundsADelta) {
   constexpr int kChoices = 3;
   constexpr size_t kDeltaTokens = 8;

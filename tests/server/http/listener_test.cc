@@ -19,7 +19,7 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kShortPatience(50);
 
-// Sends without end, or else nothing until it is released.
+// Sends without end, or else nothing until it is released. That cuts off one that sends.
 class ScriptedSource final : public HttpSource {
  public:
   ScriptedSource(bool floods, HttpWake wake) : floods_(floods), wake_(std::move(wake)) {}
@@ -28,6 +28,8 @@ class ScriptedSource final : public HttpSource {
     if (floods_) return HttpPart{.body = std::string(1 << 16, 'x'), .is_last = false};
     return is_released_ ? std::optional(HttpPart()) : std::nullopt;
   }
+
+  bool is_cut_off() const override { return floods_ && is_released_; }
 
   void release() {
     is_released_ = true;
@@ -147,6 +149,15 @@ TEST_F(HttpListenerTest, DropsTheSourceOfAClientThatStopsReading) {
   TestClient client = send("POST /flood HTTP/1.1\r\n\r\n");
   ASSERT_EQ(client.status(), "200");
   const std::weak_ptr<ScriptedSource> source = started_.get_future().get();
+  EXPECT_TRUE(comes_true([&] { return source.expired(); }));
+}
+
+TEST_F(HttpListenerTest, ASourceThatIsCutOffDoesNotWaitForItsClient) {
+  listen({});
+  TestClient client = send("POST /flood HTTP/1.1\r\n\r\n");
+  ASSERT_EQ(client.status(), "200");
+  const std::weak_ptr<ScriptedSource> source = started_.get_future().get();
+  source.lock()->release();
   EXPECT_TRUE(comes_true([&] { return source.expired(); }));
 }
 

@@ -1,4 +1,4 @@
-#include "server/grpc/unread_replies.h"
+#include "server/request/unread_replies.h"
 
 #include <algorithm>
 

@@ -11,8 +11,8 @@ namespace outrider {
 // Tokens and their alternatives, at some 50 bytes each. docs/limits.md lists this for users.
 inline constexpr size_t kMaxUnreadTokens = size_t{1} << 22;
 
-// Bounds what all calls together hold for clients that do not read. Past the limit, the call that
-// holds the most is cut off. Any thread may call it.
+// Bounds what the calls of both ports together hold for clients that do not read. Past the limit,
+// the call that holds the most is cut off. Any thread may call it.
 class UnreadReplies {
  public:
   // One call's part.
