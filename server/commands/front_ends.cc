@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "core/address.h"
 #include "server/commands/endpoint.h"
@@ -64,20 +65,22 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
       max_descriptors_(raise_descriptor_limit()),
       grpc_(listen_for_grpc(service, config, access_)),
       routes_(service, access_, config.strict_requests) {
-  if (config.enable_http) listen_for_http();
+  if (config.enable_http) listen_for_http(service.metrics());
   // Last of the two, since scripts wait for this line.
   spdlog::info("listening on {}", address_of(config.host, grpc_->port()));
   log_access(access_, config.host);
 }
 
-void FrontEnds::listen_for_http() {
+void FrontEnds::listen_for_http(Metrics& metrics) {
   // The other descriptors are left to gRPC, the ranks and the models' files.
   const HttpLimits limits{.connections = max_descriptors_ / 4 * 3};
   try {
     http_.emplace(routes_, HttpOptions{.host = config_.host,
                                        .port = config_.http_port.value_or(kDefaultHttpPort),
                                        .tls = access_.tls,
-                                       .limits = limits});
+                                       .limits = limits,
+                                       .on_response = std::bind_front(&Metrics::count_http_response,
+                                                                      &metrics)});
     spdlog::info("serving HTTP at {}", http_url(config_.host));
   } catch (const Error& error) {
     // Several servers on one host, each with its own grpc_port, must go on working.

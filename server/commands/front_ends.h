@@ -28,7 +28,7 @@ class FrontEnds {
   void log_suggestions(const ServedModel& model, const std::string& program) const;
 
  private:
-  void listen_for_http();
+  void listen_for_http(Metrics& metrics);
   std::string http_url(std::string_view host) const;
 
   const Config& config_;

@@ -21,10 +21,18 @@ constexpr std::chrono::milliseconds kPollInterval(50);
 // For the last status of each aborted stream to reach a client that still reads.
 constexpr std::chrono::milliseconds kAbortGrace(1000);
 
+// Before the ports open.
+RequestService& metered(RequestService& service, const Config& config) {
+  service.metrics().configure(
+      {.prefix = config.metrics_prefix, .log_requests = config.enable_log_requests});
+  return service;
+}
+
 // One run of the server: listen, load, serve, drain.
 class Server {
  public:
-  explicit Server(const Config& config) : config_(config), front_ends_(service_, config) {}
+  explicit Server(const Config& config)
+      : config_(config), front_ends_(metered(service_, config), config) {}
 
   void run(const std::string& program) {
     try {

@@ -49,6 +49,8 @@ struct Config {
   std::string tls_cert;  // PEM files
   std::string tls_key;
   double shutdown_timeout_seconds = 30;
+  std::string metrics_prefix = "outrider";
+  bool enable_log_requests = false;
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
   std::vector<std::string> notes;  // on vLLM's flags that have no effect here

@@ -1,6 +1,7 @@
 #include "server/config/field.h"
 
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -107,6 +108,17 @@ int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest) {
 Field text_field(std::string& target, std::string syntax) {
   return {std::move(syntax), [&target](const Setting& setting) { target = read_text(setting); },
           [&target] { return target; }};
+}
+
+Field identifier_field(std::string& target) {
+  const auto read = [&target](const Setting& setting) {
+    target = read_text(setting);
+    const auto fits = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+    if (!std::ranges::all_of(target, fits) || std::isdigit(static_cast<uint8_t>(target[0])) != 0) {
+      refuse_value(setting, "letters, digits and _, with no digit first");
+    }
+  };
+  return {"NAME", read, [&target] { return target; }};
 }
 
 Field model_field(std::string& target) {

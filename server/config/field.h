@@ -28,6 +28,7 @@ std::string trimmed_value(const Setting& setting);
 int64_t read_integer(const Setting& setting, int64_t lowest, int64_t highest);
 
 Field text_field(std::string& target, std::string syntax);
+Field identifier_field(std::string& target);  // letters, digits and _, with no digit first
 Field model_field(std::string& target);
 Field file_field(std::string& target);
 Field switch_field(bool& target);

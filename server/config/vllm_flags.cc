@@ -37,7 +37,7 @@ constexpr FlagGroup kGroups[] = {
      "device-memory-utilization=>gpu_memory_utilization enable-prefix-caching enforce-eager "
      "tensor-parallel-size= device-ids=>devices nnodes= node-rank= master-addr= master-port= "
      "host= port=>http_port grpc-port= api-key=... ssl-certfile=>tls_cert ssl-keyfile=>tls_key "
-     "shutdown-timeout= log-level= logging-config.log-level=>log_level "
+     "shutdown-timeout= enable-log-requests log-level= logging-config.log-level=>log_level "
      "logging-config.formatter=>log_format speculative-config= "
      "spec-method=>speculative_config.method spec-model=>speculative_config.model "
      "spec-tokens=>speculative_config.num_speculative_tokens "
@@ -108,7 +108,7 @@ constexpr FlagGroup kGroups[] = {
      "enable-log-outputs enable-log-deltas max-log-len= log-error-stack uvicorn-log-level= "
      "disable-uvicorn-access-log disable-access-log-for-endpoints= aggregate-engine-logging "
      "enable-logging-iteration-details logging-config.configure-logging= "
-     "logging-config.pylogging-config-file= enable-log-requests"},
+     "logging-config.pylogging-config-file="},
     {kWithoutEffect, "/metrics always has the same series, and there is no tracing or profiler",
      "disable-log-stats show-hidden-metrics-for-version= kv-cache-metrics cudagraph-metrics "
      "kv-cache-metrics-sample= custom-histogram-buckets= enable-mfu-metrics profiler-config= "

@@ -4,4 +4,4 @@ pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core
 outrider_library(metrics
   SOURCES metrics.cc request_meter.cc series.cc
   PUBLIC outrider::sampling
-  PRIVATE PkgConfig::PROMETHEUS)
+  PRIVATE PkgConfig::PROMETHEUS spdlog::spdlog)

@@ -1,5 +1,7 @@
 #include "server/metrics/request_meter.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "server/metrics/series.h"
@@ -14,6 +16,13 @@ double in_seconds(std::chrono::duration<double> duration) { return duration.coun
 void RequestMeter::start(int prompt_tokens) {
   started_ = true;
   prompt_tokens_ = prompt_tokens;
+  queued_ = first_started_ = Clock::now();
+}
+
+// The engine's thread may have started it before start() was called.
+void RequestMeter::observe_start(Clock::time_point first_started, int cached_tokens) {
+  first_started_ = std::max(first_started_, first_started);
+  cached_tokens_ = std::max(cached_tokens_, cached_tokens);
 }
 
 void RequestMeter::observe(const ReplyGrowth& step) {
@@ -33,6 +42,8 @@ void RequestMeter::observe(const ReplyGrowth& step) {
 }
 
 void RequestMeter::observe_drafts(const ReplyGrowth& step) {
+  draft_tokens_ += step.draft_tokens;
+  accepted_tokens_ += step.accepted_tokens;
   series_.drafts.Increment();
   series_.draft_tokens.Increment(step.draft_tokens);
   series_.accepted_tokens.Increment(step.accepted_tokens);
@@ -46,6 +57,13 @@ void RequestMeter::count_finish(FinishReason reason) {
   series_.request_latency.Observe(in_seconds(Clock::now() - arrival_));
   series_.request_prompt_tokens->Observe(prompt_tokens_);
   series_.request_generation_tokens->Observe(reply_tokens_);
+  series_.request_max_generation_tokens->Observe(reply_tokens_);
+  series_.queue_time.Observe(in_seconds(first_started_ - queued_));
+  if (reply_tokens_ > 0) {
+    series_.prefill_time.Observe(in_seconds(first_token_ - first_started_));
+    series_.decode_time.Observe(in_seconds(last_token_ - first_token_));
+  }
+  log(reason == FinishReason::kStop ? "stop" : "length");
   if (reply_tokens_ > 1) {
     const double decoding_seconds = in_seconds(last_token_ - first_token_);
     series_.time_per_output_token.Observe(decoding_seconds / (reply_tokens_ - 1));
@@ -53,9 +71,28 @@ void RequestMeter::count_finish(FinishReason reason) {
 }
 
 void RequestMeter::count_error(ErrorCode cause) {
-  (started_ ? series_.failed : series_.refused(cause)).Increment();
+  if (!started_) return metrics_.count_refusal(cause, request_id_);
+  series_.failed.Increment();
+  log("error");
 }
 
-void RequestMeter::count_cancellation() { series_.cancelled.Increment(); }
+void RequestMeter::count_cancellation() {
+  series_.cancelled.Increment();
+  log("abort");
+}
+
+void RequestMeter::log(const char* end) const {
+  if (!metrics_.options_.log_requests) return;
+  const auto ms = [](Clock::duration time) {
+    return fmt::format("{:.1f}", 1e3 * in_seconds(time));
+  };
+  const bool has_run = reply_tokens_ > 0;
+  spdlog::info(
+      "request id={} end={} prompt_tokens={} cached_tokens={} completion_tokens={} draft_tokens={} "
+      "accepted_tokens={} queue_ms={} first_token_ms={} total_ms={}",
+      loggable_id(request_id_), end, prompt_tokens_, cached_tokens_, reply_tokens_, draft_tokens_,
+      accepted_tokens_, has_run ? ms(first_started_ - queued_) : "-",
+      has_run ? ms(first_token_ - arrival_) : "-", ms(Clock::now() - arrival_));
+}
 
 }  // namespace outrider

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <string>
+#include <utility>
 
 #include "server/metrics/metrics.h"
 
@@ -13,16 +15,21 @@ struct ReplyGrowth {
   int accepted_tokens = 0;
 };
 
-// Records one request. One thread at a time may call it.
+// Records one request, in the metrics and the request log. One thread at a time may call it.
 class RequestMeter {
  public:
   using Clock = std::chrono::steady_clock;
 
-  RequestMeter(Metrics& metrics, Clock::time_point arrival)
-      : series_(*metrics.series_), arrival_(arrival) {}
+  RequestMeter(Metrics& metrics, Clock::time_point arrival, std::string request_id = "")
+      : metrics_(metrics),
+        series_(*metrics.series_),
+        request_id_(std::move(request_id)),
+        arrival_(arrival) {}
 
   // The engine has taken the request.
   void start(int prompt_tokens);
+  // When the engine first gave it a place in a step, and how much of its prompt was cached then.
+  void observe_start(Clock::time_point first_started, int cached_tokens);
   void observe(const ReplyGrowth& step);
 
   // One of these ends the record. An error before start() is a refusal.
@@ -32,14 +39,22 @@ class RequestMeter {
 
  private:
   void observe_drafts(const ReplyGrowth& step);
+  void log(const char* end) const;
 
+  Metrics& metrics_;
   MetricSeries& series_;
+  std::string request_id_;
   Clock::time_point arrival_;
+  Clock::time_point queued_;
+  Clock::time_point first_started_;
   Clock::time_point first_token_;
   Clock::time_point last_token_;
   bool started_ = false;
   int prompt_tokens_ = 0;
+  int cached_tokens_ = 0;
   int reply_tokens_ = 0;
+  int draft_tokens_ = 0;
+  int accepted_tokens_ = 0;
 };
 
 }  // namespace outrider

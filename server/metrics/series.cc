@@ -2,6 +2,7 @@
 
 #include "server/metrics/series.h"
 
+#include <algorithm>
 #include <string>
 
 namespace outrider {
@@ -11,8 +12,6 @@ using prometheus::Labels;
 using prometheus::MetricType;
 using prometheus::Registry;
 using Buckets = prometheus::Histogram::BucketBoundaries;
-
-std::string prefixed(const char* name) { return std::string("outrider:") + name; }
 
 Buckets first_token_buckets() {
   return {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,
@@ -43,7 +42,7 @@ Buckets length_buckets(int max_tokens) {
 
 // Asked twice for one name, the registry returns the same family.
 auto& counters(Registry& registry, const char* name, const char* help) {
-  return prometheus::BuildCounter().Name(prefixed(name)).Help(help).Register(registry);
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
 }
 
 auto& counter(Registry& registry, const char* name, const char* help) {
@@ -52,7 +51,7 @@ auto& counter(Registry& registry, const char* name, const char* help) {
 
 auto& histogram(Registry& registry, const char* name, const char* help, const Buckets& buckets,
                 const Labels& labels = {}) {
-  auto& family = prometheus::BuildHistogram().Name(prefixed(name)).Help(help).Register(registry);
+  auto& family = prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
   return family.Add(labels, buckets);
 }
 
@@ -66,21 +65,31 @@ auto& step_time(Registry& registry, const char* phase) {
                    {{"phase", phase}});
 }
 
+prometheus::MetricFamily reading(MetricType type, const char* name, const char* help, auto number) {
+  const auto value = static_cast<double>(number);
+  return {name, help, type, {{.counter = {value}, .gauge = {value}}}};
+}
+
+}  // namespace
+
 const char* refusal_reason(ErrorCode cause) {
   if (cause == ErrorCode::kInvalidArgument) return "invalid";
   if (cause == ErrorCode::kResourceExhausted) return "overloaded";
   return cause == ErrorCode::kUnavailable ? "unavailable" : "internal";
 }
 
-prometheus::MetricFamily reading(MetricType type, const char* name, const char* help, auto number) {
-  const auto value = static_cast<double>(number);
-  return {prefixed(name), help, type, {{.counter = {value}, .gauge = {value}}}};
+std::string loggable_id(std::string_view request_id) {
+  constexpr size_t kMaxBytes = 256;
+  std::string id(request_id.substr(0, kMaxBytes));
+  std::ranges::replace_if(
+      id, [](char c) { return c <= ' ' || c > '~'; }, '?');
+  return id.empty() ? "-" : id;
 }
 
-}  // namespace
-
 MetricSeries::MetricSeries()
-    : refusals(counters(registry, "request_refused_total", "Requests that were turned away.")),
+    : http_responses(
+          counters(unnamed_registry, "http_responses_total", "HTTP responses, by status.")),
+      refusals(counters(registry, "request_refused_total", "Requests that were turned away.")),
       stopped(finished(registry, "stop")),
       reached_length(finished(registry, "length")),
       cancelled(finished(registry, "abort")),
@@ -105,12 +114,25 @@ MetricSeries::MetricSeries()
       request_latency(histogram(registry, "e2e_request_latency_seconds",
                                 "Time from a request's arrival to its last token.",
                                 request_buckets())),
+      queue_time(histogram(registry, "request_queue_time_seconds",
+                           "Time that a request waited for its first step.", request_buckets())),
+      prefill_time(histogram(registry, "request_prefill_time_seconds",
+                             "Time from a request's first step to its first token.",
+                             request_buckets())),
+      decode_time(histogram(registry, "request_decode_time_seconds",
+                            "Time from a request's first token to its last.", request_buckets())),
+      step_tokens(histogram(registry, "iteration_tokens_total",
+                            "Prompt tokens and decoding requests in a step.",
+                            {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384})),
       decode_step(step_time(registry, "decode")),
       prefill_step(step_time(registry, "prefill")) {
   // rate() misses the first event of a series that was not scraped at zero.
   for (const ErrorCode cause : {ErrorCode::kInvalidArgument, ErrorCode::kResourceExhausted,
                                 ErrorCode::kUnavailable, ErrorCode::kInternal}) {
     refused(cause);
+  }
+  for (const char* status : {"200", "400", "401", "429", "500", "503"}) {
+    http_responses.Add({{"status", status}});
   }
 }
 
@@ -120,6 +142,8 @@ void MetricSeries::fit_to(const EngineConfig& config) {
       &histogram(registry, "request_prompt_tokens", "Length of a request's prompt.", lengths);
   request_generation_tokens =
       &histogram(registry, "request_generation_tokens", "Length of a request's reply.", lengths);
+  request_max_generation_tokens = &histogram(registry, "request_max_num_generation_tokens",
+                                             "Length of a request's longest reply.", lengths);
   for (int position = 0; position < config.speculation.max_drafts; ++position) {
     auto& family = counters(registry, "spec_decode_num_accepted_tokens_per_pos_total",
                             "Draft tokens accepted, by their place among a step's drafts.");

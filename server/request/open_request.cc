@@ -45,6 +45,7 @@ void OpenRequest::deliver(Output output) {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
     if (output.finish || output.error) engine_ = nullptr;
+    meter_.observe_start(output.first_started, output.cached_tokens);
     ReplyChunk chunk = reply_->push(std::move(output));
     chunk.index = index_;
     // First, so that a client who has seen the last chunk may use its request_id again.

@@ -68,8 +68,8 @@ Ticket RequestService::generate(GenerationRequest request, const ChunkSink& sink
   const auto arrival = std::make_shared<Arrival>(Arrival{.request = std::move(request)});
   const GenerationRequest& asked = arrival->request;
   for (int i = 0; i < asked.replies(); ++i) {
-    arrival->replies.push_back(
-        std::make_shared<OpenRequest>(i, sink, RequestMeter(metrics_, asked.arrival)));
+    arrival->replies.push_back(std::make_shared<OpenRequest>(
+        i, sink, RequestMeter(metrics_, asked.arrival, asked.request_id)));
   }
   Ticket ticket;
   arrival->attempt([&] {

@@ -141,6 +141,7 @@ void HttpConnection::pull() {
 
 void HttpConnection::respond(const HttpPart& part) {
   phase_ = part.is_last ? Phase::kFlushing : Phase::kResponding;
+  if (!framer_.has_begun() && listener_->on_response) listener_->on_response(part.status);
   send(framer_.frame(part));
 }
 

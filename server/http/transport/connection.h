@@ -14,6 +14,7 @@ namespace outrider {
 struct ListenerState {
   HttpHandler& handler;
   HttpLimits limits;
+  std::function<void(int status)> on_response;
   std::atomic<int> connections = 0;
   std::atomic<size_t> arriving_body_bytes = 0;
   std::shared_mutex wake_mutex;

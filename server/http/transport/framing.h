@@ -38,6 +38,7 @@ class ResponseFramer {
 
   std::string frame(const HttpPart& part);
 
+  bool has_begun() const { return has_begun_; }
   bool keeps_alive() const { return keeps_alive_; }
   void close_afterwards() { keeps_alive_ = false; }
 

@@ -29,6 +29,7 @@ struct HttpOptions {
   int port = 0;  // 0 picks a free one
   std::optional<TlsIdentity> tls;
   HttpLimits limits;
+  std::function<void(int status)> on_response;  // optional; called as each response begins
 };
 
 // Serves HTTP/1.1 on a few threads of its own. Destruction closes the connections that remain.
