@@ -5,6 +5,7 @@
 #include "core/address.h"
 #include "core/error.h"
 #include "server/access/api_key.h"
+#include "server/commands/bench/prompts.h"
 #include "server/config/config.h"
 #include "server/config/launch_line.h"
 #include "server/config/suggest.h"
@@ -87,14 +88,6 @@ void add_stopping_flags(CLI::App& command, v1::Stopping* stopping) {
       "--ignore-eos", [=] { stopping->set_ignore_eos(true); }, "Go on past end-of-sequence tokens");
 }
 
-void make_chat(v1::GenerateRequest& request) {
-  if (!request.has_prompt()) return;
-  v1::ChatMessage message;
-  message.set_role("user");
-  message.set_content(request.prompt());
-  *request.mutable_chat()->add_messages() = message;
-}
-
 void add_request_flags(CLI::App& command, v1::GenerateRequest& request) {
   const auto set_prompt = [&request](const std::string& text) {
     request.set_prompt(checked_utf8(text, "the prompt"));
@@ -118,15 +111,27 @@ void add_bench_flags(CLI::App& command, BenchOptions& options, v1::GenerateReque
         ->check(CLI::Range(least, kMaxBenchCount).description(""));
   };
   const auto add_counts = [&](const char* flag, auto& values, int least, const char* help) {
-    add_count(flag, values, least, help)->delimiter(',')->take_all()->type_name("INT,");
+    return add_count(flag, values, least, help)->delimiter(',')->take_all()->type_name("INT,");
   };
+  CLI::Option* url =
+      command.add_option("--url", options.url, "Or else an OpenAI-compatible server's base URL")
+          ->excludes("--address", "--tls", "--tls-server-name");
+  command.add_option("--model", options.model, "Its model [the first that it lists]")->needs(url);
+  add_count("--vocab-size", options.vocab_size, 1,
+            concat("Its random ids stay below this [", options.vocab_size, ']'))->needs(url);
   CLI::Option* file =
       command.add_option("--prompts", options.prompts_file, "One prompt on each line, or JSON");
   add_count("--prompt-tokens", options.prompt_tokens, 1,
             concat("Or else this many random token ids [", options.prompt_tokens, ']'))
       ->excludes(file->type_name("FILE"));
   add_counts("--concurrency", options.concurrencies, 1, "Requests open at once [1,8]");
-  add_counts("--max-draft-tokens", options.draft_lengths, 0, "Draft lengths [0 and the server's]");
+  command.add_option("--request-rate", options.request_rates, "Requests each second, at random times")
+      ->check(CLI::Range(1e-3, 1e5).description(""))->delimiter(',')->take_all()->type_name("FLOAT,");
+  add_counts("--max-draft-tokens", options.draft_lengths, 0, "Draft lengths [0 and the server's]")
+      ->excludes(url);
+  command.add_flag("--chat", options.chat, "Send each text as a user's message")->needs(file);
+  command.add_flag("--keep-cache", options.keep_cache,
+                   "Send no cache_salt, so that a run may find earlier runs' prompts cached");
   add_count("--requests", options.requests, 1,
             concat("In each run, if more than its concurrency [the file's prompts, or ",
                    kDefaultRandomRequests, ']'));

@@ -16,7 +16,7 @@ namespace {
 
 grpc::ChannelArguments arguments_for(const std::string& address) {
   require(!address.starts_with("http://") && !address.starts_with("https://"),
-          "--address takes the gRPC port as HOST:PORT, not a URL");
+          "--address takes the gRPC port as HOST:PORT, not a URL; bench takes a URL as --url");
   grpc::ChannelArguments arguments;
   // gRPC would send even these to a proxy that the environment names.
   if (is_loopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

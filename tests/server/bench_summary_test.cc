@@ -23,7 +23,7 @@ TEST(BenchSummary, GivesTheFiguresOfKnownTraces) {
   EXPECT_EQ(summary.completion_tokens, 50);
   EXPECT_NEAR(summary.tokens_per_second, 50 / 0.2, 1e-9);
   EXPECT_NEAR(summary.steady_tokens_per_second.value_or(0), 300, 1e-9);
-  EXPECT_NEAR(summary.accepted_length, 2, 1e-9);
+  EXPECT_NEAR(summary.accepted_length.value_or(0), 2, 1e-9);
   EXPECT_NEAR(summary.first_token.median_ms, 30, 1e-9);
   EXPECT_NEAR(summary.first_token.p99_ms, 59.4, 1e-9);  // numpy.percentile([10, 30, 60], 99)
   EXPECT_NEAR(summary.per_token.value_or(Latency{}).median_ms, 5, 1e-9);

@@ -14,6 +14,12 @@ def json_lines(entries):
     return "".join(json.dumps(entry) + "\n" for entry in entries)
 
 
+def sharegpt(*questions):
+    turns = [{"from": "gpt", "value": "Hello."}]
+    turns += [{"from": "human", "value": text} for text in questions for _ in range(2)]
+    return {"id": "x", "conversations": turns}
+
+
 @pytest.fixture
 def bench(build_dir, server, client, tmp_path):
     """Returns the process and the runs in its JSON."""
@@ -49,11 +55,26 @@ def test_compares_speculation_with_plain_decoding(bench):
     assert (reseeded[0]["accepted_length"], reseeded[0]["same_replies"]) == (4, None)
 
 
-def test_random_prompts_are_new_to_the_cache_unless_two_runs_are_compared(bench):
-    result, runs = bench("--concurrency", "1,2", "--requests", 2, "--prompt-tokens", 40)
-    assert [run["cached_tokens"] for run in runs] == [0, 64, 0, 64]  # two pages of each prompt
-    assert result.stdout.count(" 80% ") == 2
-    assert "--no-enable-prefix-caching" in result.stdout
+def test_every_run_finds_the_same_cache(bench, tmp_path):
+    flags = ["--concurrency", "1,2", "--requests", 2, "--prompt-tokens", 40]
+    assert [run["cached_tokens"] for run in bench(*flags)[1]] == [0, 0, 0, 0]
+    result, runs = bench(*flags, "--keep-cache")
+    assert runs[1]["cached_tokens"] == 64  # two pages of each prompt
+    assert "came from the prefix cache" in result.stdout
+
+    # Prompts that start alike share their pages, but only within one pass through the file.
+    (tmp_path / "alike.jsonl").write_text(json_lines([[7] * 32 + [last] * 8 for last in (8, 9)]))
+    _, runs = bench("--prompts", tmp_path / "alike.jsonl", "--concurrency", 1, "--requests", 4)
+    assert [run["cached_tokens"] for run in runs] == [64, 64]
+
+
+def test_requests_come_at_the_rate(bench):
+    flags = ["--requests", 4, "--prompt-tokens", 5, "--max-draft-tokens", 0, "--max-tokens", 2]
+    result, [run] = bench("--request-rate", 8, *flags)
+    assert (run["request_rate"], run["concurrency"], run["requests"]) == (8, None, 4)
+    assert run["seconds"] > 0.2  # the last is due between that and 0.5 s
+    assert run["steady_tokens_per_second"] is None
+    assert result.stdout.splitlines()[-1].split()[0] == "8/s"
 
 
 def test_every_form_of_a_prompt_file_gives_the_same_replies(bench, tokenizer, tmp_path):
@@ -64,6 +85,7 @@ def test_every_form_of_a_prompt_file_gives_the_same_replies(bench, tokenizer, tm
         "strings.jsonl": json_lines(PROMPTS),
         "objects.txt": json_lines({"id": 1, "prompt": prompt} for prompt in PROMPTS) + "\n",
         "turns.jsonl": json_lines({"turns": [prompt, "And then?"]} for prompt in PROMPTS),
+        "sharegpt.json": json.dumps([sharegpt(), sharegpt("a" * 5000), *map(sharegpt, PROMPTS)]),
         "ids.jsonl": json_lines(ids),
         "list.json": json.dumps([{"text": prompt} for prompt in PROMPTS], indent=2),
     }
@@ -105,6 +127,8 @@ def test_a_bad_prompt_file_is_explained(bench, tmp_path, content, complaint):
         (["--prompt-tokens", 200000], "max_model_len"),
         (["--prompts", "a.txt", "--prompt-tokens", 5], "excludes"),
         (["--json", "no-such-folder/report.json"], "cannot write"),
+        (["--request-rate", 0], "--request-rate"),
+        (["--url", "http://127.0.0.1:1"], "excludes"),
         (["--top-p", 7], "top_p"),
     ],
 )

@@ -57,28 +57,37 @@ const Json& prompt_in(const Json& entry, const std::string& place) {
     if (entry.contains(key)) return entry[key];
   }
   require(entry.contains("turns") && entry["turns"].is_array() && !entry["turns"].empty(), place,
-          ": expected one of the keys prompt, text, question, turns and messages");
+          ": expected one of the keys prompt, text, question, turns, messages and conversations");
   return entry["turns"].front();
 }
 
-v1::GenerateRequest request_of(const Json& entry, const std::string& place) {
-  v1::GenerateRequest request;
-  if (entry.contains("messages")) {
-    set_chat(entry["messages"], place, *request.mutable_chat());
-    return request;
+// ShareGPT's conversations give their first human turn. As published, some have none, and some one
+// that is longer than a small model's context; those are left out.
+void add_conversation(const Json& turns, const std::string& place, Prompts& prompts) {
+  constexpr size_t kMaxBytes = 4096;
+  require(turns.is_array(), place, ": conversations must be a list");
+  for (const Json& turn : turns) {
+    require(turn.contains("from") && turn.contains("value") && turn["value"].is_string(), place,
+            ": each of conversations needs a from and a value");
+    if (turn["from"] != "human" && turn["from"] != "user") continue;
+    const auto& text = turn["value"].get_ref<const std::string&>();
+    if (!text.empty() && text.size() <= kMaxBytes) prompts.emplace_back().set_prompt(text);
+    return;
   }
+}
+
+void add_entry(const Json& entry, const std::string& place, Prompts& prompts) {
+  if (entry.contains("conversations")) return add_conversation(entry["conversations"], place, prompts);
+  v1::GenerateRequest& request = prompts.emplace_back();
+  if (entry.contains("messages")) return set_chat(entry["messages"], place, *request.mutable_chat());
   const Json& prompt = prompt_in(entry, place);
-  if (prompt.is_string()) {
-    request.set_prompt(prompt.get<std::string>());
-    return request;
-  }
+  if (prompt.is_string()) return request.set_prompt(prompt.get<std::string>());
   const auto is_id = [](const Json& id) {
     return id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX;
   };
   require(prompt.is_array() && std::all_of(prompt.begin(), prompt.end(), is_id), place,
           ": a prompt must be a string or a list of token ids");
   for (const Json& id : prompt) request.mutable_tokens()->add_ids(id.get<int32_t>());
-  return request;
 }
 
 // Broken JSON must not pass for lines of text.
@@ -100,19 +109,19 @@ Prompts prompts_of_json_lines(const std::vector<Line>& lines, const std::string&
     const std::string place = concat(name, ':', line.number);
     const Json entry = parse_or_discard(line.text);
     require(!entry.is_discarded(), place, ": neither this line nor the whole file is valid JSON");
-    prompts.push_back(request_of(entry, place));
+    add_entry(entry, place, prompts);
   }
   return prompts;
 }
 
 // A list of numbers is one prompt's token ids.
 Prompts prompts_of_json(const Json& whole, const std::string& name) {
-  if (!whole.is_array() || (!whole.empty() && whole.front().is_number()))
-    return {request_of(whole, name)};
   Prompts prompts;
-  for (const Json& entry : whole) {
-    prompts.push_back(request_of(entry, concat(name, ", entry ", prompts.size() + 1)));
+  if (!whole.is_array() || (!whole.empty() && whole.front().is_number())) {
+    add_entry(whole, name, prompts);
+    return prompts;
   }
+  for (size_t i = 0; i < whole.size(); ++i) add_entry(whole[i], concat(name, ", entry ", i + 1), prompts);
   return prompts;
 }
 
@@ -137,6 +146,14 @@ Prompts read_prompts(const std::filesystem::path& path) {
   Prompts prompts = parse_prompts(read_text_file(path), path);
   require(!prompts.empty(), path.string(), " holds no prompt");
   return prompts;
+}
+
+void make_chat(v1::GenerateRequest& request) {
+  if (!request.has_prompt()) return;
+  v1::ChatMessage message;
+  message.set_role("user");
+  message.set_content(request.prompt());
+  *request.mutable_chat()->add_messages() = message;
 }
 
 Prompts random_prompts(int count, int tokens, int vocab_size) {

@@ -14,6 +14,9 @@ using Prompts = std::vector<v1::GenerateRequest>;
 // and trailing commas. Gives at least one prompt.
 Prompts read_prompts(const std::filesystem::path& path);
 
+// Turns a text prompt into a user's message, and leaves any other as it is.
+void make_chat(v1::GenerateRequest& request);
+
 // The same arguments give the same prompts, and a larger count only adds to them.
 Prompts random_prompts(int count, int tokens, int vocab_size);
 

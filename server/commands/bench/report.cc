@@ -25,13 +25,16 @@ void print_row(const Row& row, std::ostream& out) {
   out << '\n' << std::flush;
 }
 
-std::string describe(const v1::GetServerInfoResponse& server) {
-  const v1::SpeculativeConfig& speculation = server.speculative_config();
-  const int drafts = speculation.num_speculative_tokens();
-  return concat(server.model(), " on ", server.device_name(), ", ",
-                drafts == 0 ? "without speculation"
-                            : concat(speculation.method(), " with up to ", drafts, " drafts, ",
-                                     speculation.verification(), " verification"));
+// "8" streams, "2.5/s", or both: "8,2.5/s".
+std::string cell(const Load& load) {
+  const std::string streams = load.concurrency ? concat(*load.concurrency) : "";
+  if (!load.request_rate) return streams;
+  return concat(streams, streams.empty() ? "" : ",", *load.request_rate, "/s");
+}
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
 }
 
 std::string cell(std::optional<double> value, int decimals) {
@@ -42,9 +45,9 @@ Row row_of(const RunResult& run) {
   const RunSummary& summary = run.summary;
   const auto& per_token = summary.per_token;
   const auto& comparison = run.comparison;
-  return {concat(run.concurrency),
-          concat(run.max_draft_tokens),
-          cell(100.0 * summary.cached_tokens / summary.prompt_tokens, 0) + '%',
+  return {cell(run.load),
+          cell(run.max_draft_tokens, 0),
+          cell(100.0 * summary.cached_tokens / std::max<int64_t>(summary.prompt_tokens, 1), 0) + '%',
           cell(summary.first_token.median_ms, 1),
           cell(summary.first_token.p99_ms, 1),
           per_token ? cell(per_token->median_ms, 2) : "-",
@@ -58,11 +61,11 @@ Row row_of(const RunResult& run) {
 
 Json json_of(const RunResult& run) {
   const RunSummary& summary = run.summary;
-  const auto& steady = summary.steady_tokens_per_second;
   const auto& per_token = summary.per_token;
   const auto& comparison = run.comparison;
-  return {{"concurrency", run.concurrency},
-          {"max_draft_tokens", run.max_draft_tokens},
+  return {{"concurrency", or_null(run.load.concurrency)},
+{"request_rate", or_null(run.load.request_rate)},
+          {"max_draft_tokens", or_null(run.max_draft_tokens)},
           {"requests", summary.requests},
           {"prompt_tokens", summary.prompt_tokens},
           {"cached_tokens", summary.cached_tokens},
@@ -73,8 +76,8 @@ Json json_of(const RunResult& run) {
           {"per_token_median_ms", per_token ? Json(per_token->median_ms) : Json()},
           {"per_token_p99_ms", per_token ? Json(per_token->p99_ms) : Json()},
           {"tokens_per_second", summary.tokens_per_second},
-          {"steady_tokens_per_second", steady ? Json(*steady) : Json()},
-          {"accepted_length", summary.accepted_length},
+          {"steady_tokens_per_second", or_null(summary.steady_tokens_per_second)},
+          {"accepted_length", or_null(summary.accepted_length)},
           {"replies_hash", concat(std::hex, summary.replies_hash)},
           {"speedup", comparison ? Json(comparison->speedup) : Json()},
           {"same_replies", comparison ? Json(comparison->same_replies) : Json()}};
@@ -82,10 +85,10 @@ Json json_of(const RunResult& run) {
 
 }  // namespace
 
-Report::Report(v1::GetServerInfoResponse server, std::ostream& table, std::string json_file)
+Report::Report(ServerFacts server, std::ostream& table, std::string json_file)
     : server_(std::move(server)), table_(table), json_file_(std::move(json_file)) {
   save();
-  table_ << printable(describe(server_)) << "\n\n"
+  table_ << printable(server_.description) << "\n\n"
          << "                     prompt   first token, ms     per token, ms          tokens/s"
             " accepted              same\n";
   print_row({"streams", "drafts", "cached", "median", "p99", "median", "p99", "overall", "steady",
@@ -102,20 +105,19 @@ void Report::add(const RunResult& run) {
 void Report::finish() const {
   const auto hit_cache = [](const RunResult& run) { return run.summary.cached_tokens > 0; };
   if (std::ranges::none_of(runs_, hit_cache)) return;
-  table_
-      << "\nCached prompts flatter a run's first token, overall tokens/s and speed-up. To compare\n"
-         "like with like, read the steady column, or serve with --no-enable-prefix-caching.\n";
+  table_ << "\nSome prompt tokens came from the prefix cache, which speeds up the first token and\n"
+            "the overall tokens/s. Compare runs only where their cached shares are alike.\n";
 }
 
 void Report::save() const {
   if (json_file_.empty()) return;
-  Json document = {{"model", server_.model()},
-                   {"device_name", server_.device_name()},
-                   {"method", server_.speculative_config().method()},
+  Json document = {{"model", server_.model},
+                   {"device_name", server_.device_name},
+                   {"method", server_.method},
                    {"runs", Json::array()}};
   for (const RunResult& run : runs_) document["runs"].push_back(json_of(run));
   std::ofstream file(json_file_);
-  file << document.dump(2) << '\n' << std::flush;
+  file << document.dump(2, ' ', false, Json::error_handler_t::replace) << '\n' << std::flush;
   require(file.good(), "--json: cannot write ", json_file_, ": ", std::strerror(errno));
 }
 

@@ -5,20 +5,26 @@
 #include <string>
 #include <vector>
 
-#include "outrider/v1/generation.pb.h"
+#include "server/commands/bench/load_client.h"
 #include "server/commands/bench/summary.h"
 
 namespace outrider {
 
-// Against the run without speculation at the same concurrency.
+// Against the run without speculation at the same load.
 struct Comparison {
   double speedup = 0;
   int same_replies = 0;
 };
 
+// At least one of the two is set.
+struct Load {
+  std::optional<int> concurrency;
+  std::optional<double> request_rate;
+};
+
 struct RunResult {
-  int concurrency = 0;
-  int max_draft_tokens = 0;
+  Load load;
+  std::optional<int> max_draft_tokens;
   RunSummary summary;
   std::optional<Comparison> comparison;
 };
@@ -27,7 +33,7 @@ struct RunResult {
 class Report {
  public:
   // With an empty `json_file` there is only the table.
-  Report(v1::GetServerInfoResponse server, std::ostream& table, std::string json_file);
+  Report(ServerFacts server, std::ostream& table, std::string json_file);
 
   void add(const RunResult& run);
   void finish() const;  // prints what a reader of the table must be warned of
@@ -35,7 +41,7 @@ class Report {
  private:
   void save() const;
 
-  v1::GetServerInfoResponse server_;
+  ServerFacts server_;
   std::ostream& table_;
   std::string json_file_;
   std::vector<RunResult> runs_;

@@ -38,7 +38,7 @@ std::optional<double> steady_tokens_per_second(std::span<const Trace> streams) {
     begin_s = std::max(begin_s, stream.arrivals.front().at_s);
     end_s = std::min(end_s, stream.arrivals.back().at_s);
   }
-  if (begin_s >= end_s) return std::nullopt;
+  if (streams.empty() || begin_s >= end_s) return std::nullopt;
   double total = 0;
   for (const Trace& stream : streams) {
     const auto rate =
@@ -55,16 +55,17 @@ uint64_t hash_replies(std::span<const Trace> traces) {
   for (const Trace& trace : traces) {
     hash = mix_bits(hash + trace.token_ids.size());
     for (const int32_t id : trace.token_ids) hash = mix_bits(hash + id);
+    for (const char byte : trace.text) hash = mix_bits(hash + static_cast<uint8_t>(byte));
   }
   return hash;
 }
 
 }  // namespace
 
-RunSummary summarize(std::span<const Trace> traces, int concurrency) {
+RunSummary summarize(std::span<const Trace> traces, int opening) {
   RunSummary summary{
       .requests = static_cast<int>(traces.size()),
-      .steady_tokens_per_second = steady_tokens_per_second(traces.first(concurrency)),
+      .steady_tokens_per_second = steady_tokens_per_second(traces.first(opening)),
       .replies_hash = hash_replies(traces)};
   std::vector<double> first_token_s;
   std::vector<double> per_token_s;
@@ -72,14 +73,14 @@ RunSummary summarize(std::span<const Trace> traces, int concurrency) {
   for (const Trace& trace : traces) {
     summary.prompt_tokens += trace.prompt_tokens;
     summary.cached_tokens += trace.cached_tokens;
-    summary.completion_tokens += std::ssize(trace.token_ids);
+    for (const Arrival& arrival : trace.arrivals) summary.completion_tokens += arrival.tokens;
     summary.seconds = std::max(summary.seconds, trace.arrivals.back().at_s);
     steps += trace.steps;
     first_token_s.push_back(trace.arrivals.front().at_s - trace.sent_s);
     if (const auto rate = tokens_per_second(trace.arrivals)) per_token_s.push_back(1 / *rate);
   }
   summary.tokens_per_second = summary.completion_tokens / summary.seconds;
-  summary.accepted_length = summary.completion_tokens / steps;
+  if (steps > 0) summary.accepted_length = summary.completion_tokens / steps;
   summary.first_token = latency_of(std::move(first_token_s));
   if (!per_token_s.empty()) summary.per_token = latency_of(std::move(per_token_s));
   return summary;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace outrider {
@@ -17,9 +18,10 @@ struct Arrival {
 struct Trace {
   double sent_s = 0;
   std::vector<Arrival> arrivals;  // at least one
-  std::vector<int32_t> token_ids;
+  std::vector<int32_t> token_ids;  // over gRPC
+  std::string text;                // over HTTP
   int prompt_tokens = 0;
-  int steps = 0;
+  int steps = 0;  // over gRPC
   int cached_tokens = 0;
 };
 
@@ -40,12 +42,12 @@ struct RunSummary {
   std::optional<double> steady_tokens_per_second;
   Latency first_token;
   std::optional<Latency> per_token;  // absent if every reply came in one message
-  double accepted_length = 0;        // tokens for each step of a request
+  std::optional<double> accepted_length;  // tokens for each step of a request
   uint64_t replies_hash = 0;
 };
 
-// `traces` are in the order sent, and the first `concurrency` of them were sent together.
-RunSummary summarize(std::span<const Trace> traces, int concurrency);
+// `traces` are in the order sent, and the first `opening` of them were sent together.
+RunSummary summarize(std::span<const Trace> traces, int opening);
 
 // How many requests got the same tokens in two runs of the same requests.
 int count_same_replies(std::span<const Trace> one, std::span<const Trace> other);

@@ -1,5 +1,3 @@
-#include "server/commands/bench/load_client.h"
-
 #include <grpcpp/channel.h>
 
 #include <chrono>
@@ -9,6 +7,7 @@
 
 #include "core/error.h"
 #include "outrider/v1/generation.grpc.pb.h"
+#include "server/commands/bench/load_client.h"
 
 namespace outrider {
 namespace {
@@ -36,6 +35,13 @@ class Progress {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return ended_ >= calls || !status_.ok(); });
     return status_;
+  }
+
+  // Returns early if a call fails.
+  void wait_until(double due_s) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, start_ + std::chrono::duration<double>(due_s),
+                        [&] { return !status_.ok(); });
   }
 
   void wait_for_ends(int64_t calls) {
@@ -93,37 +99,64 @@ class Call final : public grpc::ClientReadReactor<v1::GenerateResponse> {
   v1::GenerateResponse response_;
 };
 
-}  // namespace
-
-LoadClient::LoadClient(Endpoint endpoint)
-    : endpoint_(std::move(endpoint)), channel_(connect_to(endpoint_)) {}
-
-v1::GetServerInfoResponse LoadClient::server_info() const {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kInfoTimeout);
-  authorize(context, endpoint_);
-  v1::GetServerInfoResponse info;
-  require_ok(v1::Generation::Stub(channel_).GetServerInfo(&context, {}, &info), endpoint_);
-  return info;
+std::string describe(const v1::GetServerInfoResponse& server) {
+  const v1::SpeculativeConfig& speculation = server.speculative_config();
+  const int drafts = speculation.num_speculative_tokens();
+  return concat(server.model(), " on ", server.device_name(), ", ",
+                drafts == 0 ? "without speculation"
+                            : concat(speculation.method(), " with up to ", drafts, " drafts, ",
+                                     speculation.verification(), " verification"));
 }
 
-std::vector<Trace> LoadClient::run(std::span<const v1::GenerateRequest> requests,
-                                   int concurrency) const {
-  v1::Generation::Stub stub(channel_);
-  std::vector<Trace> traces(requests.size());
-  Progress progress;
-  std::deque<Call> calls;
-  for (int i = 0; i < std::ssize(requests); ++i) {
-    if (!progress.wait_for_successes(i + 1 - concurrency).ok()) break;
-    calls.emplace_back(i + 1, progress, traces[i]).start(stub, endpoint_, requests[i]);
+class GrpcClient final : public LoadClient {
+ public:
+  explicit GrpcClient(Endpoint endpoint)
+      : endpoint_(std::move(endpoint)), channel_(connect_to(endpoint_)) {}
+
+  ServerFacts facts() const override {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kInfoTimeout);
+    authorize(context, endpoint_);
+    v1::GetServerInfoResponse info;
+    require_ok(v1::Generation::Stub(channel_).GetServerInfo(&context, {}, &info), endpoint_);
+    return {.description = describe(info),
+            .model = info.model(),
+            .device_name = info.device_name(),
+            .method = info.speculative_config().method(),
+            .max_drafts = info.speculative_config().num_speculative_tokens(),
+            .max_model_len = info.limits().max_model_len(),
+            .vocab_size = info.vocab_size()};
   }
-  const grpc::Status status = progress.wait_for_successes(std::ssize(calls));
-  if (!status.ok()) {
-    for (Call& call : calls) call.cancel();
-    progress.wait_for_ends(std::ssize(calls));
+
+  std::vector<Trace> run(std::span<const v1::GenerateRequest> requests,
+                         const Pace& pace) const override {
+    v1::Generation::Stub stub(channel_);
+    std::vector<Trace> traces(requests.size());
+    Progress progress;
+    std::deque<Call> calls;
+    for (int i = 0; i < std::ssize(requests); ++i) {
+      if (!pace.due_s.empty()) progress.wait_until(pace.due_s[i]);
+      if (!progress.wait_for_successes(i + 1 - pace.concurrency).ok()) break;
+      calls.emplace_back(i + 1, progress, traces[i]).start(stub, endpoint_, requests[i]);
+    }
+    const grpc::Status status = progress.wait_for_successes(std::ssize(calls));
+    if (!status.ok()) {
+      for (Call& call : calls) call.cancel();
+      progress.wait_for_ends(std::ssize(calls));
+    }
+    require_ok(status, endpoint_);
+    return traces;
   }
-  require_ok(status, endpoint_);
-  return traces;
+
+ private:
+  Endpoint endpoint_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadClient> make_grpc_client(const Endpoint& endpoint) {
+  return std::make_unique<GrpcClient>(endpoint);
 }
 
 }  // namespace outrider
