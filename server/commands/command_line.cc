@@ -118,15 +118,20 @@ void add_bench_flags(CLI::App& command, BenchOptions& options, v1::GenerateReque
           ->excludes("--address", "--tls", "--tls-server-name");
   command.add_option("--model", options.model, "Its model [the first that it lists]")->needs(url);
   add_count("--vocab-size", options.vocab_size, 1,
-            concat("Its random ids stay below this [", options.vocab_size, ']'))->needs(url);
+            concat("Its random ids stay below this [", options.vocab_size, ']'))
+      ->needs(url);
   CLI::Option* file =
       command.add_option("--prompts", options.prompts_file, "One prompt on each line, or JSON");
   add_count("--prompt-tokens", options.prompt_tokens, 1,
             concat("Or else this many random token ids [", options.prompt_tokens, ']'))
       ->excludes(file->type_name("FILE"));
   add_counts("--concurrency", options.concurrencies, 1, "Requests open at once [1,8]");
-  command.add_option("--request-rate", options.request_rates, "Requests each second, at random times")
-      ->check(CLI::Range(1e-3, 1e5).description(""))->delimiter(',')->take_all()->type_name("FLOAT,");
+  command
+      .add_option("--request-rate", options.request_rates, "Requests each second, at random times")
+      ->check(CLI::Range(1e-3, 1e5).description(""))
+      ->delimiter(',')
+      ->take_all()
+      ->type_name("FLOAT,");
   add_counts("--max-draft-tokens", options.draft_lengths, 0, "Draft lengths [0 and the server's]")
       ->excludes(url);
   command.add_flag("--chat", options.chat, "Send each text as a user's message")->needs(file);

@@ -25,7 +25,9 @@ class YamlReader {
         add_members(root, "");
       }
     } catch (const YAML::Exception& error) {
-      fail(ErrorCode::kInvalidArgument, origin_of(error.mark), ": not valid YAML at column ", error.mark.column + 1, " (", error.msg, "); indent with spaces, and put a space after each colon");
+      fail(ErrorCode::kInvalidArgument, origin_of(error.mark), ": not valid YAML at column ",
+           error.mark.column + 1, " (", error.msg,
+           "); indent with spaces, and put a space after each colon");
     }
     return std::move(settings_);
   }

@@ -31,7 +31,8 @@ std::set<std::optional<int>> choose_draft_lengths(const BenchOptions& options,
 }
 
 std::vector<Load> choose_loads(const BenchOptions& options) {
-  std::vector<std::optional<int>> limits(options.concurrencies.begin(), options.concurrencies.end());
+  std::vector<std::optional<int>> limits(options.concurrencies.begin(),
+                                         options.concurrencies.end());
   std::vector<std::optional<double>> rates(options.request_rates.begin(),
                                            options.request_rates.end());
   if (limits.empty() && rates.empty()) limits = {1, 8};
@@ -96,7 +97,8 @@ class Bench {
 
  private:
   int request_count(const Load& load) const {
-    const int for_rate = static_cast<int>(std::ceil(load.request_rate.value_or(0) * kDefaultSeconds));
+    const int for_rate =
+        static_cast<int>(std::ceil(load.request_rate.value_or(0) * kDefaultSeconds));
     const int unasked =
         file_.empty() ? std::max(kDefaultRandomRequests, for_rate) : static_cast<int>(file_.size());
     return std::max(options_.requests.value_or(unasked),

@@ -162,7 +162,8 @@ class OpenAiClient final : public LoadClient {
         sent_s.push_back(now_s);
         ++open;
       } else {
-        curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(std::ceil(wait_s * 1e3)), nullptr);
+        curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(std::ceil(wait_s * 1e3)),
+                        nullptr);
       }
       open -= advance();
     }

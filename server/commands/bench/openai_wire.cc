@@ -43,12 +43,14 @@ void add_stopping(const v1::Stopping& stopping, Json& body) {
   if (stopping.min_tokens() > 0) body["min_tokens"] = stopping.min_tokens();
   if (stopping.ignore_eos()) body["ignore_eos"] = true;
   if (!stopping.stop().empty()) body["stop"] = list_of(stopping.stop());
-  if (stopping.stop_token_ids_size() > 0) body["stop_token_ids"] = list_of(stopping.stop_token_ids());
+  if (stopping.stop_token_ids_size() > 0)
+    body["stop_token_ids"] = list_of(stopping.stop_token_ids());
 }
 
 // What a choice adds to the reply. An event that only names the role adds nothing.
 std::string output_of(const Json& choice) {
-  for (const char* path : {"/text", "/delta/content", "/delta/reasoning", "/delta/reasoning_content"}) {
+  for (const char* path :
+       {"/text", "/delta/content", "/delta/reasoning", "/delta/reasoning_content"}) {
     const Json text = member_at(choice, path);
     if (text.is_string() && !text.get_ref<const std::string&>().empty()) return text;
   }
@@ -80,8 +82,8 @@ class StreamReader {
     const int64_t later_tokens = reply_tokens_ - 1;
     arrivals.front().tokens = later_events == 0 ? reply_tokens_ : 1;
     for (int64_t i = 1; i <= later_events; ++i) {
-      arrivals[i].tokens = static_cast<int>(later_tokens * i / later_events -
-                                            later_tokens * (i - 1) / later_events);
+      arrivals[i].tokens =
+          static_cast<int>(later_tokens * i / later_events - later_tokens * (i - 1) / later_events);
     }
   }
 

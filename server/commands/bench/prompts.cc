@@ -77,9 +77,11 @@ void add_conversation(const Json& turns, const std::string& place, Prompts& prom
 }
 
 void add_entry(const Json& entry, const std::string& place, Prompts& prompts) {
-  if (entry.contains("conversations")) return add_conversation(entry["conversations"], place, prompts);
+  if (entry.contains("conversations"))
+    return add_conversation(entry["conversations"], place, prompts);
   v1::GenerateRequest& request = prompts.emplace_back();
-  if (entry.contains("messages")) return set_chat(entry["messages"], place, *request.mutable_chat());
+  if (entry.contains("messages"))
+    return set_chat(entry["messages"], place, *request.mutable_chat());
   const Json& prompt = prompt_in(entry, place);
   if (prompt.is_string()) return request.set_prompt(prompt.get<std::string>());
   const auto is_id = [](const Json& id) {
@@ -121,7 +123,8 @@ Prompts prompts_of_json(const Json& whole, const std::string& name) {
     add_entry(whole, name, prompts);
     return prompts;
   }
-  for (size_t i = 0; i < whole.size(); ++i) add_entry(whole[i], concat(name, ", entry ", i + 1), prompts);
+  for (size_t i = 0; i < whole.size(); ++i)
+    add_entry(whole[i], concat(name, ", entry ", i + 1), prompts);
   return prompts;
 }
 

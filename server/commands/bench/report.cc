@@ -27,7 +27,7 @@ void print_row(const Row& row, std::ostream& out) {
 
 // "8" streams, "2.5/s", or both: "8,2.5/s".
 std::string cell(const Load& load) {
-  const std::string streams = load.concurrency ? concat(*load.concurrency) : "";
+  std::string streams = load.concurrency ? concat(*load.concurrency) : "";
   if (!load.request_rate) return streams;
   return concat(streams, streams.empty() ? "" : ",", *load.request_rate, "/s");
 }
@@ -45,18 +45,19 @@ Row row_of(const RunResult& run) {
   const RunSummary& summary = run.summary;
   const auto& per_token = summary.per_token;
   const auto& comparison = run.comparison;
-  return {cell(run.load),
-          cell(run.max_draft_tokens, 0),
-          cell(100.0 * summary.cached_tokens / std::max<int64_t>(summary.prompt_tokens, 1), 0) + '%',
-          cell(summary.first_token.median_ms, 1),
-          cell(summary.first_token.p99_ms, 1),
-          per_token ? cell(per_token->median_ms, 2) : "-",
-          per_token ? cell(per_token->p99_ms, 2) : "-",
-          cell(summary.tokens_per_second, 1),
-          cell(summary.steady_tokens_per_second, 1),
-          cell(summary.accepted_length, 2),
-          comparison ? cell(comparison->speedup, 2) : "-",
-          comparison ? concat(comparison->same_replies, '/', summary.requests) : "-"};
+  return {
+      cell(run.load),
+      cell(run.max_draft_tokens, 0),
+      cell(100.0 * summary.cached_tokens / std::max<int64_t>(summary.prompt_tokens, 1), 0) + '%',
+      cell(summary.first_token.median_ms, 1),
+      cell(summary.first_token.p99_ms, 1),
+      per_token ? cell(per_token->median_ms, 2) : "-",
+      per_token ? cell(per_token->p99_ms, 2) : "-",
+      cell(summary.tokens_per_second, 1),
+      cell(summary.steady_tokens_per_second, 1),
+      cell(summary.accepted_length, 2),
+      comparison ? cell(comparison->speedup, 2) : "-",
+      comparison ? concat(comparison->same_replies, '/', summary.requests) : "-"};
 }
 
 Json json_of(const RunResult& run) {
@@ -64,7 +65,7 @@ Json json_of(const RunResult& run) {
   const auto& per_token = summary.per_token;
   const auto& comparison = run.comparison;
   return {{"concurrency", or_null(run.load.concurrency)},
-{"request_rate", or_null(run.load.request_rate)},
+          {"request_rate", or_null(run.load.request_rate)},
           {"max_draft_tokens", or_null(run.max_draft_tokens)},
           {"requests", summary.requests},
           {"prompt_tokens", summary.prompt_tokens},

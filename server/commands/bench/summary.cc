@@ -63,10 +63,9 @@ uint64_t hash_replies(std::span<const Trace> traces) {
 }  // namespace
 
 RunSummary summarize(std::span<const Trace> traces, int opening) {
-  RunSummary summary{
-      .requests = static_cast<int>(traces.size()),
-      .steady_tokens_per_second = steady_tokens_per_second(traces.first(opening)),
-      .replies_hash = hash_replies(traces)};
+  RunSummary summary{.requests = static_cast<int>(traces.size()),
+                     .steady_tokens_per_second = steady_tokens_per_second(traces.first(opening)),
+                     .replies_hash = hash_replies(traces)};
   std::vector<double> first_token_s;
   std::vector<double> per_token_s;
   double steps = 0;

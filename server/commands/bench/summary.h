@@ -17,7 +17,7 @@ struct Arrival {
 // One finished request, as its client saw it.
 struct Trace {
   double sent_s = 0;
-  std::vector<Arrival> arrivals;  // at least one
+  std::vector<Arrival> arrivals;   // at least one
   std::vector<int32_t> token_ids;  // over gRPC
   std::string text;                // over HTTP
   int prompt_tokens = 0;
@@ -41,7 +41,7 @@ struct RunSummary {
   // While the requests that opened the run were all decoding. Absent if they never were.
   std::optional<double> steady_tokens_per_second;
   Latency first_token;
-  std::optional<Latency> per_token;  // absent if every reply came in one message
+  std::optional<Latency> per_token;       // absent if every reply came in one message
   std::optional<double> accepted_length;  // tokens for each step of a request
   uint64_t replies_hash = 0;
 };
