@@ -14,7 +14,7 @@ constexpr auto kConfig = "config.json";
 constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer.json",
                                        "tokenizer_config.json",  "special_tokens_map.json",
                                        "chat_template.jinja",    "chat_template.json",
-                                       "added_tokens.json"};
+                                       "added_tokens.json",      "hf_quant_config.json"};
 
 }  // namespace
 

@@ -49,6 +49,12 @@ def test_downloads_only_what_the_server_needs_and_only_once(hub, downloader):
     assert [request.file for request in hub.requests] == [LISTING]
 
 
+def test_the_less_common_small_files_come_too(hub, downloader):
+    files = NEEDED | {"added_tokens.json": b"{}", "hf_quant_config.json": b"{}"}
+    hub.publish(files)
+    assert contents(downloader.folder()) == files
+
+
 def test_without_weights(downloader):
     assert contents(downloader.folder(MODEL, "main", "no-weights")) == SMALL_FILES
 
