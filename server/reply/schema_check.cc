@@ -218,7 +218,8 @@ class SchemaChecker {
     for (const JsonMember& member : schema.json().members()) {
       const bool is_rival = is_among(kSoleKeywords, member.key) && member.key != keyword;
       // Older versions of pydantic write a literal both ways.
-      const bool repeats = member.key == "enum" && member.value == listed_values(schema.json());
+      const bool repeats = is_rival && member.key == "enum" &&
+                           member.value.dump() == JsonTree(listed_values(schema.json())).dump();
       if ((!is_rival || repeats) && (constrained_by(member.key) & types) == 0) continue;
       schema.member(member).reject("cannot be enforced beside ", keyword);
     }

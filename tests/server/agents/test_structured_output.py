@@ -175,6 +175,7 @@ TAGGED = TAG | {"type": "tag", "content": {"type": "json_schema", "json_schema":
         ({"regex": r"[a-f]{3}-\d"}, r"[a-f]{3}-\d"),
         ({"choice": ["yes", "no", 'é"\n']}, 'yes|no|é"\n'),
         ({"grammar": 'root ::= "(" root ")" | "x"'}, r"\(*x\)*"),
+        ({"json": {"const": "a", "enum": ["a"]}}, '"a"'),
         ({"json_object": True}, r"(?s)\{.*\}"),
         ({"json": SCHEMAS["now"], "disable_any_whitespace": True}, r"\{\}"),
         ({"structural_tag": json.dumps({"type": "structural_tag", "format": TAGGED})}, "<a>1</a>"),
