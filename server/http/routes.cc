@@ -66,6 +66,12 @@ HttpPart refuse_method(const HttpRequest& head, const std::string& allowed) {
   return response;
 }
 
+// Empty unless it is fit for a header and a log.
+std::string request_id_of(const HttpRequest& head) {
+  const std::string& id = head.request_id;
+  return id.size() <= kMaxRequestIdBytes && is_plain_ascii(id) ? id : "";
+}
+
 // A browser sends no key with it. The parser has let no line break into the header.
 HttpPart answer_preflight(const HttpRequest& head) {
   return {.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
@@ -94,16 +100,14 @@ std::optional<HttpPart> HttpRoutes::answer(const HttpRequest& head) {
 std::shared_ptr<HttpSource> HttpRoutes::start(HttpRequest request, HttpWake wake) {
   const auto completion =
       std::make_shared<Completion>(context_, *endpoint_at(request.path), std::move(wake));
-  completion->start(std::move(request.body));
+  completion->start(std::move(request.body), request_id_of(request));
   return completion;
 }
 
 HttpHeaders HttpRoutes::common_headers(const HttpRequest& head) const {
   HttpHeaders headers;
-  const std::string& id = head.request_id;
-  if (!id.empty() && id.size() <= kMaxRequestIdBytes && is_plain_ascii(id)) {
+  if (const std::string id = request_id_of(head); !id.empty())
     headers.emplace_back("X-Request-Id", id);
-  }
   if (!origins_.empty()) headers.emplace_back("Vary", "Origin");
   if (origins_.admits(head.origin)) {
     headers.emplace_back("Access-Control-Allow-Origin", head.origin);

@@ -54,6 +54,7 @@ struct StructuredOutput {
 // here, so that a front end need not parse it on its own threads.
 struct GenerationRequest {
   std::string request_id;
+  bool may_share_id = false;  // with open requests, as the id of a trace does
   std::vector<Prompt> prompts;
   int choices = 1;  // for each prompt
 

@@ -74,7 +74,8 @@ Ticket RequestService::generate(GenerationRequest request, const ChunkSink& sink
   Ticket ticket;
   arrival->attempt([&] {
     for (const auto& reply : arrival->replies) {
-      ticket.replies_.push_back(admit(asked.request_id, reply, !ticket.replies_.empty()));
+      ticket.replies_.push_back(
+          admit(asked.request_id, reply, asked.may_share_id || !ticket.replies_.empty()));
     }
     arrival->engine = engine_.get();
     text_workers_.run(text_bytes(asked),

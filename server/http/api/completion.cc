@@ -21,12 +21,13 @@ Completion::Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWak
         context_.formatter.post(as_task([this, cause] { cut_off(cause); }));
       }) {}
 
-void Completion::start(std::string body) {
+void Completion::start(std::string body, std::string header_id) {
   const size_t bytes = body.size();
   try {
     context_.service.text_workers().run(
-        bytes, as_task([this, text = std::move(body), arrival = std::chrono::steady_clock::now()] {
-          ApiCall call = read(text);
+        bytes, as_task([this, text = std::move(body), id = std::move(header_id),
+                        arrival = std::chrono::steady_clock::now()] {
+          ApiCall call = read(text, id);
           call.request.arrival = arrival;
           submit(std::move(call));
         }));
@@ -47,14 +48,18 @@ std::function<void()> Completion::as_task(std::function<void()> work) {
   };
 }
 
-ApiCall Completion::read(std::string_view text) const {
+ApiCall Completion::read(std::string_view text, const std::string& header_id) const {
   const ServedModel& model = context_.service.model();
-  const JsonTree root = parse_json(text, "the body");
+  JsonTree root = parse_json(text, "the body");
+  const bool takes_header = !header_id.empty() && root.is_object() && root["request_id"].is_null();
+  if (takes_header) root.set("request_id", header_id);
   const JsonField::UnknownMemberHandler on_unknown =
       std::bind_front(&UnknownFields::note, &context_.unknown_fields);
   JsonField body(root, "", &on_unknown);
   ApiCall call = endpoint_.read(body, model);
+  body.ignore({"request_id"});
   body.finish();
+  call.request.may_share_id = takes_header;
   require(call.request.choices * text.size() <= kMaxRepeatedBodyBytes,
           "n times the size of the body passes the limit of ", kMaxRepeatedBodyBytes, " bytes");
   return call;

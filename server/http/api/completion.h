@@ -26,13 +26,14 @@ class Completion final : public HttpSource, public std::enable_shared_from_this<
  public:
   Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWake wake);
 
-  void start(std::string body);
+  // `header_id` stands for the body's request_id if that is missing.
+  void start(std::string body, std::string header_id = "");
   std::optional<HttpPart> next() override;
   bool is_cut_off() const override { return is_cut_off_; }
 
  private:
   std::function<void()> as_task(std::function<void()> work);
-  ApiCall read(std::string_view text) const;
+  ApiCall read(std::string_view text, const std::string& header_id) const;
   void submit(ApiCall call);
   void receive(const ReplyChunk& chunk);
   void check_limits();

@@ -42,10 +42,10 @@ JsonTree prompt_fields(const Prompt& prompt) {
 
 // A new member of the request stops this from compiling, until the tests below set it.
 JsonTree all_fields(const GenerationRequest& request) {
-  const auto& [request_id, prompts, choices, temperature, top_k, top_p, min_p, seed, repetition,
-               presence, frequency, logit_bias, max_tokens, min_tokens, stop, stop_token_ids,
-               ignore_eos, max_draft_tokens, prediction, logprobs, prompt_logprobs, priority,
-               cache_salt, output, kwargs, add_generation_prompt, continue_final_message,
+  const auto& [request_id, may_share_id, prompts, choices, temperature, top_k, top_p, min_p, seed,
+               repetition, presence, frequency, logit_bias, max_tokens, min_tokens, stop,
+               stop_token_ids, ignore_eos, max_draft_tokens, prediction, logprobs, prompt_logprobs,
+               priority, cache_salt, output, kwargs, add_generation_prompt, continue_final_message,
                folds_system_messages, reasoning_effort, tools, tool_choice, parallel_tool_calls,
                arrival] = request;
   const auto bias_fields = [](const LogitBias& entry) { return JsonList{entry.token, entry.bias}; };

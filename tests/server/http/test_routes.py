@@ -4,7 +4,7 @@ import pytest
 
 from bench.server import serve
 from tests.server.harness import run_outrider
-from tests.server.http.clients import events_of, http_client
+from tests.server.http.clients import ENDLESS, events_of, http_client
 
 TEXT = "/v1/completions"
 BODY = {"prompt": "hi", "max_tokens": 2}
@@ -49,6 +49,9 @@ def test_a_request_id_header_comes_back(http):
     for path in (TEXT, "/nowhere"):
         response = http.post(path, json=BODY, headers={"X-Request-Id": "trace-7"})
         assert response.headers["x-request-id"] == "trace-7"
+    headers = {"X-Request-Id": "trace-7"}
+    with http.stream("POST", TEXT, json=ENDLESS | {"stream": True}, headers=headers):
+        assert http.post(TEXT, json=BODY, headers=headers).json()["id"] == "cmpl-trace-7"
     for odd in ("a b", "a" * 257):
         assert "x-request-id" not in http.get("/health", headers={"X-Request-Id": odd}).headers
 
