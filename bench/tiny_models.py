@@ -31,7 +31,9 @@ Der Reiter überquert die Brücke. Всадник едет впереди. 기�
 class TinyModel:
     """What to write. Equal descriptions give equal files."""
 
-    architecture: Literal["llama", "mistral", "qwen2", "qwen3"] = "llama"
+    architecture: Literal[
+        "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "granitemoe", "smollm3"
+    ] = "llama"
     dtype: Literal["bfloat16", "float16"] = "bfloat16"
     layers: int = 2
     intermediate_size: int = 256
@@ -43,6 +45,8 @@ class TinyModel:
     rope_scaling: tuple[tuple[str, Any], ...] = ()  # further RoPE parameters, as items
     sliding_window: int | None = None  # for Mistral
     legacy_rope_keys: bool = False  # rope_theta and rope_scaling, in place of rope_parameters
+    settings: tuple[tuple[str, Any], ...] = ()  # further keys of the config, as items
+    original_names: bool = True  # False saves experts as Transformers holds them in memory
     tied: bool = False
     sharded: bool = False
 
@@ -56,7 +60,11 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     generator = torch.Generator().manual_seed(0)
     for name, weight in network.named_parameters():
         weight.data.copy_(random_weight(name, weight.shape, generator))
-    network.save_pretrained(folder, max_shard_size="200KB" if model.sharded else "1GB")
+    network.save_pretrained(
+        folder,
+        max_shard_size="200KB" if model.sharded else "1GB",
+        save_original_format=model.original_names,
+    )
     if model.legacy_rope_keys:
         _respell_rope(folder / "config.json")
     save_tokenizer(train_tokenizer([_TOKENIZER_TEXT], TOKENIZER_SIZE), folder)
@@ -97,7 +105,9 @@ def _config(model: TinyModel) -> PreTrainedConfig:
         tie_word_embeddings=model.tied,
         bos_token_id=EOS_TOKEN_ID,
         eos_token_id=EOS_TOKEN_ID,
+        pad_token_id=None,
         **window,
+        **dict(model.settings),
     )
 
 
@@ -113,7 +123,7 @@ def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> t
         return (3 if name == "model.norm.weight" else 1) * (1 + 0.25 * normal)
     if name.endswith(".bias"):
         return 0.5 * normal
-    return normal / math.sqrt(shape[1])
+    return normal / math.sqrt(shape[-1])
 
 
 def _respell_rope(config_file: Path) -> None:
@@ -123,4 +133,6 @@ def _respell_rope(config_file: Path) -> None:
     config["rope_theta"] = rope.pop("rope_theta")
     config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
     config["torch_dtype"] = config.pop("dtype")
+    if config["model_type"] == "qwen3_moe":
+        config["num_experts"] = config.pop("num_local_experts")
     config_file.write_text(json.dumps(config, indent=2))

@@ -14,6 +14,7 @@
 namespace outrider {
 
 enum class LoadFormat : uint8_t { kSafetensors, kRandom };
+enum class Quantization : uint8_t { kNone, kFp8 };  // of a 16-bit checkpoint, while loading
 enum class DraftMethod : uint8_t { kNone, kDraftModel, kMtp, kEagle3, kDflash, kDspark, kNgram };
 
 inline constexpr int kDefaultDrafts = 4;  // for a drafter that names no number of its own
@@ -62,6 +63,7 @@ struct EngineOptions {
   SpeculationOptions speculation;
   bool enable_prefix_caching = false;
   ClusterOptions cluster;
+  Quantization quantization = Quantization::kNone;
 };
 
 // The same with nothing left open. Every rank receives it.
@@ -87,6 +89,7 @@ struct EngineConfig {
   SpeculationOptions speculation;
   bool enable_prefix_caching = false;
   int nodes = 1;
+  Quantization quantization = Quantization::kNone;
 
   int ranks_per_node() const { return ranks / nodes; }
   // `devices` lists this host's GPUs alone.

@@ -185,7 +185,8 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
                                    .enforce_eager = options.enforce_eager,
                                    .rank_timeout_seconds = options.rank_timeout_seconds,
                                    .enable_prefix_caching = options.enable_prefix_caching,
-                                   .nodes = options.cluster.nodes}};
+                                   .nodes = options.cluster.nodes,
+                                   .quantization = options.quantization}};
   const ModelConfig model =
       about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);

@@ -14,6 +14,7 @@ class Floor {
   Floor(Device& device, const ModelConfig& config);
 
   double products_ms(int rows, int head_rows);
+  double read_ms(double bytes);
   double kv_read_ms(int64_t tokens);
 
  private:

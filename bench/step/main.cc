@@ -1,6 +1,6 @@
-// step_bench SHAPE_FOLDER [--only NAME]
+// step_bench SHAPE_FOLDER [--only NAME,...]
 // Times steps with random weights beside their baselines, and prints the figures as JSON. The
-// drafters' shapes lie beside SHAPE_FOLDER.
+// other shapes lie beside SHAPE_FOLDER.
 
 #include <iostream>
 #include <map>
@@ -10,6 +10,7 @@
 #include "bench/step/lone_rank.h"
 #include "bench/step/step_timer.h"
 #include "core/backend.h"
+#include "engine/model/blocks/experts.h"
 #include "engine/resolve.h"
 #include "engine/step/specs.h"
 
@@ -23,14 +24,16 @@ constexpr int kPrefillTokens = 2048;
 constexpr int kPrefillTurns = 5;
 
 EngineConfig bench_config(const std::string& folder, int sequences,
-                          const SpeculationOptions& speculation = {}) {
+                          const SpeculationOptions& speculation = {},
+                          Quantization quantization = Quantization::kNone) {
   return resolve({.model_folder = folder,
                   .load_format = LoadFormat::kRandom,
                   .device = DeviceKind::kCuda,
                   .max_model_len = kLongContext + 256,
                   .max_num_seqs = sequences,
                   .kv_cache_tokens = 80000,
-                  .speculation = speculation},
+                  .speculation = speculation,
+                  .quantization = quantization},
                  GpuPolicy::kMustExist)
       .config;
 }
@@ -59,10 +62,13 @@ class StepBench {
       time_shard(concat("plain_shard_of_", ranks), ranks, {});
       time_shard(concat("eagle3_shard_of_", ranks), ranks, eagle3);
     }
-    if (wanted("promise_same_logit_rows")) {
-      figures_["promise_same_logit_rows"] =
-          check_row_invariance(*device_, bench_config(folder_, 1));
-    }
+    time_fp8(eagle3);
+    time_experts("experts", shapes / "qwen3-30b-a3b");
+    time_experts("experts_fp8", shapes / "qwen3-30b-a3b-fp8");
+    check_promise("promise", folder_);
+    check_promise("promise_fp8", folder_, Quantization::kFp8);
+    check_promise("promise_experts", shapes / "qwen3-30b-a3b");
+    check_promise("promise_experts_fp8", shapes / "qwen3-30b-a3b-fp8");
     require(!figures_.empty(), "there is no figure called ", only_);
     std::cout << R"({"gpu": ")" << device_->name() << '"';
     for (const auto& [name, value] : figures_) std::cout << ", \"" << name << "\": " << value;
@@ -70,7 +76,10 @@ class StepBench {
   }
 
  private:
-  bool wanted(const std::string& name) const { return only_.empty() || only_ == name; }
+  bool wanted(const std::string& name) const {
+    return only_.empty() ||
+           concat(",", only_, ",").find(concat(",", name, ",")) != std::string::npos;
+  }
 
   void report(const std::string& name, double ms, const std::string& baseline, double baseline_ms) {
     figures_[name + "_ms"] = ms;
@@ -146,6 +155,59 @@ class StepBench {
     report(name + "_step", step_ms(speculation), "plain", step_ms({}));
   }
 
+  double read_ms(size_t bytes) {
+    if (ms_per_byte_ == 0) ms_per_byte_ = Floor(*device_, read_model_config(folder_)).read_ms(1);
+    return ms_per_byte_ * static_cast<double>(bytes);
+  }
+
+  void time_fp8(const SpeculationOptions& eagle3) {
+    if (wanted("fp8_b1_over_read")) {
+      StepTimer timer(*device_, *alone_, bench_config(folder_, 256, {}, Quantization::kFp8));
+      report("fp8_b1", timer.decode_ms(1, kShortContext), "read",
+             read_ms(timer.target().weights().one_row_bytes()));
+      figures_["fp8_b64_ms"] = timer.decode_ms(64, 1024);
+      figures_["fp8_b256_ms"] = timer.decode_ms(256, 128);
+      figures_["fp8_prefill_ms"] = timer.prefill_ms(kPrefillTokens);
+    }
+    if (!wanted("fp8_eagle3_step_ms")) return;
+    figures_["fp8_eagle3_step_ms"] =
+        StepTimer(*device_, *alone_, bench_config(folder_, 1, eagle3, Quantization::kFp8))
+            .decode_ms(1, kShortContext, eagle3.max_drafts);
+  }
+
+  // The baseline reads the weights that the last timed step touched and, at batch 64, its KV.
+  void time_experts(const std::string& name, const std::string& folder) {
+    if (!wanted(name + "_b1_over_read")) return;
+    read_ms(0);  // while there is room for it
+    StepTimer timer(*device_, *alone_, bench_config(folder, 64));
+    const ModelWeights& weights = timer.target().weights();
+    report(name + "_b1", timer.decode_ms(1, kShortContext), "read",
+           read_ms(weights.one_row_bytes()));
+    const double ms = timer.decode_ms(64, 1024);
+    size_t bytes =
+        weights.all_rows_bytes() + size_t{64} * 1024 * timer.target().kv_bytes_per_token();
+    double woken_share = 0;
+    for (const Layer& layer : weights.layers) {
+      const auto& experts = dynamic_cast<const Experts&>(*layer.feed_forward);
+      const int woken = experts.last_tile_count();
+      for (const Weight& weight : experts.weights()) {
+        if (weight.experts > 0) bytes -= weight.bytes() / weight.experts * (weight.experts - woken);
+      }
+      woken_share += 1.0 * woken / experts.weights().back().experts /
+                     static_cast<double>(weights.layers.size());
+    }
+    report(name + "_b64", ms, "read", read_ms(bytes));
+    figures_[name + "_b64_woken_share"] = woken_share;
+    figures_[name + "_prefill_ms"] = timer.prefill_ms(kPrefillTokens);
+  }
+
+  void check_promise(const std::string& prefix, const std::string& folder,
+                     Quantization quantization = Quantization::kNone) {
+    const std::string name = prefix + "_same_logit_rows";
+    if (wanted(name))
+      figures_[name] = check_row_invariance(*device_, bench_config(folder, 1, {}, quantization));
+  }
+
   void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {
     if (!wanted(name + "_ms")) return;
     const EngineConfig config = bench_config(folder_, 1, speculation);
@@ -159,6 +221,7 @@ class StepBench {
   std::string only_;
   std::unique_ptr<Device> device_ = make_device({.kind = DeviceKind::kCuda});
   std::unique_ptr<Communicator> alone_ = make_communicator(*device_);
+  double ms_per_byte_ = 0;
   std::map<std::string, double> figures_;
 };
 
@@ -169,7 +232,7 @@ int main(int argc, char** argv) {
   try {
     const std::vector<std::string> arguments(argv + 1, argv + argc);
     outrider::require(arguments.size() == 1 || (arguments.size() == 3 && arguments[1] == "--only"),
-                      "usage: step_bench SHAPE_FOLDER [--only NAME]");
+                      "usage: step_bench SHAPE_FOLDER [--only NAME,...]");
     outrider::StepBench(arguments[0], arguments.size() == 3 ? arguments[2] : "").run();
     return 0;
   } catch (const std::exception& error) {

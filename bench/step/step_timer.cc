@@ -35,7 +35,8 @@ Request random_request(int tokens, uint64_t seed, int vocab_size) {
 }  // namespace
 
 StepTimer::StepTimer(Device& device, Communicator& communicator, const EngineConfig& config)
-    : config_(config), worker_(device, communicator, config, [](const DrafterParts& parts) {
+    : config_(config), worker_(device, communicator, config, [this](const DrafterParts& parts) {
+        target_ = &parts.target;
         const bool idle = parts.config.speculation.method == DraftMethod::kNone;
         return idle ? std::make_unique<Drafter>() : make_drafter(parts);
       }) {

@@ -16,8 +16,11 @@ class StepTimer {
   // From a prompt to its first token.
   double prefill_ms(int tokens);
 
+  const Decoder& target() const { return *target_; }
+
  private:
   EngineConfig config_;
+  const Decoder* target_ = nullptr;
   Worker worker_;
 };
 

@@ -9,8 +9,9 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   size_t shared_bytes = 0;
-  // On Hopper and later, lets the kernel start while its predecessors still run. Every thread must
-  // then call await_inputs() before it exits, writes anything, or reads anything but weights.
+  // Programmatic dependent launch: on Hopper and later the kernel may start while its predecessors
+  // still run. A thread must then call await_inputs() before it writes anything, or reads anything
+  // but weights and what read_early() is for. At least one must call it in any case.
   bool starts_early = false;
   unsigned cluster_blocks = 1;  // more needs Hopper or later
 };
@@ -28,6 +29,20 @@ __device__ inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// For what is known to be complete before await_inputs(). L1 could still hold its earlier contents.
+template <class T>
+__device__ T read_early(const T* address) {
+  return __ldcg(address);
+}
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ inline void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // Enqueues a kernel on the device's stream, and throws if the launch is refused.

@@ -63,6 +63,16 @@ Tensors map_shards(const fs::path& index, Parser parse, std::vector<Memory>& map
 
 }  // namespace
 
+std::string shape_text(const std::vector<int64_t>& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
+  return concat("[", text, "]");
+}
+
+std::string label_of(const std::string& name, const StoredTensor& tensor) {
+  return concat("tensor ", name, " in ", tensor.file.filename().string());
+}
+
 Checkpoint::Checkpoint(const fs::path& folder) {
   std::error_code ignored;
   require(fs::is_directory(folder, ignored), folder.string(), " is not a folder");

@@ -23,6 +23,10 @@ struct StoredTensor {
   std::filesystem::path file;
 };
 
+// For messages: "tensor NAME in FILE", and "[2, 3]".
+std::string label_of(const std::string& name, const StoredTensor& tensor);
+std::string shape_text(const std::vector<int64_t>& shape);
+
 // The tensors in a folder's model.safetensors, or else its pytorch_model.bin, or in the shards that
 // the index file of either lists. Opening reads the headers alone, and refuses a truncated or
 // inconsistent file by name.

@@ -11,8 +11,8 @@ using nlohmann::json;
 ConfigField::ConfigField(std::shared_ptr<const json> document, const json* value, std::string name)
     : document_(std::move(document)), value_(value), name_(std::move(name)) {}
 
-ConfigField ConfigField::read(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "config.json";
+ConfigField ConfigField::read(const std::filesystem::path& folder, const char* name) {
+  const std::filesystem::path file = folder / name;
   const auto document = std::make_shared<const json>(read_json_object(file));
   return {document, document.get(), file.string() + ": "};
 }

@@ -14,8 +14,8 @@ namespace outrider {
 // One key of a config.json, with its full name for messages. Null counts as not given.
 class ConfigField {
  public:
-  // The whole of folder/config.json.
-  static ConfigField read(const std::filesystem::path& folder);
+  // The whole of a file in the folder.
+  static ConfigField read(const std::filesystem::path& folder, const char* name = "config.json");
 
   ConfigField operator[](const std::string& key) const;
 

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/buffer.h"
-#include "core/portable.h"
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/formats/fp8.h"
+#include "engine/checkpoint/random_weights.h"
 
 namespace outrider {
 
@@ -17,23 +15,7 @@ struct WeightOrigin {
   std::string folder;
   bool random = false;
   DType dtype = DType::kFloat32;
-};
-
-// A rectangle of a stored tensor. A vector counts as a matrix of one row.
-struct TensorSlice {
-  std::string name;
-  std::vector<int64_t> shape;  // what the config says that the whole tensor's must be
-  Range rows;
-  Range cols;
-  int to_row = 0;  // where it goes in the weight
-  int to_col = 0;
-};
-
-// One of a rank's weights, made of slices. What they leave uncovered is zero.
-struct WeightSpec {
-  int rows = 0;
-  int cols = 0;
-  std::vector<TensorSlice> slices;
+  bool quantizes = false;  // to FP8 while loading, unless the checkpoint is quantised already
 };
 
 // Supplies weights, and owns their memory. A model's layout is written once against this, and
@@ -44,7 +26,15 @@ class WeightSource {
   WeightSource(const WeightOrigin& origin, Device* device);
 
   bool has(const std::string& name) const;
+  // In the model's dtype, however it is stored.
   Matrix load(const WeightSpec& spec);
+  // For a GEMM: in FP8 if all its slices are stored so.
+  Weight load_as_stored(const WeightSpec& spec);
+  // The same, and quantised if the origin asks for that.
+  Weight load_weight(const WeightSpec& spec);
+
+  // Where to cut a weight's inputs over ranks, so that FP8 tensor cores can take each part.
+  int input_unit() const;
 
   // Small tensors, for the host. A random source has none.
   std::optional<float> read_number(const std::string& name);
@@ -58,21 +48,27 @@ class WeightSource {
 
   size_t bytes() const { return bytes_; }
   // The memory behind the views so far.
-  std::vector<MatrixBuffer> release() { return std::move(buffers_); }
+  std::vector<Memory> release() { return std::move(memory_); }
 
  private:
   const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape);
   const StoredTensor& find_floats(const std::string& name, const std::vector<int64_t>& shape);
-  void copy(const TensorSlice& slice, const StoredTensor& tensor, const Matrix& weight);
-  void randomize(const WeightSpec& spec, const Matrix& weight);
+  StoredScales find_scales(const std::string& name);
+  // Gives the weight its memory, if there is a device.
+  Weight allocate(const WeightSpec& spec, std::optional<ScaleBlock> fp8 = {});
+  void fill_dense(const WeightSpec& spec, const Weight& weight);
+  Weight load_fp8(const WeightSpec& spec);
+  Weight load_and_quantize(const WeightSpec& spec);
 
   std::optional<Checkpoint> checkpoint_;
+  QuantizationConfig quantization_;
+  bool quantizes_;
   Device* device_;
   DType dtype_;
+  std::optional<RandomWeights> random_;
   size_t bytes_ = 0;
   std::set<std::string> used_;
-  std::vector<MatrixBuffer> buffers_;
-  MatrixBuffer random_pool_;
+  std::vector<Memory> memory_;
 };
 
 }  // namespace outrider

@@ -31,7 +31,7 @@ class HeadDrafter : public Drafter {
   HeadConfig config_;
   HeadWeights weights_;
   Matrix embedding_;  // its own or the target's
-  Matrix lm_head_;    // the same
+  Weight lm_head_;    // the same
   LayerStack stack_;
   Stream& stream_ = stack_.stream();
   MatrixBuffer tapped_;  // [target rows, taps * target hidden]

@@ -22,7 +22,8 @@ void Decoder::logits(const Matrix& out, const int32_t* select) {
   stack_.stream().peek({.weight = weights_.final_norm,
                         .epsilon = spec_.config.norm_epsilon,
                         .out = final_.top(out.rows),
-                        .select = select},
+                        .select = select,
+                        .norm_scale = spec_.config.logit_scale},
                        leading_rows_);
   ops_.linear({final_.top(out.rows), weights_.head, out});
 }

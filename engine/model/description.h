@@ -4,7 +4,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -20,6 +22,8 @@ struct AttentionSpec {
   int head_dim = 0;
   bool qkv_bias = false;
   bool qk_norm = false;  // an RMS norm of each query and key head
+  bool uses_rope = true;
+  float scale = 0;  // of the scores; 0 stands for head_dim^-0.5
 };
 
 // A SwiGLU MLP.
@@ -27,10 +31,29 @@ struct MlpSpec {
   int width = 0;
 };
 
+// Where a checkpoint keeps a layer's experts. With "{}" for its number, each has tensors of its
+// own. Otherwise they are stacked, and `gate` and `up` both name [experts, 2 * width, hidden],
+// gates first.
+struct ExpertNames {
+  std::string_view router;
+  std::string_view gate;
+  std::string_view up;
+  std::string_view down;
+};
+
+// A mixture of SwiGLU experts with a softmax router.
+struct ExpertsSpec {
+  int experts = 0;
+  int top_k = 0;
+  int width = 0;
+  bool renormalizes = false;             // the softmax is over a token's chosen experts alone
+  std::span<const ExpertNames> layouts;  // the first is the published one
+};
+
 // A pre-norm decoder layer: a block that mixes tokens, then one that works on each token alone.
 struct LayerSpec {
   AttentionSpec mixer;
-  std::variant<MlpSpec> feed_forward;
+  std::variant<MlpSpec, ExpertsSpec> feed_forward;
 };
 
 struct ModelConfig {
@@ -42,6 +65,10 @@ struct ModelConfig {
   std::string context_note;  // why that is not max_position_embeddings, if it is not
   float norm_epsilon = 0;
   RopeConfig rope;
+  // These multiply the embedding, each block's output and the logits.
+  float embedding_scale = 1;
+  float branch_scale = 1;
+  float logit_scale = 1;
   bool tied_embeddings = false;
   std::optional<DType> dtype;
   std::vector<TokenId> eos_token_ids;

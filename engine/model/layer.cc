@@ -1,6 +1,7 @@
 #include "engine/model/layer.h"
 
 #include "engine/model/blocks/attention.h"
+#include "engine/model/blocks/experts.h"
 #include "engine/model/blocks/mlp.h"
 
 namespace outrider {
@@ -19,7 +20,12 @@ Layer load_layer_without_norm(const LayerSpec& spec, const ShardLoader& loader,
   layer.mixer = std::make_unique<Attention>(spec.mixer, loader, prefix, inputs);
   layer.feed_forward_norm =
       loader.vector(prefix + "post_attention_layernorm.weight", loader.config.hidden_size);
-  layer.feed_forward = std::make_unique<Mlp>(std::get<MlpSpec>(spec.feed_forward), loader, prefix);
+  if (const auto* experts = std::get_if<ExpertsSpec>(&spec.feed_forward)) {
+    layer.feed_forward = std::make_unique<Experts>(*experts, loader, prefix);
+  } else {
+    layer.feed_forward =
+        std::make_unique<Mlp>(std::get<MlpSpec>(spec.feed_forward), loader, prefix);
+  }
   return layer;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "engine/model/blocks/block.h"
@@ -13,6 +14,8 @@ struct Layer {
   std::unique_ptr<Mixer> mixer;
   Matrix feed_forward_norm;
   std::unique_ptr<FeedForward> feed_forward;
+
+  std::array<Block*, 2> blocks() const { return {mixer.get(), feed_forward.get()}; }
 };
 
 Layer load_layer(const LayerSpec& spec, const ShardLoader& loader, const std::string& prefix);

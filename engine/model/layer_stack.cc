@@ -10,18 +10,18 @@ namespace {
 std::vector<Block*> blocks_of(std::span<const Layer> layers) {
   std::vector<Block*> blocks;
   for (const Layer& layer : layers) {
-    blocks.insert(blocks.end(), {layer.mixer.get(), layer.feed_forward.get()});
+    for (Block* block : layer.blocks()) blocks.push_back(block);
   }
   return blocks;
 }
 
 // Gives each block the whole of `empty`, and returns the most bytes that any took.
-size_t share_scratch(std::span<const Layer> layers, const Scratch& empty) {
+size_t share_workspace(std::span<const Layer> layers, const Workspace& empty) {
   size_t bytes = 0;
   for (Block* block : blocks_of(layers)) {
-    Scratch scratch = empty;
-    block->take_scratch(scratch);
-    bytes = std::max(bytes, scratch.used_bytes());
+    Workspace workspace = empty;
+    block->take_workspace(workspace);
+    bytes = std::max(bytes, workspace.used_bytes());
   }
   return bytes;
 }
@@ -35,14 +35,15 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
       rotation_(make_rotation_table(backend.device, spec.config.rope, spec.config.head_dim(),
                                     spec.max_positions)),
       stream_(backend, spec),
-      scratch_(backend.device.allocate(share_scratch(layers, {spec, &backend.ops}))) {
-  share_scratch(layers, {spec, &backend.ops, scratch_.get()});
-  for (Block* block : blocks_of(layers)) block->prepare({backend.ops, spec, rotation_.view()});
+      workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
+  share_workspace(layers, {spec, &backend.ops, workspace_.get()});
+  for (Block* block : blocks_of(layers))
+    block->prepare({backend.device, backend.ops, spec, rotation_.view()});
 }
 
 size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers) {
   const size_t rotation_bytes = sizeof(float) * spec.max_positions * spec.config.head_dim();
-  return Stream::workspace_bytes(spec) + share_scratch(layers, {spec, nullptr}) + rotation_bytes;
+  return Stream::workspace_bytes(spec) + share_workspace(layers, {spec, nullptr}) + rotation_bytes;
 }
 
 std::vector<KvShape> LayerStack::kv_shapes(std::span<const Layer> layers) {
@@ -62,18 +63,19 @@ MatrixBuffer LayerStack::make_activations(int rows, int cols) const {
   return {backend_.device, dtype_, backend_.ops.padded_rows(rows), cols};
 }
 
-void LayerStack::forward(const Pass& pass) {
+void LayerStack::forward(Pass pass) {
+  pass.batch.settled = pass.wanted.settled = true;
   const int count = static_cast<int>(layers_.size());
   const bool taps_the_end = !pass.taps.empty() && pass.taps.back().layers == count;
   for (int index = 0; index < count; ++index) {
     const Layer& layer = layers_[index];
     const bool is_last = index + 1 == count;
     fill_taps(pass, index);
-    Matrix in = pass.first_input;
+    Activations in{pass.first_input};
     if (index > 0) {
-      in = stream_.join(layer.mixer_norm, pass.batch.rows);
-    } else if (!in.present()) {
-      in = stream_.start(layer.mixer_norm, pass.batch.rows);
+      in = stream_.join(layer.mixer_norm, pass.batch.rows, layer.mixer->reads_fp8());
+    } else if (!in.values.present()) {
+      in = stream_.start(layer.mixer_norm, pass.batch.rows, layer.mixer->reads_fp8());
     }
     if (is_last && pass.context_only) return layer.mixer->store_context(pass.batch, in);
     layer.mixer->store(pass.batch, in);
@@ -85,13 +87,14 @@ void LayerStack::forward(const Pass& pass) {
     layer.mixer->mix(batch, partial);
     stream_.reduce(batch.rows);
 
-    layer.feed_forward->run(batch, stream_.join(layer.feed_forward_norm, batch.rows), partial);
+    in = stream_.join(layer.feed_forward_norm, batch.rows, layer.feed_forward->reads_fp8());
+    layer.feed_forward->run(batch, in, partial);
     stream_.reduce(batch.rows);
   }
   fill_taps(pass, count);
 }
 
-void LayerStack::store_context(const Batch& batch, const Matrix& in) {
+void LayerStack::store_context(const Batch& batch, const Activations& in) {
   for (const Layer& layer : layers_) layer.mixer->store_context(batch, in);
 }
 

@@ -17,7 +17,7 @@ struct Tap {
 };
 
 // One trip through the layers. It starts from the rows that the caller has put in the stream's
-// branch.
+// branch, and the caller must have enqueued Stream::embed after whatever writes the batch.
 struct Pass {
   Batch batch;  // the rows whose keys and values every layer stores
   // The leading rows whose output is wanted. The others skip the last layer's second half.
@@ -35,7 +35,7 @@ class LayerStack {
  public:
   LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers);
 
-  // Activations and tables, before padding. It resets the blocks' scratch: not for layers in use.
+  // Activations and tables, before padding. It resets the blocks' workspace: not for layers in use.
   static size_t workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers);
   static std::vector<KvShape> kv_shapes(std::span<const Layer> layers);
 
@@ -46,9 +46,9 @@ class LayerStack {
   // A matrix of the model's dtype that can be given to Ops::linear.
   MatrixBuffer make_activations(int rows, int cols) const;
 
-  void forward(const Pass& pass);
+  void forward(Pass pass);
   // Stores keys and values in every layer, all from the same input.
-  void store_context(const Batch& batch, const Matrix& in);
+  void store_context(const Batch& batch, const Activations& in);
 
  private:
   void fill_taps(const Pass& pass, int layers) const;
@@ -58,7 +58,7 @@ class LayerStack {
   std::span<const Layer> layers_;
   MatrixBuffer rotation_;
   Stream stream_;
-  Memory scratch_;
+  Memory workspace_;
   KvCache kv_;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string_view>
 
+#include "engine/checkpoint/formats/quantization_config.h"
 #include "engine/model/families/family.h"
 
 namespace outrider {
@@ -61,7 +62,8 @@ bool has_sliding_layers(const ConfigField& root, const Family& family, int layer
     type.check(type.text() == "sliding_attention" || type.text() == "full_attention",
                "the supported types are full_attention and sliding_attention");
   }
-  if (!family.has_window_switch) return true;
+  if (family.window_rule == WindowRule::kAlways) return true;
+  if (family.window_rule == WindowRule::kSwitched) return root["use_sliding_window"].flag();
   if (root["layer_types"].given()) return listed;
   return root["use_sliding_window"].flag() && root["max_window_layers"].number(28) < layers;
 }
@@ -94,8 +96,6 @@ void settle_context(std::optional<int> window, ModelConfig& config) {
 }
 
 void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
-  const ConfigField quantization = root["quantization_config"];
-  quantization.check(!quantization.given(), "quantised checkpoints are not supported");
   const std::string activation = root["hidden_act"].text("silu");
   root["hidden_act"].check(activation == "silu" || activation == "swish", "only silu is supported");
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
@@ -113,7 +113,7 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
   const double epsilon = root["rms_norm_eps"].number(1e-6);
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
-  config.rope = read_rope_config(root, config.max_positions);
+  config.rope = read_rope_config(root, config.max_positions, family.defaults.rope_theta);
   return config;
 }
 
@@ -141,10 +141,11 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   const Family& family = require_family(root["model_type"], "");
   ModelConfig config = read_layers(root, family);
   require_causal(root);
+  read_quantization_config(folder);  // for its refusals, which so come before any about weights
   settle_context(read_sliding_window(root, family, config.layer_count()), config);
   config.folder = folder;
   config.mtp_layers = root["num_nextn_predict_layers"].integer(0, kMaxModelCount, 0);
-  config.tied_embeddings = root["tie_word_embeddings"].flag();
+  config.tied_embeddings = root["tie_word_embeddings"].flag(family.defaults.tied_embeddings);
   config.dtype = read_dtype(root);
   config.eos_token_ids = read_eos(root["eos_token_id"], family.defaults, config.vocab_size);
   return config;

@@ -62,13 +62,14 @@ void read_yarn_scaling(const ConfigField& scaling, int max_positions, RopeConfig
 }  // namespace
 
 // Transformers 4 writes rope_theta and rope_scaling; Transformers 5 puts both in rope_parameters.
-RopeConfig read_rope_config(const ConfigField& root, int max_positions) {
+RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta) {
   const ConfigField parameters = root["rope_parameters"];
   const ConfigField scaling =
       root["rope_scaling"].has_content() ? root["rope_scaling"] : parameters;
   scaling["full_attention"].check(!scaling["full_attention"].given(),
                                   "RoPE parameters by layer type are not supported");
-  RopeConfig rope{.original_max_positions = read_original_positions(root, scaling, max_positions)};
+  RopeConfig rope{.theta = default_theta,
+                  .original_max_positions = read_original_positions(root, scaling, max_positions)};
   // The last that has a theta decides.
   for (const ConfigField& place : {parameters, root, scaling}) {
     rope.theta = place["rope_theta"].number(rope.theta);

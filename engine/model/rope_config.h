@@ -26,6 +26,6 @@ struct RopeConfig {
 };
 
 // `root` is the object that holds max_position_embeddings, whose value is `max_positions`.
-RopeConfig read_rope_config(const ConfigField& root, int max_positions);
+RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta);
 
 }  // namespace outrider

@@ -6,23 +6,27 @@ TensorSlice output_slice(const std::string& name, int outputs, int inputs, Range
   return {name, {outputs, inputs}, own, {0, inputs}, to_row};
 }
 
+WeightSpec whole_matrix(const std::string& name, int rows, int cols) {
+  return {rows, cols, {output_slice(name, rows, cols, {0, rows})}};
+}
+
 Matrix ShardLoader::vector(const std::string& name, int size) const {
   return source.load({1, size, {{name, {size}, {0, 1}, {0, size}}}});
 }
 
-Matrix ShardLoader::whole(const std::string& name, int rows, int cols) const {
-  return source.load({rows, cols, {output_slice(name, rows, cols, {0, rows})}});
+WeightSpec ShardLoader::vocabulary(const std::string& name) const {
+  const int hidden = config.hidden_size;
+  return {shard.vocab_width, hidden, {output_slice(name, config.vocab_size, hidden, shard.vocab)}};
 }
 
-Matrix ShardLoader::vocabulary(const std::string& name) const {
+Weight ShardLoader::by_inputs(const std::string& name, int inputs, Range own, int width) const {
   const int hidden = config.hidden_size;
-  return source.load(
-      {shard.vocab_width, hidden, {output_slice(name, config.vocab_size, hidden, shard.vocab)}});
+  return source.load_weight({hidden, width, {{name, {hidden, inputs}, {0, hidden}, own}}});
 }
 
-Matrix ShardLoader::by_inputs(const std::string& name, int inputs, Range own, int width) const {
-  const int hidden = config.hidden_size;
-  return source.load({hidden, width, {{name, {hidden, inputs}, {0, hidden}, own}}});
+ShardLoader::InnerCut ShardLoader::cut_inner(int width) const {
+  const Range own = shard_range(width, shard.rank, shard.ranks, source.input_unit());
+  return {own, padded_width(own, source.input_unit())};
 }
 
 // A tied checkpoint may hold the shared matrix under either name, or under both.

@@ -13,6 +13,9 @@ inline constexpr const char* kHeadName = "lm_head.weight";
 TensorSlice output_slice(const std::string& name, int outputs, int inputs, Range own,
                          int to_row = 0);
 
+// For a matrix that is not cut.
+WeightSpec whole_matrix(const std::string& name, int rows, int cols);
+
 // What a block needs to load one rank's weights, and the usual ways to cut them.
 struct ShardLoader {
   const ModelConfig& config;
@@ -21,11 +24,17 @@ struct ShardLoader {
 
   // Whole on every rank.
   Matrix vector(const std::string& name, int size) const;
-  Matrix whole(const std::string& name, int rows, int cols) const;
   // [vocab_width, hidden]
-  Matrix vocabulary(const std::string& name) const;
+  WeightSpec vocabulary(const std::string& name) const;
   // A row-parallel weight: [hidden, width], from the columns `own` of `inputs`.
-  Matrix by_inputs(const std::string& name, int inputs, Range own, int width) const;
+  Weight by_inputs(const std::string& name, int inputs, Range own, int width) const;
+
+  // This rank's part of an MLP's inner width, and what it is padded to with zero weights.
+  struct InnerCut {
+    Range own;
+    int width = 0;
+  };
+  InnerCut cut_inner(int width) const;
 };
 
 // The name under which a language model's checkpoint holds its embedding.

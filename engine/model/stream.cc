@@ -2,13 +2,14 @@
 
 namespace outrider {
 
-Stream::Buffers::Buffers(Scratch&& scratch) {
-  const int rows = scratch.spec().max_rows;
-  const int hidden = scratch.spec().config.hidden_size;
-  residual = scratch.matrix(rows, hidden, DType::kFloat32);
-  branch = scratch.matrix(rows, hidden);
-  normed = scratch.matrix(rows, hidden);
-  bytes = scratch.used_bytes();
+Stream::Buffers::Buffers(Workspace&& workspace) {
+  const int rows = workspace.spec().max_rows;
+  const int hidden = workspace.spec().config.hidden_size;
+  residual = workspace.matrix(rows, hidden, DType::kFloat32);
+  branch = workspace.matrix(rows, hidden);
+  normed = workspace.matrix(rows, hidden);
+  normed_fp8 = workspace.fp8_rows(rows, hidden);
+  bytes = workspace.used_bytes();
 }
 
 Stream::Stream(const Backend& backend, const ModelSpec& spec)
@@ -16,6 +17,8 @@ Stream::Stream(const Backend& backend, const ModelSpec& spec)
       vocab_(spec.shard(backend.communicator).vocab),
       max_rows_(spec.max_rows),
       epsilon_(spec.config.norm_epsilon),
+      embedding_scale_(spec.config.embedding_scale),
+      branch_scale_(spec.config.branch_scale),
       memory_(backend.device.allocate(Buffers({spec, &backend.ops}).bytes)),
       buffers_({spec, &backend.ops, memory_.get()}) {}
 
@@ -30,14 +33,16 @@ void Stream::embed(const Batch& batch, const Matrix& table) {
 
 void Stream::reduce(int rows) { backend_.communicator.all_reduce(branch(rows)); }
 
-Matrix Stream::add_norm(const Matrix& norm, int rows, bool starts) {
-  const Matrix normed = buffers_.normed.top(rows);
+Activations Stream::add_norm(const Matrix& norm, int rows, bool starts, bool in_fp8) {
+  const Activations normed{buffers_.normed.top(rows), in_fp8 ? buffers_.normed_fp8 : Fp8Rows()};
   backend_.ops.add_norm({.branch = branch(rows),
                          .residual = residual(rows),
                          .starts_stream = starts,
                          .weight = norm,
                          .epsilon = epsilon_,
-                         .out = normed});
+                         .out = normed.values,
+                         .branch_scale = branch_scale(starts),
+                         .out_fp8 = normed.fp8});
   return normed;
 }
 
@@ -45,6 +50,7 @@ void Stream::peek(AddNormArgs args, int rows) const {
   args.branch = branch(rows);
   args.residual = residual(rows);
   args.peeks = true;
+  args.branch_scale = branch_scale(args.starts_stream);
   backend_.ops.add_norm(args);
 }
 

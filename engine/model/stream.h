@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/model/scratch.h"
+#include "engine/model/workspace.h"
 
 namespace outrider {
 
@@ -22,28 +22,36 @@ class Stream {
   void reduce(int rows);
 
   // Makes the branch the whole stream, and returns its norm.
-  Matrix start(const Matrix& norm, int rows) { return add_norm(norm, rows, true); }
+  Activations start(const Matrix& norm, int rows, bool in_fp8 = false) {
+    return add_norm(norm, rows, true, in_fp8);
+  }
   // Adds the branch to the stream, and returns the norm of the sum.
-  Matrix join(const Matrix& norm, int rows) { return add_norm(norm, rows, false); }
+  Activations join(const Matrix& norm, int rows, bool in_fp8) {
+    return add_norm(norm, rows, false, in_fp8);
+  }
   // Reads the state without changing it. The caller gives the fields about the output.
   void peek(AddNormArgs args, int rows) const;
 
  private:
   struct Buffers {
-    explicit Buffers(Scratch&& scratch);
+    explicit Buffers(Workspace&& workspace);
 
     Matrix residual;  // float32 [rows, hidden]
     Matrix branch;    // [rows, hidden]
     Matrix normed;    // the same
+    Fp8Rows normed_fp8;
     size_t bytes;
   };
 
-  Matrix add_norm(const Matrix& norm, int rows, bool starts);
+  Activations add_norm(const Matrix& norm, int rows, bool starts, bool in_fp8);
+  float branch_scale(bool starts) const { return starts ? embedding_scale_ : branch_scale_; }
 
   Backend backend_;
   Range vocab_;
   int max_rows_;
   float epsilon_;
+  float embedding_scale_;
+  float branch_scale_;
   Memory memory_;
   Buffers buffers_;
 };

@@ -3,6 +3,26 @@
 #include "engine/model/families/family.h"
 
 namespace outrider {
+namespace {
+
+size_t gemm_bytes(const ModelWeights& model, bool one_row) {
+  size_t bytes = model.head.bytes();
+  for (const Layer& layer : model.layers) {
+    for (const Block* block : layer.blocks()) {
+      for (const Weight& weight : block->weights()) {
+        const bool sparse = one_row && weight.experts > 0;
+        bytes +=
+            sparse ? weight.bytes() / weight.experts * block->experts_per_row() : weight.bytes();
+      }
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+size_t ModelWeights::one_row_bytes() const { return gemm_bytes(*this, true); }
+size_t ModelWeights::all_rows_bytes() const { return gemm_bytes(*this, false); }
 
 ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
                           const ModelShard& shard, Device* device) {
@@ -13,13 +33,14 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
   ModelWeights weights;
   weights.head_is_embedding =
       config.tied_embeddings && (embedding == kHeadName || !source.has(kHeadName));
-  weights.embedding = loader.vocabulary(embedding);
+  weights.embedding = source.load(loader.vocabulary(embedding));
   for (int layer = 0; layer < config.layer_count(); ++layer) {
     weights.layers.push_back(
         load_layer(config.layers[layer], loader, concat("model.layers.", layer, ".")));
   }
   weights.final_norm = loader.vector("model.norm.weight", config.hidden_size);
-  weights.head = weights.head_is_embedding ? weights.embedding : loader.vocabulary(kHeadName);
+  weights.head = weights.head_is_embedding ? weights.embedding
+                                           : source.load_as_stored(loader.vocabulary(kHeadName));
   if (const auto& mtp = find_family(config.model_type)->mtp) source.skip(mtp->all_layers);
   source.require_all_used();
 

@@ -11,10 +11,14 @@ struct ModelWeights {
   Matrix embedding;  // [vocab_width, hidden]
   std::vector<Layer> layers;
   Matrix final_norm;
-  Matrix head;  // [vocab_width, hidden]
+  Weight head;  // [vocab_width, hidden]
   bool head_is_embedding = false;
   size_t bytes = 0;
-  std::vector<MatrixBuffer> memory;
+  std::vector<Memory> memory;
+
+  // What a pass reads of them if it has only one row, and if it wakes every expert.
+  size_t one_row_bytes() const;
+  size_t all_rows_bytes() const;
 };
 
 // With no device, checks every tensor's name and shape and gives the size alone.

@@ -53,6 +53,7 @@ std::vector<NodeFact> gather_facts(const EngineConfig& config) {
       {"load_format", encode(config.load_format)},
       {"device", encode(config.device)},
       {"dtype", encode(config.dtype)},
+      {"quantization", encode(config.quantization)},
       {"the tokenizer's size", encode(config.vocab_size)},
       {"max_model_len", encode(config.max_model_len)},
       {"max_num_seqs", encode(config.max_num_seqs)},

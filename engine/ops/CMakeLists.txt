@@ -1,9 +1,12 @@
 outrider_library(ops
-  SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/embed.cc cpu/kernels.cc
-          cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/rope.cc
+  SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/embed.cc cpu/experts.cc cpu/kernels.cc
+          cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/quantize.cc cpu/rope.cc
   CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
-               cuda/embed.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc cuda/order_probe.cu
-               cuda/rope.cu cuda/streamed_linear.cu cuda/tensor_map.cc cuda/tiled_linear.cu
+               cuda/embed.cu cuda/experts.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc
+               cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu cuda/streamed_linear.cu
+               cuda/tensor_map.cc cuda/tiled_linear.cu cuda/gemm/gemm.cc cuda/gemm/portable.cu
+               cuda/gemm/tiling.cc cuda/gemm/warpgroup_16bit.cu cuda/gemm/warpgroup_fp8.cu
+               cuda/gemm/warpgroup_swapped.cu
   PUBLIC outrider::core
   CUDA_PRIVATE CUDA::cublasLt)
 

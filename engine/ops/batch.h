@@ -28,6 +28,9 @@ struct Batch {
   int span_count = 0;
   const RowSpan* spans = nullptr;  // [span_count] a sequence may have several
   int max_span_rows = 0;
+  // These arrays and the page table were written before an Ops::embed that has since been enqueued.
+  // A GPU kernel may then read them while the kernel before it still runs.
+  bool settled = false;
 };
 
 }  // namespace outrider

@@ -28,7 +28,9 @@ struct KvLayer {
 
   // The index, in keys or values, of a head's first element at a position.
   OUTRIDER_PORTABLE int64_t offset(int slot, int position, int head) const {
-    const int64_t page = table.of(slot)[position / kPageTokens];
+    return offset_in(table.of(slot)[position / kPageTokens], position, head);
+  }
+  OUTRIDER_PORTABLE int64_t offset_in(int64_t page, int position, int head) const {
     return ((page * heads + head) * kPageTokens + position % kPageTokens) * head_dim;
   }
 };

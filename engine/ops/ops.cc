@@ -12,4 +12,11 @@ std::unique_ptr<Ops> make_ops(Device& device) {
   return make_cpu_ops(device);
 }
 
+void quantize_weight(Device& device, const Matrix& dense, const Weight& fp8) {
+#if OUTRIDER_WITH_CUDA
+  if (device.kind() == DeviceKind::kCuda) return cuda_quantize_weight(device, dense, fp8);
+#endif
+  cpu_quantize_weight(device, dense, fp8);
+}
+
 }  // namespace outrider

@@ -4,8 +4,11 @@
 
 #include "core/device.h"
 #include "core/matrix.h"
+#include "engine/ops/activations.h"
 #include "engine/ops/batch.h"
 #include "engine/ops/kv_layout.h"
+#include "engine/ops/routing.h"
+#include "engine/ops/weight.h"
 
 namespace outrider {
 
@@ -34,6 +37,9 @@ struct AddNormArgs {
   // If given, out row i is made from input row select[i] (zeros if that is negative), and the
   // residual is only read.
   const int32_t* select = nullptr;
+  float branch_scale = 1;  // multiplies the branch before it is added
+  float norm_scale = 1;    // multiplies the norm
+  Fp8Rows out_fp8;         // optional, as in Activations; out is then exactly `width` wide
 
   OUTRIDER_PORTABLE int width() const { return branch.cols; }
   OUTRIDER_PORTABLE bool reads_residual() const {
@@ -46,9 +52,14 @@ struct AddNormArgs {
 
 // out = in * weight^T. It may read `in` and write `out` up to Ops::padded_rows(rows).
 struct LinearArgs {
-  Matrix in;      // [rows, inputs]
-  Matrix weight;  // [outputs, inputs]
-  Matrix out;     // [rows, outputs]; float32 or the weight's dtype
+  Matrix in;  // [rows, inputs]
+  Weight weight;
+  Matrix out;      // [rows, outputs]; float32 or the input's dtype
+  Fp8Rows in_fp8;  // optional, as in Activations
+  // For a weight of experts, whose tiles say which rows each expert multiplies. What `out` gets in
+  // the other rows is undefined.
+  Routing routing;
+  bool routed_before = false;  // an earlier GEMM has used this routing
 };
 
 // Takes a fused projection to attention's inputs: adds the bias, norms each query and key head,
@@ -62,26 +73,49 @@ struct RopeArgs {
   Matrix q_norm;  // optional [1, head_dim]
   Matrix k_norm;  // present with q_norm
   float epsilon = 0;
-  Matrix rotation;  // float32 [positions, head_dim]: head_dim / 2 cosines, then as many sines
-  Matrix queries;   // out [batch.rows, query heads * head_dim]; there may be no query heads
+  // Float32 [positions, head_dim]: head_dim / 2 cosines, then as many sines. Absent for no RoPE.
+  Matrix rotation;
+  Matrix queries;  // out [batch.rows, query heads * head_dim]; there may be no query heads
   KvLayer kv;
 };
 
-// Attention of each row over its sequence's pages up to the row's position, scaled by
-// head_dim^-0.5. A span's positions may also all be equal, which lets its rows see each other.
-// Query head h reads KV head h / (query heads / kv.heads). What the pages hold past a span's last
-// position has no effect, NaN included. Padding rows of `out` are left as they were.
+// Attention of each row over its sequence's pages up to the row's position. A span's positions may
+// also all be equal, which lets its rows see each other. Query head h reads KV head h / (query
+// heads / kv.heads). What the pages hold past a span's last position has no effect, NaN included.
+// Padding rows of `out` are left as they were.
 struct AttentionArgs {
   Batch batch;
   Matrix queries;  // [batch.rows, query heads * head_dim]
   KvLayer kv;
-  Matrix out;  // like queries
+  Matrix out;       // like queries
+  float scale = 0;  // of the scores; 0 stands for head_dim^-0.5
+  Fp8Rows out_fp8;  // optional, as in Activations; its padding rows are undefined
 };
 
 // out = silu(gate) * up.
 struct SwigluArgs {
   Matrix gate_up;  // [rows, 2 * width]: the gates, then the ups
   Matrix out;      // [rows, width]
+};
+
+// Chooses each row's experts, and copies the row to its place among the rows of each. A share is a
+// softmax of the row's scores: over its choices if it `renormalizes`, otherwise over all experts.
+struct RouteArgs {
+  Batch batch;
+  Matrix scores;  // float32 [batch.rows, >= experts]
+  bool renormalizes = false;
+  Matrix in;  // [batch.rows, hidden]
+  Routing routing;
+  Activations sorted;  // out [routing.sorted_rows(), hidden]
+  Weight next;  // optional: the experts that will take `sorted`, whose reading may start here
+};
+
+// Each row's sum of share * result, in the order of its choices. Padding rows give zeros. `sorted`
+// must come from a GEMM with this routing.
+struct CombineArgs {
+  Routing routing;
+  Matrix sorted;  // [routing.sorted_rows(), hidden]
+  Matrix out;     // [routing.rows, hidden]
 };
 
 // The layers' arithmetic. An op only enqueues, so it can be captured. A row's bits depend on that
@@ -93,8 +127,12 @@ class Ops {
   // How many rows to allocate for a matrix of which linear() will be given up to `rows`.
   virtual int padded_rows(int rows) const = 0;
 
+  // Whether GEMMs with this weight round their inputs to FP8, at every number of rows. Otherwise
+  // an FP8 weight is widened.
+  virtual bool quantizes_inputs(const Weight& /*weight*/) const { return false; }
+
   // Announce every shape before its first use. These may allocate and synchronise.
-  virtual void prepare_linear(const Matrix& weight, DType out_dtype, int max_rows) = 0;
+  virtual void prepare_linear(const Weight& weight, DType out_dtype, int max_rows) = 0;
   virtual void prepare_attention(int query_heads, int head_dim, int max_positions) = 0;
 
   virtual void embed(const EmbedArgs& args) = 0;
@@ -103,11 +141,13 @@ class Ops {
   virtual void rope(const RopeArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void swiglu(const SwigluArgs& args) = 0;
+  virtual void route(const RouteArgs& args) = 0;
+  virtual void combine(const CombineArgs& args) = 0;
 
   // The bits of linear() and then swiglu() of its output, which may be left unwritten.
-  virtual void gated_linear(const LinearArgs& args, const Matrix& out) {
+  virtual void gated_linear(const LinearArgs& args, const Activations& out) {
     linear(args);
-    swiglu({args.out, out});
+    swiglu({args.out, out.values});
   }
 
   // Other uses of add_norm(). `out` may be wider than `in`, whose rows then go to `out_column`.

@@ -4,13 +4,15 @@
 #include <chrono>
 #include <limits>
 
+#include "core/hash.h"
 #include "engine/schedule/buckets.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kRuns = 2;
-// By then arithmetic outweighs reading the weights, and the time grows in proportion.
+// Over the time to read all the weights. By then arithmetic outweighs that, and the time grows in
+// proportion to the rows.
 constexpr double kEnoughGrowth = 4;
 
 class CostMeter {
@@ -23,9 +25,14 @@ class CostMeter {
         stages_(stages_for({}, config.speculation.rule)),
         shared_(device_, parts.backend.communicator.size() + 1) {}
 
+  // With experts, the time first rises steeply as more rows wake more of them, and then levels off.
+  // The curve has to go on past that.
   CostCurve verify_curve() {
+    const ModelWeights& weights = parts_.target.weights();
+    const double growth = kEnoughGrowth * static_cast<double>(weights.all_rows_bytes()) /
+                          static_cast<double>(weights.one_row_bytes());
     const int span = config_.speculation.max_drafts + 1;
-    return curve(config_.max_num_seqs * span, next_row_count, [&](int rows) {
+    return curve(config_.max_num_seqs * span, growth, next_row_count, [&](int rows) {
       const int sequences = ceil_div(rows, span);
       const StepShape shape{sequences, ceil_div(rows, sequences) - 1, rows, stages_};
       return seconds(shape, [&] { step_.verify(shape); });
@@ -34,7 +41,7 @@ class CostMeter {
 
   CostCurve draft_curve(int depth) {
     return curve(
-        config_.max_num_seqs, [](int sequences) { return 2 * sequences; },
+        config_.max_num_seqs, kEnoughGrowth, [](int sequences) { return 2 * sequences; },
         [&](int sequences) {
           const StepShape shape{sequences, depth, sequences * (depth + 1), stages_};
           return seconds(shape, [&] { step_.draft(shape); });
@@ -49,10 +56,9 @@ class CostMeter {
 
  private:
   template <class Next, class Measure>
-  static CostCurve curve(int largest, const Next& next, const Measure& measure) {
+  static CostCurve curve(int largest, double growth, const Next& next, const Measure& measure) {
     CostCurve points = {{1, measure(1)}};
-    while (points.back().size < largest &&
-           points.back().seconds < kEnoughGrowth * points[0].seconds) {
+    while (points.back().size < largest && points.back().seconds < growth * points[0].seconds) {
       const int size = std::min(largest, next(points.back().size));
       points.push_back({size, measure(size)});
     }
@@ -63,12 +69,18 @@ class CostMeter {
     return points;
   }
 
-  // They use whatever pages the table names, page 0 at first, and nothing depends on that.
+  // They use whatever pages the table names, page 0 at first, and nothing depends on that. All
+  // their tokens differ, drafts included, so that their rows go to different experts as real ones
+  // do.
   void make_up_sequences(const StepShape& shape) {
     StepPlan plan;
     for (int slot = 0; slot < shape.sequences; ++slot) {
-      const TokenId token = slot % config_.vocab_size;
-      const Admission admission{slot, {token, token}, 2, config_.max_model_len};
+      Admission admission{slot, {}, 2, config_.max_model_len};
+      admission.tokens.resize(std::min(config_.max_model_len, 2 + kRuns * (shape.depth + 1)));
+      for (TokenId& token : admission.tokens)
+        token = static_cast<TokenId>(mix_bits(++tokens_made_) % config_.vocab_size);
+      parts_.tables.admit(admission);
+      admission.tokens.resize(2);  // the others stay in the table, as drafts
       parts_.tables.admit(admission);
       parts_.sampler.admit(slot, admission.sampling, admission.tokens, admission.prompt_length);
       plan.decodes.push_back({slot, shape.depth});
@@ -101,6 +113,7 @@ class CostMeter {
   const EngineConfig& config_;
   SamplerStages stages_;
   Buffer<double> shared_;
+  uint64_t tokens_made_ = 0;
 };
 
 }  // namespace
@@ -111,9 +124,10 @@ StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
   StepCosts costs{.verify = meter.verify_curve(),
                   .draft_one = meter.draft_curve(1),
                   .draft_all = meter.draft_curve(config.speculation.max_drafts)};
-  // A step of one row takes as long as reading the weights, and KV is read at the same speed.
+  // A step of one row takes as long as reading the weights that it uses, and KV is read at the same
+  // speed.
   const double seconds_per_byte =
-      costs.verify[0].seconds / static_cast<double>(parts.target.weights().bytes);
+      costs.verify[0].seconds / static_cast<double>(parts.target.weights().one_row_bytes());
   costs.target_context_seconds = meter.from_rank_zero(
       seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token()));
   costs.draft_context_seconds = meter.from_rank_zero(

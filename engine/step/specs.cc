@@ -8,7 +8,8 @@ namespace outrider {
 namespace {
 
 ModelSpec common_spec(const EngineConfig& config, const std::string& folder, ModelConfig model) {
-  return {.origin = {folder, config.load_format == LoadFormat::kRandom, config.dtype},
+  return {.origin = {folder, config.load_format == LoadFormat::kRandom, config.dtype,
+                     config.quantization == Quantization::kFp8},
           .config = std::move(model),
           .vocab_size = config.vocab_size};
 }

@@ -23,6 +23,14 @@ Choices<LoadFormat> load_formats() {
   return {{"safetensors", LoadFormat::kSafetensors}, {"random", LoadFormat::kRandom}};
 }
 
+// vLLM's users also name a quantised checkpoint's own format here, which needs no telling.
+Choices<Quantization> quantizations() {
+  return {{"none", Quantization::kNone},
+          {"fp8", Quantization::kFp8},
+          {"compressed-tensors", Quantization::kNone},
+          {"modelopt", Quantization::kNone}};
+}
+
 Choices<std::optional<DraftMethod>> draft_methods() {
   return {{"auto", std::nullopt},
           {"none", DraftMethod::kNone},
@@ -94,6 +102,8 @@ std::vector<Key> keys_of(Config& config) {
       {"devices", index_list_field(engine.devices),
        "Each rank's GPU; a repeated index shares one, for testing"},
       {"dtype", choice_field(engine.dtype, dtypes()), "The type of weights and KV cache"},
+      {"quantization", choice_field(engine.quantization, quantizations()),
+       "fp8 quantises a 16-bit model and its drafter while loading"},
       {"tensor_parallel_size", integer_field(engine.tensor_parallel_size, 1, 64),
        "The number of ranks that the models are split over"},
       {"cpu_threads", integer_field(engine.cpu_threads, 1, 1024), "Threads for each CPU rank"},

@@ -66,7 +66,7 @@ double Floor::products_ms(int rows, int head_rows) {
 
   const void* in = weights_.embedding.data;  // random values, and more than enough of them
   const MatrixBuffer out(device_, DType::kBFloat16, rows, weights_.head.rows);
-  const auto multiply = [&](const Matrix& weight, int count) {
+  const auto multiply = [&](const Weight& weight, int count) {
     const float one = 1;
     const float zero = 0;
     check_blas(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, weight.rows, count, weight.cols, &one,
@@ -76,17 +76,17 @@ double Floor::products_ms(int rows, int head_rows) {
   };
   return replay_ms(device_, [&] {
     for (const Layer& layer : weights_.layers) {
-      for (const Matrix& weight : layer.mixer->weights()) multiply(weight, rows);
-      for (const Matrix& weight : layer.feed_forward->weights()) multiply(weight, rows);
+      for (const Weight& weight : layer.mixer->weights()) multiply(weight, rows);
+      for (const Weight& weight : layer.feed_forward->weights()) multiply(weight, rows);
     }
     multiply(weights_.head, head_rows);
   });
 }
 
-double Floor::kv_read_ms(int64_t tokens) {
+double Floor::read_ms(double bytes) {
   const Buffer<uint32_t> sink(device_, 1);
   CudaDevice& gpu = as_cuda(device_);
-  const Matrix& data = weights_.head;
+  const Weight& data = weights_.head;
   constexpr int kPasses = 8;
   const double ms = replay_ms(device_, [&] {
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -95,10 +95,12 @@ double Floor::kv_read_ms(int64_t tokens) {
              data.bytes() / sizeof(uint4), 1U, sink.data());
     }
   });
-  const auto token_bytes =
-      static_cast<double>(bytes_per_token(LayerStack::kv_shapes(weights_.layers)));
-  return ms * static_cast<double>(tokens) * token_bytes /
-         (kPasses * static_cast<double>(data.bytes()));
+  return ms * bytes / (kPasses * static_cast<double>(data.bytes()));
+}
+
+double Floor::kv_read_ms(int64_t tokens) {
+  return read_ms(
+      static_cast<double>(tokens * bytes_per_token(LayerStack::kv_shapes(weights_.layers))));
 }
 
 }  // namespace outrider

@@ -40,7 +40,8 @@ class HeadLoader {
     load_inputs();
     load_layers();
     if (tensors_.head_rows < config_.decoder.vocab_size) reduce_vocabulary();
-    if (owns(tensors_.head, kHeadName)) weights_.head = by_head_rows(kHeadName, hidden_);
+    if (owns(tensors_.head, kHeadName))
+      weights_.head = source_.load_weight(by_head_rows(kHeadName, hidden_));
     if (config_.block_rows > 0) load_mask_embedding();
     if (tensors_.markov_rank > 0) load_markov_head();
     if (tensors_.confidence) load_confidence_head();
@@ -70,13 +71,13 @@ class HeadLoader {
       weights_.joined_taps_norm = loader_.vector("input_norm.weight", taps * tap_width);
     }
     const int fc_width = config_.method == DraftMethod::kMtp ? 2 * hidden_ : taps * tap_width;
-    weights_.fc = loader_.whole(tensors_.fc, hidden_, fc_width);
+    weights_.fc = source_.load_weight(whole_matrix(tensors_.fc, hidden_, fc_width));
     weights_.hidden_norm = loader_.vector(tensors_.hidden_norm, hidden_);
     if (!tensors_.embedding_norm.empty()) {
       weights_.embedding_norm = loader_.vector(tensors_.embedding_norm, hidden_);
     }
     if (owns(tensors_.embedding, kEmbeddingName)) {
-      weights_.embedding = loader_.vocabulary(kEmbeddingName);
+      weights_.embedding = source_.load(loader_.vocabulary(kEmbeddingName));
     }
   }
 
@@ -102,9 +103,8 @@ class HeadLoader {
     head_width_ = padded_width(head_rows_, kVocabUnit);
   }
 
-  Matrix by_head_rows(const std::string& name, int cols) {
-    return source_.load(
-        {head_width_, cols, {{name, {tensors_.head_rows, cols}, head_rows_, {0, cols}}}});
+  WeightSpec by_head_rows(const std::string& name, int cols) const {
+    return {head_width_, cols, {output_slice(name, tensors_.head_rows, cols, head_rows_)}};
   }
 
   void load_mask_embedding() {
@@ -120,9 +120,10 @@ class HeadLoader {
   }
 
   void load_markov_head() {
-    weights_.markov_in = loader_.whole("markov_head.markov_w1.weight", config_.decoder.vocab_size,
-                                       tensors_.markov_rank);
-    weights_.markov_out = by_head_rows("markov_head.markov_w2.weight", tensors_.markov_rank);
+    const int rank = tensors_.markov_rank;
+    weights_.markov_in = source_.load(
+        whole_matrix("markov_head.markov_w1.weight", config_.decoder.vocab_size, rank));
+    weights_.markov_out = source_.load(by_head_rows("markov_head.markov_w2.weight", rank));
   }
 
   void load_confidence_head() {
@@ -139,7 +140,7 @@ class HeadLoader {
   void keep_memory(WeightSource& source) {
     if (device_ != nullptr) device_->synchronize();
     weights_.bytes += source.bytes();
-    for (MatrixBuffer& buffer : source.release()) weights_.memory.push_back(std::move(buffer));
+    for (Memory& memory : source.release()) weights_.memory.push_back(std::move(memory));
   }
 
   const WeightOrigin& origin_;

@@ -12,7 +12,7 @@ namespace outrider {
 struct HeadWeights {
   std::vector<Matrix> tap_norms;  // [1, target hidden] for each tap, or none
   Matrix joined_taps_norm;        // [1, taps * target hidden]
-  Matrix fc;                      // [hidden, taps * target hidden]; for MTP [hidden, 2 * hidden]
+  Weight fc;                      // [hidden, taps * target hidden]; for MTP [hidden, 2 * hidden]
   Matrix hidden_norm;             // [1, hidden] norms the feature, or a block head's context
   Matrix embedding_norm;          // [1, hidden] chain heads only
   Matrix embedding;               // [vocab_width, hidden]; absent to borrow the target's
@@ -22,7 +22,7 @@ struct HeadWeights {
   std::vector<Layer> layers;
   Matrix final_norm;
 
-  Matrix head;  // [head rows, hidden]; absent to borrow the target's
+  Weight head;  // [head rows, hidden]; absent to borrow the target's
   // With a reduced vocabulary: the target id of each of the head's rows, which are those whose ids
   // lie in this rank's shard (maybe none), padded with zero rows to a multiple of 32, at least 32.
   std::optional<std::vector<TokenId>> head_ids;
@@ -34,7 +34,7 @@ struct HeadWeights {
   float confidence_bias = 0;
 
   size_t bytes = 0;
-  std::vector<MatrixBuffer> memory;
+  std::vector<Memory> memory;
 };
 
 // `shard` is shard_model(config.decoder, ...). With no device, checks every tensor's name and shape

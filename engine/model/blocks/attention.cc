@@ -3,7 +3,7 @@
 namespace outrider {
 namespace {
 
-Matrix outputs_from(const Matrix& weight, int first) {
+Weight outputs_from(const Weight& weight, int first) {
   return weight.slice(first, weight.rows - first);
 }
 
@@ -15,7 +15,7 @@ Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
       heads_(shard_heads(spec.query_heads, spec.kv_heads, loader.shard.rank, loader.shard.ranks)),
       epsilon_(loader.config.norm_epsilon) {
   const std::string name = prefix + "self_attn.";
-  qkv_weight_ = loader.source.load(fused_qkv(name, inputs, false));
+  qkv_weight_ = loader.source.load_weight(fused_qkv(name, inputs, false));
   output_weight_ = loader.by_inputs(name + "o_proj.weight", spec.query_heads * spec.head_dim,
                                     elements(heads_.query), query_width());
   if (spec.qkv_bias) qkv_bias_ = loader.source.load(fused_qkv(name, inputs, true));
@@ -43,17 +43,17 @@ KvShape Attention::cache_shape() const {
   return {heads_.kv.size(), spec_.head_dim, qkv_weight_.dtype};
 }
 
-void Attention::take_scratch(Scratch& scratch) {
-  qkv_ = scratch.matrix(scratch.spec().max_rows, qkv_weight_.rows);
-  queries_ = scratch.matrix(scratch.spec().completed_rows(), query_width());
-  attended_ = scratch.matrix(scratch.spec().completed_rows(), query_width());
+void Attention::take_workspace(Workspace& workspace) {
+  qkv_ = workspace.matrix(workspace.spec().max_rows, qkv_weight_.rows);
+  queries_ = workspace.matrix(workspace.spec().completed_rows(), query_width());
+  attended_ = workspace.input_for(output_weight_, workspace.spec().completed_rows());
 }
 
 void Attention::prepare(const BlockContext& context) {
   ops_ = &context.ops;
-  rotation_ = context.rotation;
+  if (spec_.uses_rope) rotation_ = context.rotation;
   const ModelSpec& model = context.spec;
-  for (const Matrix& weight : weights()) {
+  for (const Weight& weight : weights()) {
     ops_->prepare_linear(weight, weight.dtype, model.completed_rows());
   }
   if (model.has_context_passes) {
@@ -62,7 +62,7 @@ void Attention::prepare(const BlockContext& context) {
   ops_->prepare_attention(heads_.query.size(), spec_.head_dim, model.max_positions);
 }
 
-void Attention::project(int first_output, const Batch& batch, const Matrix& in) {
+void Attention::project(int first_output, const Batch& batch, const Activations& in) {
   Matrix qkv = qkv_.top(batch.rows);
   Matrix queries = queries_.top(batch.rows);
   qkv.cols -= first_output;
@@ -72,7 +72,7 @@ void Attention::project(int first_output, const Batch& batch, const Matrix& in) 
     bias = {static_cast<std::byte*>(bias.data) + first_output * size_of(bias.dtype), bias.dtype, 1,
             qkv.cols};
   }
-  ops_->linear({in, outputs_from(qkv_weight_, first_output), qkv});
+  ops_->linear({in.values, outputs_from(qkv_weight_, first_output), qkv, in.fp8});
   ops_->rope({.batch = batch,
               .qkv = qkv,
               .bias = bias,
@@ -85,9 +85,10 @@ void Attention::project(int first_output, const Batch& batch, const Matrix& in) 
 }
 
 void Attention::mix(const Batch& batch, const Matrix& partial) {
-  const Matrix attended = attended_.top(batch.rows);
-  ops_->attention({batch, queries_.top(batch.rows), cache_, attended});
-  ops_->linear({attended, output_weight_, partial});
+  const Activations attended = attended_.top(batch.rows);
+  ops_->attention(
+      {batch, queries_.top(batch.rows), cache_, attended.values, spec_.scale, attended.fp8});
+  ops_->linear({attended.values, output_weight_, partial, attended.fp8});
 }
 
 }  // namespace outrider

@@ -12,14 +12,15 @@ class Attention final : public Mixer {
   Attention(const AttentionSpec& spec, const ShardLoader& loader, const std::string& prefix,
             int inputs);
 
-  std::vector<Matrix> weights() const override { return {qkv_weight_, output_weight_}; }
-  void take_scratch(Scratch& scratch) override;
+  std::vector<Weight> weights() const override { return {qkv_weight_, output_weight_}; }
+  void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
+  bool reads_fp8() const override { return ops_->quantizes_inputs(qkv_weight_); }
 
   KvShape cache_shape() const override;
   void attach(const KvLayer& cache) override { cache_ = cache; }
-  void store(const Batch& batch, const Matrix& in) override { project(0, batch, in); }
-  void store_context(const Batch& batch, const Matrix& in) override {
+  void store(const Batch& batch, const Activations& in) override { project(0, batch, in); }
+  void store_context(const Batch& batch, const Activations& in) override {
     project(query_width(), batch, in);
   }
   void mix(const Batch& batch, const Matrix& partial) override;
@@ -31,24 +32,24 @@ class Attention final : public Mixer {
   }
   WeightSpec fused_qkv(const std::string& prefix, int inputs, bool bias) const;
   // Runs the projection's outputs from `first_output` on through RoPE into the cache.
-  void project(int first_output, const Batch& batch, const Matrix& in);
+  void project(int first_output, const Batch& batch, const Activations& in);
 
   AttentionSpec spec_;
   HeadShard heads_;
   float epsilon_;
 
-  Matrix qkv_weight_;  // [(query heads + 2 * KV heads) * head_dim, inputs]
+  Weight qkv_weight_;  // [(query heads + 2 * KV heads) * head_dim, inputs]
   Matrix qkv_bias_;    // optional
   Matrix q_norm_;      // optional [1, head_dim]
   Matrix k_norm_;
-  Matrix output_weight_;  // [hidden, query_width()]
+  Weight output_weight_;  // [hidden, query_width()]
 
   Ops* ops_ = nullptr;
   Matrix rotation_;
   KvLayer cache_;
   Matrix qkv_;
   Matrix queries_;
-  Matrix attended_;
+  Activations attended_;
 };
 
 }  // namespace outrider

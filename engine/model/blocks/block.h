@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "engine/cache/kv_cache.h"
-#include "engine/model/scratch.h"
+#include "engine/model/workspace.h"
 
 namespace outrider {
 
 struct BlockContext {
+  Device& device;
   Ops& ops;
   const ModelSpec& spec;
   Matrix rotation;  // the model's RoPE table
@@ -22,12 +23,15 @@ class Block {
   virtual ~Block() = default;
 
   // Those of its GEMMs, in the order of their use.
-  virtual std::vector<Matrix> weights() const = 0;
+  virtual std::vector<Weight> weights() const = 0;
+  virtual int experts_per_row() const { return 0; }
 
-  // All blocks share the same memory, so scratch lasts only until the next block runs.
-  virtual void take_scratch(Scratch& scratch) = 0;
-  // Announces the block's shapes to the ops. It comes after take_scratch(), and before any pass.
+  // All blocks share the same memory, so what a block takes lasts only until the next block runs.
+  virtual void take_workspace(Workspace& workspace) = 0;
+  // Announces the block's shapes to the ops. It comes after take_workspace(), and before any pass.
   virtual void prepare(const BlockContext& context) = 0;
+  // Whether it would like its input in FP8.
+  virtual bool reads_fp8() const = 0;
 };
 
 // Lets a token see those before it.
@@ -37,9 +41,9 @@ class Mixer : public Block {
   virtual void attach(const KvLayer& cache) = 0;
 
   // Writes the rows into the cache, and keeps what mix() needs of them.
-  virtual void store(const Batch& batch, const Matrix& in) = 0;
+  virtual void store(const Batch& batch, const Activations& in) = 0;
   // The same for rows that mix() will not get, if the model has_context_passes.
-  virtual void store_context(const Batch& batch, const Matrix& in) = 0;
+  virtual void store_context(const Batch& batch, const Activations& in) = 0;
   // The batch may be a leading part of store()'s.
   virtual void mix(const Batch& batch, const Matrix& partial) = 0;
 };
@@ -47,7 +51,7 @@ class Mixer : public Block {
 // Works on each row alone.
 class FeedForward : public Block {
  public:
-  virtual void run(const Batch& batch, const Matrix& in, const Matrix& partial) = 0;
+  virtual void run(const Batch& batch, const Activations& in, const Matrix& partial) = 0;
 };
 
 }  // namespace outrider

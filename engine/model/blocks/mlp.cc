@@ -4,9 +4,8 @@ namespace outrider {
 
 Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix) {
   const int hidden = loader.config.hidden_size;
-  const Range own = shard_range(spec.width, loader.shard.rank, loader.shard.ranks, kColumnUnit);
-  const int width = padded_width(own, kColumnUnit);
-  gate_up_weight_ = loader.source.load(
+  const auto [own, width] = loader.cut_inner(spec.width);
+  gate_up_weight_ = loader.source.load_weight(
       {2 * width,
        hidden,
        {output_slice(prefix + "mlp.gate_proj.weight", spec.width, hidden, own),
@@ -14,22 +13,22 @@ Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& pref
   down_weight_ = loader.by_inputs(prefix + "mlp.down_proj.weight", spec.width, own, width);
 }
 
-void Mlp::take_scratch(Scratch& scratch) {
-  gate_up_ = scratch.matrix(scratch.spec().completed_rows(), gate_up_weight_.rows);
-  activated_ = scratch.matrix(scratch.spec().completed_rows(), down_weight_.cols);
+void Mlp::take_workspace(Workspace& workspace) {
+  gate_up_ = workspace.matrix(workspace.spec().completed_rows(), gate_up_weight_.rows);
+  activated_ = workspace.input_for(down_weight_, workspace.spec().completed_rows());
 }
 
 void Mlp::prepare(const BlockContext& context) {
   ops_ = &context.ops;
-  for (const Matrix& weight : weights()) {
+  for (const Weight& weight : weights()) {
     ops_->prepare_linear(weight, weight.dtype, context.spec.completed_rows());
   }
 }
 
-void Mlp::run(const Batch& batch, const Matrix& in, const Matrix& partial) {
-  const Matrix activated = activated_.top(batch.rows);
-  ops_->gated_linear({in, gate_up_weight_, gate_up_.top(batch.rows)}, activated);
-  ops_->linear({activated, down_weight_, partial});
+void Mlp::run(const Batch& batch, const Activations& in, const Matrix& partial) {
+  const Activations activated = activated_.top(batch.rows);
+  ops_->gated_linear({in.values, gate_up_weight_, gate_up_.top(batch.rows), in.fp8}, activated);
+  ops_->linear({activated.values, down_weight_, partial, activated.fp8});
 }
 
 }  // namespace outrider

@@ -10,18 +10,19 @@ class Mlp final : public FeedForward {
  public:
   Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix);
 
-  std::vector<Matrix> weights() const override { return {gate_up_weight_, down_weight_}; }
-  void take_scratch(Scratch& scratch) override;
+  std::vector<Weight> weights() const override { return {gate_up_weight_, down_weight_}; }
+  void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
-  void run(const Batch& batch, const Matrix& in, const Matrix& partial) override;
+  bool reads_fp8() const override { return ops_->quantizes_inputs(gate_up_weight_); }
+  void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
 
  private:
-  Matrix gate_up_weight_;  // [2 * width, hidden], where the width is padded with zero weights
-  Matrix down_weight_;     // [hidden, width]
+  Weight gate_up_weight_;  // [2 * width, hidden], where the width is padded with zero weights
+  Weight down_weight_;     // [hidden, width]
 
   Ops* ops_ = nullptr;
   Matrix gate_up_;
-  Matrix activated_;
+  Activations activated_;
 };
 
 }  // namespace outrider

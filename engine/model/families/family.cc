@@ -6,8 +6,9 @@ namespace outrider {
 namespace {
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all = {llama_family(), mistral_family(), qwen2_family(),
-                                          qwen3_family(), mimo_family()};
+  static const std::vector<Family> all = {llama_family(),   mistral_family(),    qwen2_family(),
+                                          qwen3_family(),   qwen3_moe_family(),  mimo_family(),
+                                          smollm3_family(), granite_moe_family()};
   return all;
 }
 
@@ -33,6 +34,13 @@ int read_width(const ConfigField& field, int most, std::optional<int> fallback) 
   const int width = field.integer(kColumnUnit, most, fallback);
   field.check(width % kColumnUnit == 0, width, " is not a multiple of ", kColumnUnit);
   return width;
+}
+
+int read_top_k(const ConfigField& root, int experts, int fallback) {
+  const ConfigField field = root["num_experts_per_tok"];
+  const int top_k = field.integer(1, kMaxTopK, fallback);
+  field.check(top_k <= experts, top_k, " is more than the ", experts, " experts");
+  return top_k;
 }
 
 }  // namespace outrider

@@ -10,6 +10,7 @@ namespace outrider {
 
 // Far above any published model, and low enough that a fused projection's width fits an int.
 inline constexpr int kMaxModelWidth = 1 << 20;
+inline constexpr int kMaxExpertWidth = 1 << 17;
 inline constexpr int kMaxModelCount = 1 << 10;  // of layers, of heads, and of a head's elements
 
 // What Transformers takes for the keys that a config.json leaves out.
@@ -24,6 +25,15 @@ struct ConfigDefaults {
   std::optional<int> head_dim;  // otherwise hidden_size / query heads
   std::optional<TokenId> eos_token_id;
   std::optional<int> sliding_window;
+  double rope_theta = 10000;
+  bool tied_embeddings = false;
+};
+
+// When a config's sliding_window counts.
+enum class WindowRule : uint8_t {
+  kAlways,
+  kSwitched,  // with use_sliding_window
+  kByLayer,   // the same, and only from max_window_layers on; or as layer_types says
 };
 
 // How a family names and wires its multi-token-prediction layers.
@@ -43,18 +53,21 @@ struct MtpLayout {
 struct Family {
   std::string_view model_type;
   ConfigDefaults defaults;
-  bool has_window_switch = false;  // sliding_window counts only with use_sliding_window
+  WindowRule window_rule = WindowRule::kAlways;
   // Given Llama's layers at the config's sizes, makes them the family's own.
   void (*describe)(const ConfigField& root, ModelConfig& config) = nullptr;
   std::optional<MtpLayout> mtp;  // if it keeps MTP layers in the model's own checkpoint
 };
 
 // Each is in the file of its name.
+Family granite_moe_family();
 Family llama_family();
 Family mimo_family();
 Family mistral_family();
 Family qwen2_family();
 Family qwen3_family();
+Family qwen3_moe_family();
+Family smollm3_family();
 
 // Null for a type that we lack.
 const Family* find_family(std::string_view model_type);
@@ -63,5 +76,7 @@ const Family& require_family(const ConfigField& model_type, const std::string& f
 
 // A size that is a dimension of some weight.
 int read_width(const ConfigField& field, int most, std::optional<int> fallback);
+// num_experts_per_tok.
+int read_top_k(const ConfigField& root, int experts, int fallback);
 
 }  // namespace outrider

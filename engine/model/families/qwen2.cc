@@ -11,7 +11,7 @@ Family qwen2_family() {
                        .max_positions = 32768,
                        .kv_heads = 32,
                        .sliding_window = 4096},
-          .has_window_switch = true,
+          .window_rule = WindowRule::kByLayer,
           .describe = [](const ConfigField& /*root*/, ModelConfig& config) {
             for (LayerSpec& layer : config.layers) layer.mixer.qkv_bias = true;
           }};

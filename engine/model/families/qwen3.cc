@@ -12,7 +12,7 @@ Family qwen3_family() {
                        .kv_heads = 32,
                        .head_dim = 128,
                        .sliding_window = 4096},
-          .has_window_switch = true,
+          .window_rule = WindowRule::kByLayer,
           .describe = [](const ConfigField& /*root*/, ModelConfig& config) {
             for (LayerSpec& layer : config.layers) layer.mixer.qk_norm = true;
           }};

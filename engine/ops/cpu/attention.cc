@@ -29,7 +29,8 @@ class GroupAttention {
 
     kernels_.widen(group_in(args_.queries, row), args_.queries.dtype, queries_.data(), width_);
     score_keys();
-    const float scale = 1 / std::sqrt(static_cast<float>(args_.kv.head_dim));
+    const float scale =
+        args_.scale != 0 ? args_.scale : 1 / std::sqrt(static_cast<float>(args_.kv.head_dim));
     for (int h = 0; h < group_; ++h) {
       totals_[h] = kernels_.exponentiate(&scores_[int64_t{h} * stride_], length_, scale);
     }

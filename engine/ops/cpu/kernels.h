@@ -35,6 +35,8 @@ class Kernels {
   // to_float() and from_float(), in vectors.
   virtual void widen(const void* source, DType dtype, float* values, int count) const = 0;
   virtual void narrow(const float* values, void* destination, DType dtype, int count) const = 0;
+  // values[i] = widen_fp8(codes[i]) * scale.
+  virtual void dequantize(const uint8_t* codes, float scale, float* values, int count) const = 0;
 
   virtual void dot(const DotArgs& args) const = 0;
   virtual void mix(const MixArgs& args) const = 0;

@@ -15,41 +15,78 @@ constexpr int kMaxBlockRows = 96;
 // Outputs are computed in float and rounded this many at a time.
 constexpr int kPanelOutputs = 64;
 
-auto shape_of(const Matrix& weight, DType out_dtype) {
+auto shape_of(const Weight& weight, DType out_dtype) {
   return std::tuple(weight.rows, weight.cols, weight.dtype, out_dtype);
 }
 
-void multiply_block(const Kernels& kernels, const float* in, const Matrix& weight, Range outputs,
-                    const Matrix& out) {
+// Some rows of a weight, as the dot kernel can read them. FP8 is widened into `room`.
+Matrix panel_of(const Kernels& kernels, const Weight& weight, int first, int count,
+                std::vector<float>& room) {
+  if (!weight.is_fp8()) return weight.matrix().slice(first, count);
+  room.resize(static_cast<size_t>(count) * weight.cols);
+  const Matrix panel{room.data(), DType::kFloat32, count, weight.cols};
+  for (int row = 0; row < count; ++row) {
+    const auto* codes = static_cast<const uint8_t*>(weight.row(first + row));
+    const float* scale = weight.scales_of(first + row);
+    for (int col = 0; col < weight.cols; col += weight.block_cols) {
+      kernels.dequantize(codes + col, *scale++, static_cast<float*>(panel.row(row)) + col,
+                         std::min(weight.block_cols, weight.cols - col));
+    }
+  }
+  return panel;
+}
+
+// Some outputs for some of the rows. The weight's row for output 0 is `first_weight_row`.
+struct Part {
+  Range rows;
+  Range outputs;
+  int first_weight_row = 0;
+};
+
+void multiply_block(const Kernels& kernels, const float* in, const LinearArgs& args,
+                    const Part& part) {
+  const Weight& weight = args.weight;
+  const int panel_outputs = weight.is_fp8() ? kColumnUnit : kPanelOutputs;
   std::array<float, size_t{kMaxBlockRows} * kPanelOutputs> sums;
-  for (int first = outputs.begin; first < outputs.end; first += kPanelOutputs) {
-    const int count = std::min(kPanelOutputs, outputs.end - first);
-    kernels.dot({.in = in,
-                 .rows = out.rows,
-                 .weight = weight.slice(first, count),
-                 .next = weight.row(first + count < outputs.end ? first + count : first),
+  std::vector<float> room;
+  for (int first = part.outputs.begin; first < part.outputs.end; first += panel_outputs) {
+    const int count = std::min(panel_outputs, part.outputs.end - first);
+    const int weight_row = part.first_weight_row + first;
+    const Matrix panel = panel_of(kernels, weight, weight_row, count, room);
+    const bool prefetches = !weight.is_fp8() && first + count < part.outputs.end;
+    kernels.dot({.in = in + int64_t{part.rows.begin} * weight.cols,
+                 .rows = part.rows.size(),
+                 .weight = panel,
+                 .next = prefetches ? weight.row(weight_row + count) : panel.data,
                  .out = sums.data(),
                  .out_stride = kPanelOutputs});
-    for (int row = 0; row < out.rows; ++row) {
-      void* destination = static_cast<std::byte*>(out.row(row)) + first * size_of(out.dtype);
-      kernels.narrow(&sums[row * kPanelOutputs], destination, out.dtype, count);
+    for (int row = 0; row < part.rows.size(); ++row) {
+      void* destination = static_cast<std::byte*>(args.out.row(part.rows.begin + row)) +
+                          first * size_of(args.out.dtype);
+      kernels.narrow(&sums[row * kPanelOutputs], destination, args.out.dtype, count);
     }
   }
 }
 
-void multiply(const Kernels& kernels, const float* in, const LinearArgs& args, Range outputs) {
-  const int64_t inputs = args.weight.cols;
-  const int fitting = kBlockBytes / (std::max<int64_t>(inputs, 1) * sizeof(float));
+void multiply(const Kernels& kernels, const float* in, const LinearArgs& args, Part part) {
+  const int fitting = kBlockBytes / (std::max<int64_t>(args.weight.cols, 1) * sizeof(float));
   const int block = std::clamp(round_up(fitting, kBlockRowUnit), kBlockRowUnit, kMaxBlockRows);
-  for (int row = 0; row < args.in.rows; row += block) {
-    const Matrix out = args.out.slice(row, std::min(block, args.in.rows - row));
-    multiply_block(kernels, in + row * inputs, args.weight, outputs, out);
+  const Range rows = part.rows;
+  for (int row = rows.begin; row < rows.end; row += block) {
+    part.rows = {row, std::min(row + block, rows.end)};
+    multiply_block(kernels, in, args, part);
   }
+}
+
+// Without experts, one tile holds all the rows.
+std::vector<RowTile> tiles_of(const LinearArgs& args) {
+  if (!args.routing.present()) return {{0, 0, args.in.rows}};
+  return {args.routing.tiles, args.routing.tiles + *args.routing.tile_count};
 }
 
 }  // namespace
 
-void CpuOps::prepare_linear(const Matrix& weight, DType out_dtype, int max_rows) {
+void CpuOps::prepare_linear(const Weight& weight, DType out_dtype, int max_rows) {
   ensure(weight.rows % kColumnUnit == 0 && weight.cols % kColumnUnit == 0, "linear: a weight of ",
          weight.rows, " x ", weight.cols, " is not in multiples of ", kColumnUnit);
   int& announced = max_linear_rows_[shape_of(weight, out_dtype)];
@@ -62,7 +99,8 @@ void CpuOps::prepare_linear(const Matrix& weight, DType out_dtype, int max_rows)
 
 void CpuOps::linear(const LinearArgs& args) {
   ensure(args.in.cols == args.weight.cols && args.in.dtype == args.weight.dtype &&
-             args.out.cols == args.weight.rows && args.out.rows >= args.in.rows,
+             args.out.cols == args.weight.outputs() &&
+             args.weight.experts == args.routing.experts && args.out.rows >= args.in.rows,
          "linear: the shapes disagree");
   ensure(args.in.rows <= max_linear_rows_[shape_of(args.weight, args.out.dtype)],
          "linear: ", args.in.rows, " rows by ", args.weight.rows, " x ", args.weight.cols,
@@ -70,14 +108,24 @@ void CpuOps::linear(const LinearArgs& args) {
   device_.enqueue([this, args] {
     auto* in = static_cast<float*>(linear_inputs_.get());
     const int64_t inputs = args.in.cols;
-    share_out(args.in.rows, inputs, [&](Range rows) {
-      for (int row = rows.begin; row < rows.end; ++row) {
-        kernels_.widen(args.in.row(row), args.in.dtype, in + row * inputs, args.in.cols);
+    const std::vector<RowTile> tiles = tiles_of(args);
+    int64_t rows = 0;
+    for (const RowTile& tile : tiles) {
+      rows += tile.rows;
+      share_out(tile.rows, inputs, [&](Range own) {
+        for (int row = tile.first_row + own.begin; row < tile.first_row + own.end; ++row) {
+          kernels_.widen(args.in.row(row), args.in.dtype, in + row * inputs, args.in.cols);
+        }
+      });
+    }
+    const int outputs = args.weight.outputs();
+    share_out(outputs / kColumnUnit, kColumnUnit * inputs * rows, [&](Range units) {
+      for (const RowTile& tile : tiles) {
+        multiply(kernels_, in, args,
+                 {.rows = {tile.first_row, tile.first_row + tile.rows},
+                  .outputs = {units.begin * kColumnUnit, units.end * kColumnUnit},
+                  .first_weight_row = tile.expert * outputs});
       }
-    });
-    const int64_t unit_elements = kColumnUnit * inputs * args.in.rows;
-    share_out(args.weight.rows / kColumnUnit, unit_elements, [&](Range units) {
-      multiply(kernels_, in, args, {units.begin * kColumnUnit, units.end * kColumnUnit});
     });
   });
 }

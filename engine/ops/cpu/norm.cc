@@ -19,11 +19,12 @@ void add_norm_row(const Kernels& kernels, const AddNormArgs& args, int row,
   if (source >= 0) {
     auto* residual = static_cast<float*>(args.residual.row(source));
     kernels.widen(args.branch.row(source), args.branch.dtype, sum.data(), width);
+    for (float& value : sum) value *= args.branch_scale;
     if (args.reads_residual()) {
       for (int i = 0; i < width; ++i) sum[i] += residual[i];
     }
     if (args.writes_residual()) std::memcpy(residual, sum.data(), sum.size_bytes());
-    if (!weight.empty()) rms_normalize(sum, weight, args.epsilon);
+    if (!weight.empty()) rms_normalize(sum, weight, args.epsilon, args.norm_scale);
   }
   void* out =
       static_cast<std::byte*>(args.out.row(row)) + args.out_column * size_of(args.out.dtype);
@@ -32,13 +33,14 @@ void add_norm_row(const Kernels& kernels, const AddNormArgs& args, int row,
 
 }  // namespace
 
-void rms_normalize(std::span<float> values, std::span<const float> weight, float epsilon) {
+void rms_normalize(std::span<float> values, std::span<const float> weight, float epsilon,
+                   float gain) {
   std::array<float, kColumnUnit> squares{};  // independent sums, for accuracy and speed
   for (size_t i = 0; i < values.size(); i += kColumnUnit) {
     for (size_t j = 0; j < kColumnUnit; ++j) squares[j] += values[i + j] * values[i + j];
   }
   const float mean = std::accumulate(squares.begin(), squares.end(), 0.0F) / values.size();
-  const float scale = 1 / std::sqrt(mean + epsilon);
+  const float scale = gain / std::sqrt(mean + epsilon);
   for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] * scale * weight[i];
 }
 

@@ -15,6 +15,7 @@ namespace outrider {
 
 // With the fastest kernels that this processor can run.
 std::unique_ptr<Ops> make_cpu_ops(Device& device);
+void cpu_quantize_weight(Device& device, const Matrix& dense, const Weight& fp8);
 
 // Each op is in the file of its name. They also check what only the CUDA ops rely on (announced
 // shapes, sound spans), so that a caller's mistakes show without a GPU.
@@ -23,7 +24,7 @@ class CpuOps final : public Ops {
   CpuOps(Device& device, const Kernels& kernels) : device_(as_cpu(device)), kernels_(kernels) {}
 
   int padded_rows(int rows) const override { return rows; }
-  void prepare_linear(const Matrix& weight, DType out_dtype, int max_rows) override;
+  void prepare_linear(const Weight& weight, DType out_dtype, int max_rows) override;
   void prepare_attention(int query_heads, int head_dim, int max_positions) override;
 
   void embed(const EmbedArgs& args) override;
@@ -32,6 +33,8 @@ class CpuOps final : public Ops {
   void rope(const RopeArgs& args) override;
   void attention(const AttentionArgs& args) override;
   void swiglu(const SwigluArgs& args) override;
+  void route(const RouteArgs& args) override;
+  void combine(const CombineArgs& args) override;
 
  private:
   // Runs `body` on ranges that cover [0, count): on several threads if that pays, given the
@@ -50,6 +53,7 @@ class CpuOps final : public Ops {
 };
 
 // Divides by the root mean square and multiplies by the weight. The size is a multiple of 8.
-void rms_normalize(std::span<float> values, std::span<const float> weight, float epsilon);
+void rms_normalize(std::span<float> values, std::span<const float> weight, float epsilon,
+                   float gain = 1);
 
 }  // namespace outrider

@@ -54,7 +54,8 @@ void rope_row(const Kernels& kernels, const RopeArgs& args, const RopeWeights& w
   for (int h = 0; h < query_heads + kv.heads; ++h) {
     const std::vector<float>& norm = h < query_heads ? weights.q_norm : weights.k_norm;
     if (!norm.empty()) rms_normalize(head(h), norm, args.epsilon);
-    rotate(head(h), static_cast<const float*>(args.rotation.row(position)));
+    if (args.rotation.present())
+      rotate(head(h), static_cast<const float*>(args.rotation.row(position)));
   }
   kernels.narrow(qkv.data(), args.queries.row(row), args.queries.dtype, args.queries.cols);
   for (int h = 0; h < kv.heads; ++h) {
@@ -64,7 +65,8 @@ void rope_row(const Kernels& kernels, const RopeArgs& args, const RopeWeights& w
 }
 
 void check_positions(const RopeArgs& args) {
-  const Range held = {0, std::min(args.rotation.rows, args.kv.table.stride * kPageTokens)};
+  Range held = {0, args.kv.table.stride * kPageTokens};
+  if (args.rotation.present()) held.end = std::min(held.end, args.rotation.rows);
   for (int row = 0; row < args.batch.rows; ++row) {
     ensure(args.batch.slot[row] == kNoSlot || held.contains(args.batch.position[row]),
            "rope: position ", args.batch.position[row], " is outside the tables");
@@ -75,7 +77,8 @@ void check_positions(const RopeArgs& args) {
 
 void CpuOps::rope(const RopeArgs& args) {
   ensure(args.qkv.cols == args.queries.cols + 2 * args.kv.heads * args.kv.head_dim &&
-             args.rotation.cols == args.kv.head_dim && args.kv.head_dim % kColumnUnit == 0 &&
+             (!args.rotation.present() || args.rotation.cols == args.kv.head_dim) &&
+             args.kv.head_dim % kColumnUnit == 0 &&
              (!args.bias.present() || args.bias.cols == args.qkv.cols) &&
              args.q_norm.present() == args.k_norm.present(),
          "rope: the shapes disagree");

@@ -32,6 +32,13 @@ class VectorKernels final : public Kernels {
     });
   }
 
+  [[gnu::flatten]] void dequantize(const uint8_t* codes, float scale, float* values,
+                                   int count) const override {
+    Math::for_each_vector(count, [=](int i, int lanes) {
+      Math::store(Math::load_fp8(codes + i, lanes) * scale, values, i, lanes);
+    });
+  }
+
   // A tile's weights come from memory once, and from the nearest cache for its later rows.
   void dot(const DotArgs& args) const override {
     with_dtype(args.weight.dtype, [&]<DType Type>() {

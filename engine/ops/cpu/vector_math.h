@@ -33,6 +33,15 @@ struct VectorMath {
     }
   }
 
+  // E4M3's bits, moved into a float16, make a value 256 times smaller, subnormals included.
+  static Floats load_fp8(const uint8_t* codes, int count) {
+    typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
+    const Halves wide = __builtin_convertvector(read<Bytes>(codes, count), Halves);
+    const Halves magnitude = wide & 0x7F;
+    const Halves nan_bit = ((magnitude + 1) & 0x80) << 7;
+    return Isa::widen_float16((wide & 0x80) << 8 | nan_bit | magnitude << 7) * 256.0F;
+  }
+
   template <DType Type = DType::kFloat32>
   static void store(Floats values, void* array, int64_t index, int count = kLanes) {
     if constexpr (Type == DType::kFloat32) {

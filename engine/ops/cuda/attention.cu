@@ -9,6 +9,7 @@
 #include "engine/ops/cuda/attention_plan.cuh"
 #include "engine/ops/cuda/attention_products.cuh"
 #include "engine/ops/cuda/attention_queries.cuh"
+#include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
 #include "engine/ops/cuda/shared_memory.h"
 
@@ -76,6 +77,12 @@ __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, f
   }
 }
 
+// A block without work makes room at once for the GEMM that follows. Only one has to wait, so that
+// the kernel ends after the one before it.
+__device__ void leave_idle() {
+  if (blockIdx.x == 0 && blockIdx.y == 0) await_inputs();
+}
+
 // Grid: (blocks of queries x KV heads, splits). A block is one warpgroup, or two that share the
 // tiles.
 template <class T, int kHeadDim, bool kSplit>
@@ -94,20 +101,25 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int warp_query = group_query + (warp + block + kv_head) % kWarpgroupWarps * kWarpQueries;
   LaneQueries<kHeadDim> queries(plan, kv_head, warp_query);
 
-  await_inputs();
-  const RowSpan span = batch.spans[block / plan.blocks_per_span];
+  if (!batch.settled) await_inputs();
+  const RowSpan* listed = batch.spans + block / plan.blocks_per_span;
+  const RowSpan span{read_early(&listed->first_row), read_early(&listed->rows)};
   const int span_queries = span.rows * plan.group;
-  if (first_query >= span_queries) return;
-  const int slot = batch.slot[span.first_row];
-  const int end = batch.position[span.first_row + min(last_row, span.rows - 1)] + 1;
-  queries.load(span);
+  if (first_query >= span_queries) return leave_idle();
+  const int slot = read_early(batch.slot + span.first_row);
+  const int end = read_early(batch.position + span.first_row + min(last_row, span.rows - 1)) + 1;
+  queries.locate(span);
   const Range keys = kSplit ? split_positions(end) : Range{0, end};
-  if (keys.begin >= keys.end) return;
+  if (keys.begin >= keys.end) return leave_idle();
 
   extern __shared__ __align__(1024) std::byte memory[];
   const CachePolicy policy = warpgroups == 1 ? CachePolicy::read_once() : CachePolicy::read_again();
   KvRing<kHeadDim> ring(shared_address(memory), ring_stages(warpgroups), plan.args.kv,
                         {slot, kv_head, keys, policy});
+  if (kSplit) ring.prefetch();
+  await_inputs();
+  queries.load();
+  ring.start();
   if ((kAttendsByWarpgroup<kHeadDim> ? group_query : warp_query) >= span_queries) {
     return only_copy(ring);
   }
@@ -146,7 +158,8 @@ void CudaAttention::run(const AttentionArgs& args) const {
       .query_heads = query_heads,
       .group = group,
       .blocks_per_span = ceil_div(span_queries, warpgroups * kWarpgroupQueries),
-      .scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(head_dim)),
+      .scale = std::numbers::log2e_v<float> /
+               (args.scale != 0 ? 1 / args.scale : std::sqrt(static_cast<float>(head_dim))),
       .partials = partials_.data(),
       .max_segments = max_segments_};
 
@@ -167,6 +180,8 @@ void CudaAttention::run(const AttentionArgs& args) const {
            shape, plan);
   });
   if (splits > 1) launch_attention_fold(device_, plan);
+  const bool fold_quantizes = splits > 1 && head_dim == kFp8Group;
+  if (args.out_fp8.present() && !fold_quantizes) launch_quantize(device_, {args.out, args.out_fp8});
 }
 
 }  // namespace outrider

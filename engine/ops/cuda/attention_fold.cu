@@ -2,6 +2,7 @@
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
+#include "engine/ops/cuda/quantize.cuh"
 
 namespace outrider {
 namespace {
@@ -17,16 +18,27 @@ __device__ float maximum_before(float value, float start) {
   return value;
 }
 
+// The block's values are one group of row blockIdx.y.
+__device__ void store_quantized(const Fp8Rows& out, int64_t index, float value) {
+  __shared__ float tops[kFp8Group / kWarpSize];
+  tops[threadIdx.x / kWarpSize] = top_of_lanes<kWarpSize>(fabsf(value));
+  __syncthreads();
+  const Fp8Scale scale(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3])));
+  out.values[index] = static_cast<uint8_t>(scale.round(value, value));
+  if (threadIdx.x == 0) scale.store(out, blockIdx.y, blockIdx.x);
+}
+
 // Grid: (query heads, rows). A thread folds one element of one query's segments, 32 at a time,
 // and each lane works out the weights of one of those.
 template <class T, int kHeadDim>
 __global__ void __launch_bounds__(kHeadDim, 1) fold_kernel(AttentionPlan plan) {
   constexpr int kStride = partial_floats(kHeadDim);
   release_successor();
-  await_inputs();
+  if (!plan.args.batch.settled) await_inputs();
   const int row = blockIdx.y;
-  const int position = plan.args.batch.position[row];
-  const int slot = plan.args.batch.slot[row];
+  const int position = read_early(plan.args.batch.position + row);
+  const int slot = read_early(plan.args.batch.slot + row);
+  await_inputs();
   if (slot == kNoSlot) return;
   const int64_t query_index = row * plan.query_heads + blockIdx.x;
   const int lane = threadIdx.x % kWarpSize;
@@ -56,8 +68,12 @@ __global__ void __launch_bounds__(kHeadDim, 1) fold_kernel(AttentionPlan plan) {
     }
     partials += kWarpSize * kStride;
   }
-  static_cast<T*>(plan.args.out.data)[query_index * kHeadDim + threadIdx.x] =
-      static_cast<T>(value * __frcp_rn(sum));
+  const auto result = static_cast<T>(value * __frcp_rn(sum));
+  const int64_t index = query_index * kHeadDim + threadIdx.x;
+  if (kHeadDim == kFp8Group && plan.args.out_fp8.present()) {
+    return store_quantized(plan.args.out_fp8, index, result);
+  }
+  static_cast<T*>(plan.args.out.data)[index] = result;
 }
 
 }  // namespace

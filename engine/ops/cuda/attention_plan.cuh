@@ -37,7 +37,7 @@ void with_head_type(const KvLayer& kv, const Body& body) {
   });
 }
 
-// Makes the output from the partials.
+// Makes the output from the partials: in FP8, if that is wanted and a head is one group.
 void launch_attention_fold(CudaDevice& device, const AttentionPlan& plan);
 
 }  // namespace outrider

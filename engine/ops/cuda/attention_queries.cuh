@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
@@ -24,11 +25,18 @@ class LaneQueries {
     }
   }
 
-  __device__ void load(RowSpan span) {
+  __device__ void locate(RowSpan span) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      positions[i] = plan_.args.batch.position[span.first_row + min(rows_[i], span.rows - 1)];
+      positions[i] =
+          read_early(plan_.args.batch.position + span.first_row + min(rows_[i], span.rows - 1));
       indices_[i] = rows_[i] < span.rows ? indices_[i] + span.first_row * plan_.query_heads : -1;
+    }
+  }
+
+  __device__ void load() {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
       const uint32_t* pairs = pairs_of(plan_.args.queries, i);
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {

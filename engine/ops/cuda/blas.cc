@@ -31,7 +31,7 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
 // out^T = weight * in^T.
 struct Product {
   explicit Product(const LinearArgs& args)
-      : weight(layout_of(args.weight)), in(layout_of(args.in)), out(layout_of(args.out)) {
+      : weight(layout_of(args.weight.matrix())), in(layout_of(args.in)), out(layout_of(args.out)) {
     check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     const cublasOperation_t transpose = CUBLAS_OP_T;
     check_blas(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,

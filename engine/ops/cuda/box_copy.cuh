@@ -30,6 +30,14 @@ __device__ inline void arrive_in_block(PhaseBarrier& barrier, int block) {
       : "memory");
 }
 
+// True in one lane of the warp. The compiler then knows that its copies' operands are uniform.
+__device__ inline bool is_elected() {
+  int elected;
+  asm volatile("{ .reg .pred is; elect.sync _|is, 0xFFFFFFFF; selp.b32 %0, 1, 0, is; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
 __device__ inline void synchronise_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
@@ -50,6 +58,38 @@ __device__ inline void load_box_for_pair(uint32_t tile, const Box& box, PhaseBar
       "l"(&box.matrix), "r"(box.column), "r"(box.row), "r"(shared_address(&barrier)),
       "h"(uint16_t{0b11})
       : "memory");
+}
+
+// A box of a matrix that make_run_tensor_map() describes.
+struct RunBox {
+  const CUtensorMap& matrix;
+  int row;
+  int byte;  // within the run
+  int run;
+};
+
+// For all `blocks` blocks of a cluster, and with a say in what L2 keeps.
+__device__ inline void load_box(uint32_t tile, const RunBox& box, PhaseBarrier& barrier, int blocks,
+                                CachePolicy policy) {
+  if (blocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(tile),
+        "l"(&box.matrix), "r"(box.byte), "r"(box.row), "r"(box.run), "r"(shared_address(&barrier)),
+        "l"(policy.bits)
+        : "memory");
+    return;
+  }
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(tile),
+      "l"(&box.matrix), "r"(box.byte), "r"(box.row), "r"(box.run), "r"(shared_address(&barrier)),
+      "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(policy.bits)
+      : "memory");
+}
+
+__device__ inline void prefetch_description(const CUtensorMap& matrix) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&matrix) : "memory");
 }
 
 __device__ inline void store_box(const Box& box, uint32_t tile) {

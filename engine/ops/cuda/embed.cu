@@ -4,10 +4,11 @@
 namespace outrider {
 namespace {
 
-// A block copies one row, 16 bytes at a time.
+// A block copies one row, 16 bytes at a time. No later kernel starts until all the earlier ones
+// have finished, which Batch::settled relies on.
 __global__ void embed_kernel(EmbedArgs args, int chunks) {
-  release_successor();
   await_inputs();
+  release_successor();
   const size_t row = blockIdx.x;
   const TokenId token = args.batch.token[row];
   const bool held = args.batch.slot[row] != kNoSlot && args.ids.contains(token);

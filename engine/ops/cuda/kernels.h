@@ -11,6 +11,10 @@ void launch_embed(CudaDevice& device, const EmbedArgs& args);
 void launch_add_norm(CudaDevice& device, const AddNormArgs& args);
 void launch_rope(CudaDevice& device, const RopeArgs& args);
 void launch_swiglu(CudaDevice& device, const SwigluArgs& args);
+void launch_route(CudaDevice& device, const RouteArgs& args);
+void launch_combine(CudaDevice& device, const CombineArgs& args);
+// Fills in rows.fp8 from rows.values.
+void launch_quantize(CudaDevice& device, const Activations& rows);
 
 // A product that adds along the inputs strictly in order. It takes any number of rows, but reads
 // the weight once for every kStreamedRows of them.

@@ -2,6 +2,7 @@
 
 // Brings one head's keys and values from their pages to shared memory, a tile at a time.
 
+#include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
@@ -34,13 +35,33 @@ struct KvSource {
   CachePolicy policy;
 };
 
-// Every thread of a block of one or two warpgroups calls await_tile() and then copy_tile() once
-// for each tile. That overwrites the tile `stages - kTilesAhead` before the one just awaited.
+// Every thread of a block of one or two warpgroups calls start(), and await_tile() and then
+// copy_tile() once for each tile. That overwrites the tile `stages - kTilesAhead` before the one
+// just awaited.
 template <int kHeadDim>
 class KvRing {
  public:
   __device__ KvRing(uint32_t memory, int stages, const KvLayer& kv, const KvSource& source)
       : memory_(memory), stages_(stages), kv_(kv), source_(source) {
+    pages_ = page_at(source.positions.begin + first_key() + lane() * kTileKeys);
+  }
+
+  // Brings the first tiles into L2, which is harmless while their last keys are still being
+  // written.
+  __device__ void prefetch() const {
+    constexpr int kLineValues = 64;
+    constexpr int kPageValues = kPageTokens * kHeadDim;
+#pragma unroll
+    for (int tile = 0; tile < kTilesAhead; ++tile) {
+      const int64_t offset = kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), 0, source_.head) +
+                             lane() * kLineValues;
+      if (lane() * kLineValues >= kPageValues) continue;
+      prefetch_to_l2(static_cast<const uint16_t*>(kv_.keys) + offset);
+      prefetch_to_l2(static_cast<const uint16_t*>(kv_.values) + offset);
+    }
+  }
+
+  __device__ void start() {
     for (int i = 0; i < kTilesAhead; ++i) copy_tile();
   }
 
@@ -64,7 +85,7 @@ class KvRing {
     const int tile_position = source_.positions.begin + copied_ * kTileKeys;
     if (tile_position < source_.positions.end) {
       const int position = tile_position + first_key();
-      if (copied_ % kWarpSize == 0) pages_ = page_at(position + lane() * kTileKeys);
+      if (copied_ % kWarpSize == 0 && copied_ > 0) pages_ = page_at(position + lane() * kTileKeys);
       const int64_t page = __shfl_sync(kAllLanes, pages_, copied_ % kWarpSize);
       const int64_t offset = (page * kv_.heads + source_.head) * kPageTokens * kHeadDim;
       const int real_keys = source_.positions.end - position;
@@ -85,8 +106,9 @@ class KvRing {
   }
 
   __device__ int page_at(int position) const {
-    return position < source_.positions.end ? kv_.table.of(source_.slot)[position / kPageTokens]
-                                            : 0;
+    return position < source_.positions.end
+               ? read_early(kv_.table.of(source_.slot) + position / kPageTokens)
+               : 0;
   }
 
   __device__ void copy_page(uint32_t tile, const void* pool, int64_t offset, int real_keys) const {

@@ -5,6 +5,7 @@
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
+#include "engine/ops/cuda/quantize.cuh"
 
 namespace outrider {
 namespace {
@@ -57,24 +58,29 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   float squares = 0;
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     for (int i = 0; i < kSize; ++i) {
-      sums[turn].values[i] += static_cast<float>(addends[turn].values[i]);
+      sums[turn].values[i] += static_cast<float>(addends[turn].values[i]) * args.branch_scale;
       squares = fmaf(sums[turn].values[i], sums[turn].values[i], squares);
     }
     if (index(turn) < quads && args.writes_residual()) residual[index(turn)] = sums[turn];
   }
 
-  const float scale = rsqrtf(block_sum(squares) / args.width() + args.epsilon);
+  const float scale = rsqrtf(block_sum(squares) / args.width() + args.epsilon) * args.norm_scale;
   auto* out =
       static_cast<Quad<T>*>(args.out.data) + (out_row * args.out.cols + args.out_column) / kSize;
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
-    if (index(turn) >= quads) continue;
+    const bool real = index(turn) < quads;
+    if (!real && !args.out_fp8.present()) continue;
     Quad<T> result;
     for (int i = 0; i < kSize; ++i) {
       const float sum = sums[turn].values[i];
       const auto weight = static_cast<float>(weights[turn].values[i]);
-      result.values[i] = static_cast<T>(norms && row >= 0 ? sum * scale * weight : sum);
+      result.values[i] = static_cast<T>(norms && real && row >= 0 ? sum * scale * weight : sum);
     }
-    out[index(turn)] = result;
+    if (args.out_fp8.present()) {
+      store_fp8(args.out_fp8, args.width(), out_row, index(turn) * kSize, result.values);
+    } else {
+      out[index(turn)] = result;
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "engine/ops/cuda/ops.h"
 
 #include "engine/ops/cuda/attention.h"
+#include "engine/ops/cuda/gemm/gemm.h"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/linear.h"
 
@@ -9,12 +10,17 @@ namespace {
 
 class CudaOps final : public Ops {
  public:
-  explicit CudaOps(CudaDevice& device) : device_(device), linear_(device), attention_(device) {}
+  explicit CudaOps(CudaDevice& device)
+      : device_(device), linear_(device), gemm_(device), attention_(device) {}
 
   int padded_rows(int rows) const override { return CudaLinear::padded_rows(rows); }
+  bool quantizes_inputs(const Weight& weight) const override {
+    return gemm_.quantizes_inputs(weight);
+  }
 
-  void prepare_linear(const Matrix& weight, DType out_dtype, int max_rows) override {
-    linear_.prepare(weight, out_dtype, max_rows);
+  void prepare_linear(const Weight& weight, DType out_dtype, int max_rows) override {
+    if (is_plain(weight)) return linear_.prepare(weight.matrix(), out_dtype, max_rows);
+    gemm_.prepare(weight, max_rows);
   }
   void prepare_attention(int query_heads, int head_dim, int max_positions) override {
     attention_.prepare(query_heads, head_dim, max_positions);
@@ -22,17 +28,28 @@ class CudaOps final : public Ops {
 
   void embed(const EmbedArgs& args) override { launch_embed(device_, args); }
   void add_norm(const AddNormArgs& args) override { launch_add_norm(device_, args); }
-  void linear(const LinearArgs& args) override { linear_.run(args); }
+  void linear(const LinearArgs& args) override {
+    is_plain(args.weight) ? linear_.run(args) : gemm_.run(args);
+  }
   void rope(const RopeArgs& args) override { launch_rope(device_, args); }
   void attention(const AttentionArgs& args) override { attention_.run(args); }
   void swiglu(const SwigluArgs& args) override { launch_swiglu(device_, args); }
-  void gated_linear(const LinearArgs& args, const Matrix& out) override {
-    if (!linear_.run_fused(args, out)) Ops::gated_linear(args, out);
+  void route(const RouteArgs& args) override { launch_route(device_, args); }
+  void combine(const CombineArgs& args) override { launch_combine(device_, args); }
+
+  void gated_linear(const LinearArgs& args, const Activations& out) override {
+    if (!is_plain(args.weight) && gemm_.run_gated(args, out)) return;
+    if (!is_plain(args.weight) || !linear_.run_fused(args, out.values))
+      Ops::gated_linear(args, out);
+    if (out.fp8.present()) launch_quantize(device_, out);
   }
 
  private:
+  static bool is_plain(const Weight& weight) { return !weight.is_fp8() && weight.experts == 0; }
+
   CudaDevice& device_;
-  CudaLinear linear_;
+  CudaLinear linear_;  // for plain weights
+  CudaGemm gemm_;      // for the others
   CudaAttention attention_;
 };
 

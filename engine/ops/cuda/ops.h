@@ -12,5 +12,6 @@ constexpr bool cuda_supports_head_dim(int head_dim) {
 }
 
 std::unique_ptr<Ops> make_cuda_ops(Device& device);
+void cuda_quantize_weight(Device& device, const Matrix& dense, const Weight& fp8);
 
 }  // namespace outrider

@@ -45,25 +45,30 @@ struct HeadPart {
     return value;
   }
 
-  __device__ void norm(const void* weight, float epsilon) {
+  __device__ void norm(const HeadPart& weights, float epsilon) {
     float squares = 0;
     for (const auto& half : values) {
       for (const float element : half) squares = fmaf(element, element, squares);
     }
     const float scale = rsqrtf(sum_over_head(squares) / (2 * lanes * kColumnUnit) + epsilon);
-    HeadPart weights{lanes, part};
-    weights.add(weight, 0);
     for (int half = 0; half < 2; ++half) {
       for (int i = 0; i < kColumnUnit; ++i) values[half][i] *= scale * weights.values[half][i];
     }
   }
 
-  __device__ void rotate(const float* rotation) {
-    const auto* cosines = static_cast<const float*>(__builtin_assume_aligned(rotation, 16));
-    const float* sines = cosines + lanes * kColumnUnit;
+  // Its halves become the cosines and the sines for this lane's part of a head.
+  __device__ void load_rotation(const float* rotation) {
+    const auto* aligned = static_cast<const float*>(__builtin_assume_aligned(rotation, 16));
+    for (int half = 0; half < 2; ++half) {
+      for (int i = 0; i < kColumnUnit; ++i)
+        values[half][i] = aligned[(half * lanes + part) * kColumnUnit + i];
+    }
+  }
+
+  __device__ void rotate(const HeadPart& rotation) {
     for (int i = 0; i < kColumnUnit; ++i) {
-      const float cosine = cosines[part * kColumnUnit + i];
-      const float sine = sines[part * kColumnUnit + i];
+      const float cosine = rotation.values[0][i];
+      const float sine = rotation.values[1][i];
       const float first = values[0][i];
       values[0][i] = fmaf(first, cosine, -values[1][i] * sine);
       values[1][i] = fmaf(values[1][i], cosine, first * sine);
@@ -80,19 +85,30 @@ struct HeadPart {
 };
 
 // Grid: (rows, blocks along a row). A key head's lanes also move the value head that goes with it.
+// It is all latency, so it fetches what it can before its inputs are there.
 template <class T>
 __global__ void rope_kernel(RopeArgs args) {
   release_successor();
-  await_inputs();
   const KvLayer& kv = args.kv;
   const int lanes = kv.head_dim / (2 * kColumnUnit);
   const int query_heads = args.queries.cols / kv.head_dim;
   const size_t row = blockIdx.x;
   const int thread = blockIdx.y * kThreads + threadIdx.x;
   const int head = thread / lanes;
-  const int slot = args.batch.slot[row];
-  const int position = args.batch.position[row];
-  if (head >= query_heads + kv.heads || slot == kNoSlot) return;
+  const bool is_query = head < query_heads;
+  HeadPart<T> norm_weights{lanes, thread % lanes};
+  if (args.q_norm.data != nullptr)
+    norm_weights.add(is_query ? args.q_norm.data : args.k_norm.data, 0);
+  if (!args.batch.settled) await_inputs();
+  const int slot = read_early(args.batch.slot + row);
+  const int position = read_early(args.batch.position + row);
+  if (head >= query_heads + kv.heads || slot == kNoSlot) return await_inputs();
+  const int page = read_early(kv.table.of(slot) + position / kPageTokens);
+  const auto* rotation =
+      static_cast<const float*>(args.rotation.data) + int64_t{position} * kv.head_dim;
+  HeadPart<T> turn{lanes, thread % lanes};
+  if (args.rotation.data != nullptr) turn.load_rotation(rotation);
+  await_inputs();
 
   const auto load = [&](int index) {
     HeadPart<T> loaded{lanes, thread % lanes};
@@ -100,19 +116,16 @@ __global__ void rope_kernel(RopeArgs args) {
     if (args.bias.data != nullptr) loaded.add(args.bias.data, index);
     return loaded;
   };
-  const bool is_query = head < query_heads;
   HeadPart<T> rotated = load(head);
-  if (args.q_norm.data != nullptr) {
-    rotated.norm(is_query ? args.q_norm.data : args.k_norm.data, args.epsilon);
-  }
-  rotated.rotate(static_cast<const float*>(args.rotation.data) + int64_t{position} * kv.head_dim);
+  HeadPart<T> value = is_query ? rotated : load(head + kv.heads);
+  if (args.q_norm.data != nullptr) rotated.norm(norm_weights, args.epsilon);
+  if (args.rotation.data != nullptr) rotated.rotate(turn);
   if (is_query) {
     rotated.store(static_cast<T*>(args.queries.data) + (row * query_heads + head) * kv.head_dim);
     return;
   }
 
-  const int64_t offset = kv.offset(slot, position, head - query_heads);
-  HeadPart<T> value = load(head + kv.heads);
+  const int64_t offset = kv.offset_in(page, position, head - query_heads);
   if (!value.finite_once_rounded()) {
     value.fill(0);
     rotated.fill(NAN);

@@ -17,7 +17,8 @@ namespace {
 constexpr int kCopyThreads = 128;
 constexpr int kMaxThreads = 384;
 constexpr int kMinStages = 3;
-constexpr int kMaxStages = 8;
+constexpr int kMaxStages = 16;
+constexpr int kMaxWideStages = 8;  // for strips of several warps
 // The weight is the tensor cores' 16-row operand.
 constexpr int kWarpOutputs = 16;
 constexpr int kWarpRows = 16;
@@ -107,7 +108,7 @@ class RowCopier {
 template <int kRows, int kChunks>
 __device__ void copy_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
   const Strip<kRows, kChunks> strip = ring.strip;
-  const RowCopier<kChunks> weights(args.weight, blockIdx.x * strip.outputs,
+  const RowCopier<kChunks> weights(args.weight.matrix(), blockIdx.x * strip.outputs,
                                    CachePolicy::read_once());
   const RowCopier<kChunks> inputs(args.in, blockIdx.y * kRows, CachePolicy::read_again());
   for (auto early = ring; early.lap == 0; early.advance()) {
@@ -161,24 +162,6 @@ struct Fragments {
   }
 };
 
-template <class T, int kGroups>
-__device__ void store_sums(const float (&sums)[kGroups][4], const Matrix& out, int first_row,
-                           int first_output) {
-  const int lane = threadIdx.x % kWarpSize;
-#pragma unroll
-  for (int i = 0; i < 4 * kGroups; ++i) {
-    const int output = first_output + lane / 4 + i % 4 / 2 * 8;
-    const int row = first_row + i / 4 * 8 + lane % 4 * 2 + i % 2;
-    if (row >= out.rows || output >= out.cols) continue;
-    const size_t index = static_cast<size_t>(row) * out.cols + output;
-    if (out.dtype == DType::kFloat32) {
-      static_cast<float*>(out.data)[index] = sums[i / 4][i % 4];
-    } else {
-      static_cast<T*>(out.data)[index] = static_cast<T>(sums[i / 4][i % 4]);
-    }
-  }
-}
-
 template <class T, int kRows, int kChunks>
 __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
   constexpr int kWarpsToAnOutput = ceil_div(kRows, kWarpRows);
@@ -199,7 +182,8 @@ __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ri
     ring.barriers().drained.arrive();
   }
   fragments.template add_to<T>(sums);
-  store_sums<T>(sums, args.out, blockIdx.y * kRows + row, blockIdx.x * ring.strip.outputs + output);
+  store_transposed_sums<T>(sums, args.out, blockIdx.y * kRows + row,
+                           blockIdx.x * ring.strip.outputs + output);
 }
 
 // Grid: (strips, groups of kRows rows).
@@ -226,8 +210,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 template <int kRows, int kChunks>
 void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent) {
   Strip<kRows, kChunks> strip{.outputs = outputs};
-  strip.stages =
-      std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages, kMaxStages);
+  strip.stages = std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages,
+                            outputs == kWarpOutputs ? kMaxStages : kMaxWideStages);
   const LaunchShape shape{
       .grid = dim3(ceil_div(args.out.cols, outputs), ceil_div(args.out.rows, kRows)),
       .block = kCopyThreads + strip.multiplying_warps() * kWarpSize,
@@ -247,6 +231,7 @@ void launch_rows(CudaDevice& device, const LinearArgs& args) {
   constexpr int kPairedPercent = 45;
   const int outputs_each = ceil_div(args.out.cols, device.multiprocessors());
   if (outputs_each > 128) return launch_strips<kRows, 16>(device, args, 64, kPairedPercent);
+  if (outputs_each <= 16) return launch_strips<kRows, 32>(device, args, 16, kLonePercent);
   launch_strips<kRows, 32>(device, args, 32, outputs_each <= 32 ? kLonePercent : kPairedPercent);
 }
 

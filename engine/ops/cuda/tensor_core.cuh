@@ -6,6 +6,8 @@
 #include <type_traits>
 
 #include "core/cuda/element.cuh"
+#include "core/cuda/warp.cuh"
+#include "core/matrix.h"
 #include "engine/ops/cuda/async_copy.cuh"
 
 namespace outrider {
@@ -59,6 +61,25 @@ __device__ void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  }
+}
+
+// Stores the sums of 16 outputs, which were the operand a, for groups of 8 rows, which were b.
+template <class T, int kGroups>
+__device__ void store_transposed_sums(const float (&sums)[kGroups][4], const Matrix& out,
+                                      int first_row, int first_output) {
+  const int lane = threadIdx.x % kWarpSize;
+#pragma unroll
+  for (int i = 0; i < 4 * kGroups; ++i) {
+    const int output = first_output + lane / 4 + i % 4 / 2 * 8;
+    const int row = first_row + i / 4 * 8 + lane % 4 * 2 + i % 2;
+    if (row >= out.rows || output >= out.cols) continue;
+    const size_t index = static_cast<size_t>(row) * out.cols + output;
+    if (out.dtype == DType::kFloat32) {
+      static_cast<float*>(out.data)[index] = sums[i / 4][i % 4];
+    } else {
+      static_cast<T*>(out.data)[index] = static_cast<T>(sums[i / 4][i % 4]);
+    }
   }
 }
 

@@ -1,5 +1,8 @@
 #include "engine/ops/cuda/tensor_map.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/cuda/check.h"
 
 namespace outrider {
@@ -18,22 +21,62 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
+// Dimensions come innermost first. The last counts only if it has a stride.
+struct Description {
+  CUtensorMapDataType type;
+  CUtensorMapSwizzle swizzle;
+  void* data;
+  std::array<size_t, 3> sizes;
+  std::array<size_t, 2> stride_bytes;
+  std::array<int, 3> box;
+};
+
+CUtensorMap describe(const Description& tensor) {
+  static const auto encode = find_encoder();
+  std::array<cuuint32_t, 3> box;
+  std::ranges::copy(tensor.box, box.begin());
+  const cuuint32_t steps[] = {1, 1, 1};
+  CUtensorMap map;
+  const CUresult result = encode(
+      &map, tensor.type, tensor.stride_bytes[1] > 0 ? 3 : 2, tensor.data, tensor.sizes.data(),
+      tensor.stride_bytes.data(), box.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE, tensor.swizzle,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  ensure(result == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with ", static_cast<int>(result));
+  return map;
+}
+
+std::array<size_t, 3> sizes_of(const Matrix& matrix) {
+  return {static_cast<size_t>(matrix.cols), static_cast<size_t>(matrix.rows)};
+}
+
 }  // namespace
 
 CUtensorMap make_tensor_map(const Matrix& matrix, int box_rows) {
-  static const auto encode = find_encoder();
-  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(matrix.cols),
-                              static_cast<cuuint64_t>(matrix.rows)};
-  const cuuint64_t row_bytes = matrix.row_bytes();
-  const cuuint32_t box[] = {kBoxColumns, static_cast<cuuint32_t>(box_rows)};
-  const cuuint32_t steps[] = {1, 1};
-  CUtensorMap map;
-  const CUresult result =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &row_bytes, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  ensure(result == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with ", static_cast<int>(result));
-  return map;
+  return describe({CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                   CU_TENSOR_MAP_SWIZZLE_128B,
+                   matrix.data,
+                   sizes_of(matrix),
+                   {matrix.row_bytes()},
+                   {kBoxColumns, box_rows}});
+}
+
+CUtensorMap make_run_tensor_map(void* data, int rows, size_t row_bytes, size_t run_bytes,
+                                int box_rows, int box_runs) {
+  return describe({CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                   CU_TENSOR_MAP_SWIZZLE_128B,
+                   data,
+                   {run_bytes, static_cast<size_t>(rows), row_bytes / run_bytes},
+                   {row_bytes, run_bytes},
+                   {2 * kBoxColumns, box_rows, box_runs}});
+}
+
+CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols) {
+  return describe({CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+                   CU_TENSOR_MAP_SWIZZLE_NONE,
+                   matrix.data,
+                   sizes_of(matrix),
+                   {matrix.row_bytes()},
+                   {box_cols, box_rows}});
 }
 
 }  // namespace outrider

@@ -12,5 +12,11 @@ inline constexpr int kBoxColumns = 64;
 // kBoxColumns between it and a shared tile that is aligned to 1024 bytes and laid out by
 // swizzled<8>(). What lies outside the matrix is read as zeros, and never written.
 CUtensorMap make_tensor_map(const Matrix& matrix, int box_rows);
+// The same for rows that are cut into runs of `run_bytes`. A box holds the first 128 bytes of some
+// runs of some rows, and arrives as one such tile for each run.
+CUtensorMap make_run_tensor_map(void* data, int rows, size_t row_bytes, size_t run_bytes,
+                                int box_rows, int box_runs);
+// For a float32 matrix, whose boxes lie in shared memory as plain rows.
+CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols);
 
 }  // namespace outrider

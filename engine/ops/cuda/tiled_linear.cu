@@ -196,7 +196,7 @@ template <bool kGated>
 void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
   const int row_tiles = ceil_div(args.in.rows, kTileRows);
   const TiledProduct product{.in = make_tensor_map(args.in, kPanelRows),
-                             .weight = make_tensor_map(args.weight, kPanelRows),
+                             .weight = make_tensor_map(args.weight.matrix(), kPanelRows),
                              .out = make_tensor_map(out, kWarpRows),
                              .inputs = args.in.cols,
                              .row_tiles = row_tiles,

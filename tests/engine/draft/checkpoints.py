@@ -23,6 +23,17 @@ MASK_TOKEN_ID = 333
 REDUCED_VOCAB_SIZE = 101
 
 TARGET = TinyModel(layers=8, intermediate_size=64)  # EAGLE-3's default taps are 2, 4 and 5
+# Every expert is chosen, since rounding could overturn a choice and so change the reply.
+TARGET_SETTINGS = {
+    "qwen3_moe": {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 32},
+    "granitemoe": {
+        "num_local_experts": 2,
+        "num_experts_per_tok": 2,
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.5,
+        "attention_multiplier": 0.125,
+    },
+}
 PROMPT_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=21)
 # The draft model keeps to the first id, so runs of each length give it each accepted length. For a
 # head, dump_drafts sets the accepted lengths.
@@ -31,7 +42,9 @@ REPLY_IDS = [FAVOURED_IDS[int(digit)] for digit in "01001100011100001111010"]
 
 def write_target(folder: Path, architecture: str) -> Path:
     """A random model, but for the one row of its LM head that makes it reply with REPLY_IDS."""
-    model = load_reference(write_model(folder, replace(TARGET, architecture=architecture)))
+    settings = tuple(TARGET_SETTINGS.get(architecture, {}).items())
+    tiny = replace(TARGET, architecture=architecture, settings=settings)
+    model = load_reference(write_model(folder, tiny))
     with torch.no_grad():
         hidden = model.model(torch.tensor([PROMPT_IDS + REPLY_IDS[:-1]])).last_hidden_state
         first, second = FAVOURED_IDS

@@ -100,7 +100,7 @@ class HeadWeightsTest : public HeadsTest {
     return weights;
   }
 
-  static std::vector<float> first_column(const Matrix& matrix) {
+  static std::vector<float> first_column(const Weight& matrix) {
     std::vector<float> values(matrix.rows);
     for (int row = 0; row < matrix.rows; ++row) {
       to_float(matrix.row(row), matrix.dtype, {&values[row], 1});
@@ -108,7 +108,7 @@ class HeadWeightsTest : public HeadsTest {
     return values;
   }
 
-  static float corner(const Matrix& matrix) { return first_column(matrix).at(0); }
+  static float corner(const Weight& matrix) { return first_column(matrix).at(0); }
 
   std::unique_ptr<Device> device_ = make_device({});
   std::vector<NamedTensor> tensors_;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "engine/model/blocks/experts.h"
 #include "engine/resolve.h"
 #include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
+#include "tests/engine/support/scoring_check.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
 #include "tests/support/ranks.h"
@@ -30,12 +32,16 @@ StepCosts costly_rows() {
 }
 
 void check_methods(Device& device, Communicator& communicator, const std::vector<Request>& requests,
-                   const std::vector<Traffic>& traffics, const std::vector<bool>& eager_modes) {
-  const RandomModels models;
-  const Outcome plain = Rig(device, communicator, models.plain()).run(requests, traffics[0]);
+                   const std::vector<Traffic>& traffics, const std::vector<bool>& eager_modes,
+                   const RandomModels& models = RandomModels(),
+                   Quantization quantization = Quantization::kNone) {
+  EngineOptions plain_options = models.plain();
+  plain_options.quantization = quantization;
+  const Outcome plain = Rig(device, communicator, plain_options).run(requests, traffics[0]);
   for (const char* method : RandomModels::kMethods) {
     for (const bool eager : eager_modes) {
       EngineOptions options = models.with(method);
+      options.quantization = quantization;
       options.enforce_eager = eager;
       options.speculation.adaptive = true;
       options.speculation.lookup = true;
@@ -73,6 +79,54 @@ class Methods : public BackendTest {
 TEST_P(Methods, KeepThePromiseWithAdaptiveLength) {
   check_methods(device(), *make_communicator(device()), method_requests(6, 48), method_traffics(),
                 {false, true});
+}
+
+// Granite is quantised while loading, and its drafters with it.
+TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
+  const std::pair<const char*, Quantization> targets[] = {
+      {R"("model_type": "smollm3", "no_rope_layer_interval": 2, "eos_token_id": null)",
+       Quantization::kNone},
+      {R"("model_type": "granitemoe", "residual_multiplier": 0.22)", Quantization::kFp8},
+      {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 32)",
+       Quantization::kNone},
+      {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 128, "mlp_only_layers": [0],
+          "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})",
+       Quantization::kNone}};
+  for (const auto& [keys, quantization] : targets) {
+    SCOPED_TRACE(keys);
+    const RandomModels models(176, keys);
+    const auto communicator = make_communicator(device());
+    check_methods(device(), *communicator, method_requests(4, 24),
+                  {{.chunk_tokens = 13, .kv_pages = 12, .costs = costly_rows()}}, {false}, models,
+                  quantization);
+    EngineOptions options = models.with("eagle3");
+    options.quantization = quantization;
+    check_scoring(device(), *communicator, options);
+  }
+}
+
+// Rows that all held one token would wake only two experts, and make drafts look free.
+TEST_P(Methods, CostsAreMeasuredOnRowsThatWakeDifferentExperts) {
+  const RandomModels models(
+      176,
+      R"("model_type": "qwen3_moe", "num_experts": 64, "num_experts_per_tok": 2, "moe_intermediate_size": 32)");
+  EngineOptions options = models.with("ngram");
+  options.device = GetParam();
+  options.max_num_seqs = 1;
+  options.speculation.max_drafts = 7;
+  const auto communicator = make_communicator(device());
+  const Decoder* target = nullptr;
+  Worker worker(device(), *communicator, resolve(options, GpuPolicy::kMustExist).config,
+                [&](const DrafterParts& parts) {
+                  target = &parts.target;
+                  return make_drafter(parts);
+                });
+  worker.start(worker.kv_pages_possible());
+  const int last_rows = worker.measure_costs().verify.back().size;
+  const auto& experts = dynamic_cast<const Experts&>(*target->weights().layers[0].feed_forward);
+  EXPECT_GT(experts.last_tile_count(), last_rows);
+  EXPECT_EQ(target->weights().all_rows_bytes() - target->weights().one_row_bytes(),
+            2 * (64 - 2) * 3 * 32 * 64 * size_of(DType::kBFloat16));
 }
 
 TEST_P(Methods, KeepThePromiseOnTwoRankProcesses) {

@@ -68,6 +68,8 @@ DRAFTERS = {
         "qwen3",
     ),
     "dspark-deepspec": (DSPARK.but(layout="deepspec"), "qwen3"),
+    "eagle3-on-granite": (EAGLE3.but(taps=[0, 3, 6]), "granitemoe"),
+    "dflash-on-qwen3-moe": (DFLASH, "qwen3_moe"),
 }
 ONE_OF_EACH_METHOD = ["draft-model", "eagle3", "mtp-mimo", "dflash", "dspark"]
 

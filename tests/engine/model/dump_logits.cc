@@ -20,7 +20,12 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
                                               size_of(placement.dtype) * rows * config.hidden_size);
   const auto ops = make_ops(*device);
   Decoder decoder({*device, *communicator, *ops},
-                  {{folder, false, placement.dtype}, config, config.vocab_size, rows, rows, rows});
+                  {{folder, false, placement.dtype, arguments[6] == "fp8"},
+                   config,
+                   config.vocab_size,
+                   rows,
+                   rows,
+                   rows});
 
   std::vector<int32_t> page_numbers(ceil_div(rows, kPageTokens));
   std::iota(page_numbers.rbegin(), page_numbers.rend(), 0);
@@ -44,7 +49,8 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
 }  // namespace outrider
 
 int main(int argc, char** argv) {
-  return outrider::run_tool({{"MODEL_FOLDER", "DEVICE", "DTYPE", "RANKS", "OUT_FILE", "ID,ID,..."},
-                             outrider::dump_logits},
-                            argc, argv);
+  return outrider::run_tool(
+      {{"MODEL_FOLDER", "DEVICE", "DTYPE", "RANKS", "OUT_FILE", "ID,ID,...", "none|fp8"},
+       outrider::dump_logits},
+      argc, argv);
 }

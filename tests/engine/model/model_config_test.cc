@@ -161,12 +161,67 @@ TEST(ModelConfigTest, AHeadCannotHaveASlidingWindow) {
               HasSubstr("sliding_window is 512"));
 }
 
+TEST(ModelConfigTest, TheNewerFamiliesHaveDefaultsOfTheirOwn) {
+  const ModelConfig smollm3 = config_of("smollm3");
+  EXPECT_THAT(sizes_of(smollm3), ElementsAre(128256, 2048, 11008, 36, 16, 4, 128, 32768));
+  EXPECT_TRUE(smollm3.tied_embeddings && smollm3.rope.theta == 2e6);
+  EXPECT_TRUE(smollm3.layers[2].mixer.uses_rope && !smollm3.layers[3].mixer.uses_rope);
+
+  const ModelConfig qwen = config_of("qwen3_moe");
+  const auto& experts = std::get<ExpertsSpec>(qwen.layers.at(23).feed_forward);
+  EXPECT_THAT((std::vector{experts.experts, experts.top_k, experts.width, qwen.head_dim()}),
+              ElementsAre(128, 8, 768, 64));
+  EXPECT_TRUE(attention_of(qwen).qk_norm && !experts.renormalizes);
+  EXPECT_EQ(attention_of(config_of("granitemoe")).scale, 1);
+}
+
+TEST(ModelConfigTest, RefusesByNameAQuantizationThatItLacks) {
+  const std::string compressed =
+      R"("quant_method": "compressed-tensors", "format": "float-quantized", )";
+  const std::string group = compressed + R"("config_groups": {"a": )";
+  const std::pair<std::string, std::string> cases[] = {
+      {R"("quant_method": "gptq")", R"(quant_method is "gptq")"},
+      {R"("quant_method": "mxfp4")", R"(quant_method is "mxfp4")"},
+      {R"("quant_method": "fp8", "fmt": "e5m2")", R"(fmt is "e5m2")"},
+      {R"("quant_method": "fp8", "expert_dtype": "fp4")", R"(expert_dtype is "fp4")"},
+      {R"("quant_method": "fp8", "weight_block_size": [128])", "weight_block_size is"},
+      {R"("quant_method": "fp8", "weight_block_size": [128, 0])", "weight_block_size[1] is 0"},
+      {R"("quant_method": "modelopt", "quant_algo": "NVFP4")", R"(quant_algo is "NVFP4")"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"}, "b": {"quant_algo": "W4A16_NVFP4"}})",
+       R"(quantized_layers.b.quant_algo is "W4A16_NVFP4")"},
+      {group + R"({"format": "pack-quantized"}})", R"(config_groups.a.format is "pack-quantized")"},
+      {group + R"({"weights": {"type": "int"}}})", R"(config_groups.a.weights.type is "int")"},
+      {group + R"({"weights": {"type": "float", "num_bits": 4}}})",
+       "config_groups.a.weights.num_bits is 4"},
+      {compressed + R"("sparsity_config": {"format": "sparse-24-bitmask"})",
+       R"(sparsity_config.format is "sparse-24-bitmask")"},
+      {compressed + R"("transform_config": {"config_groups": {}})",
+       "transform_config is an object"}};
+  for (const auto& test : cases) {
+    EXPECT_THAT(error_of([&] {
+                  config_of("llama", concat(R"("quantization_config": {)", test.first, "}"));
+                }),
+                HasSubstr("config.json: quantization_config." + test.second));
+  }
+
+  const TempFolder folder;
+  folder.write("config.json", R"({"model_type": "llama"})");
+  folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})");
+  EXPECT_THAT(error_of([&] { read_model_config(folder.path()); }),
+              HasSubstr(R"(hf_quant_config.json: quantization.quant_algo is "NVFP4")"));
+}
+
 TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
   const std::string llama3 = R"("rope_scaling": {"rope_type": "llama3", "low_freq_factor": 1,)";
   const std::string yarn = R"("rope_scaling": {"rope_type": "yarn", "factor": 4,)";
   const std::vector<std::array<std::string, 3>> cases = {
       {"gpt2", "", R"(model_type is "gpt2")"},
       {"llama", R"("hidden_act": "gelu")", R"(hidden_act is "gelu")"},
+      {"qwen3_moe", R"("num_experts": 4)", "num_experts_per_tok is absent: 8 is more than the 4"},
+      {"qwen3_moe", R"("num_local_experts": 2000)", "num_local_experts is 2000"},
+      {"granitemoe", R"("logits_scaling": 0)", "logits_scaling is 0"},
+      {"granitemoe", R"("attention_bias": true)", "attention_bias is true"},
+      {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers is"},
       {"llama", R"("mlp_bias": true)", "mlp_bias is true"},
       {"llama", R"("attention_bias": true)", "attention_bias is true"},
       {"qwen3", R"("attention_bias": true)", "attention_bias is true"},
@@ -174,7 +229,8 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
       {"mistral", R"("sliding_window": 0)", "sliding_window is 0"},
       {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])",
        R"(layer_types[1] is "linear_attention")"},
-      {"llama", R"("quantization_config": {"bits": 4})", "quantization_config is an object"},
+      {"llama", R"("quantization_config": {"bits": 4})",
+       "quantization_config.quant_method is absent"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
       {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})",
        "rope_parameters.partial_rotary_factor is 0.5"},

@@ -1,6 +1,7 @@
 """Gets logits from the engine and from Transformers, and measures how far apart they are."""
 
 import math
+import random
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +21,13 @@ class Engine:
     program: Path
     device: str
 
-    def logits(self, folder: Path, ids: list[int], dtype: str, ranks: int) -> np.ndarray:
+    def logits(
+        self, folder: Path, ids: list[int], dtype: str, ranks: int, quantization="none"
+    ) -> np.ndarray:
         """Returns [tokens, vocab_size]."""
         with tempfile.NamedTemporaryFile() as out:
             arguments = [folder, self.device, dtype, ranks, out.name, ",".join(map(str, ids))]
+            arguments.append(quantization)
             output_of(self.program, *arguments)
             return np.fromfile(out.name, np.float32).reshape(len(ids), -1)
 
@@ -53,6 +57,44 @@ def rounding_error(config, dtype: str, tokens: int) -> float:
     within_op = UNIT_ROUNDOFF["float32"] * (math.sqrt(config.intermediate_size) + tokens)
     stores = 12 * config.num_hidden_layers + 2
     return (UNIT_ROUNDOFF[dtype] + within_op) * math.sqrt(stores / 3)
+
+
+def fp8_input_error(config) -> float:
+    """What Hopper adds to that, by rounding a layer's four GEMM inputs, and the head's, to FP8."""
+    return 2.0**-4 * math.sqrt((4 * config.num_hidden_layers + 1) / 3) / 2
+
+
+def routing_margins(model, ids: list[int]) -> torch.Tensor:
+    """For each token, the least gap between a chosen expert's score and another's, in spreads."""
+    margins = [torch.full((len(ids),), math.inf)]
+
+    def note(router, inputs, _):
+        scores = inputs[0].view(len(ids), -1) @ router.weight.T
+        ranked = scores.sort(descending=True).values
+        top_k = model.config.num_experts_per_tok
+        margins.append((ranked[:, top_k - 1] - ranked[:, top_k]) / scores.std())
+
+    routers = (module for module in model.modules() if type(module).__name__.endswith("Router"))
+    hooks = [router.register_forward_hook(note) for router in routers]
+    reference_logits(model, ids)
+    for hook in hooks:
+        hook.remove()
+    return torch.stack(margins).amin(0)
+
+
+def without_near_ties(model, ids: list[int], error: float) -> list[int]:
+    """Redraws each token whose choice of experts a relative `error` might overturn.
+
+    Either choice would be right, yet the logits would differ by a whole expert.
+    """
+    dice, choices, ids = random.Random(0), sorted(set(ids)), list(ids)
+    for _ in range(500):
+        undecided = (routing_margins(model, ids) < 3 * error).nonzero().flatten().tolist()
+        if not undecided:
+            return ids
+        for position in undecided:
+            ids[position] = dice.choice(choices)
+    raise AssertionError("the routers have too many near ties")
 
 
 def excess(actual: np.ndarray, expected: np.ndarray, error: float) -> float:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from tests.engine.model.parity import (
     load_reference,
     reference_logits,
     rounding_error,
+    without_near_ties,
 )
 
 # Long enough to cross KV pages and attention tiles, and no multiple of either.
@@ -41,6 +43,22 @@ LLAMA3 = scaled(
     high_freq_factor=4.0,
     original_max_position_embeddings=64,
 )
+
+# Widths and counts that the ranks do not divide.
+QWEN3_MOE = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 72}
+GRANITE = {
+    "num_local_experts": 5,
+    "num_experts_per_tok": 3,
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.1,
+    "logits_scaling": 6.0,
+}
+
+
+def tiny_model(architecture, settings, **fields):
+    return TinyModel(architecture=architecture, settings=tuple(settings.items()), **fields)
+
 
 # Each with the rank counts to run it at.
 TINY_MODELS = {
@@ -85,6 +103,33 @@ TINY_MODELS = {
         TinyModel(architecture="qwen3", dtype="float16", kv_heads=1, head_dim=64, vocab_size=401),
         [1, 4],
     ),
+    "qwen3-moe-published": (
+        tiny_model("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True}, legacy_rope_keys=True),
+        [1, 2, 4],
+    ),
+    "qwen3-moe-saved-some-dense": (
+        tiny_model(
+            "qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2, "mlp_only_layers": [1]}, layers=4
+        ),
+        [1],
+    ),
+    "qwen3-moe-stacked-fp16": (
+        tiny_model("qwen3_moe", QWEN3_MOE, original_names=False, dtype="float16"),
+        [1, 2],
+    ),
+    "granite-published": (
+        tiny_model(
+            "granitemoe",
+            GRANITE,
+            intermediate_size=72,
+            tied=True,
+            vocab_size=387,
+            legacy_rope_keys=True,
+        ),
+        [1, 2, 4],
+    ),
+    "granite-stacked": (tiny_model("granitemoe", GRANITE, original_names=False), [1]),
+    "smollm3": (tiny_model("smollm3", {"no_rope_layers": [1, 0]}, tied=True), [1, 2, 4]),
 }
 
 
@@ -111,6 +156,13 @@ def runs_on(device, dtype):
     return device == "cpu" or dtype != "float32"
 
 
+@functools.cache
+def ids_for(folder):
+    reference = load_reference(folder)
+    error = rounding_error(reference.config, "bfloat16", len(TINY_IDS))
+    return without_near_ties(reference, TINY_IDS, error)
+
+
 @pytest.fixture(scope="module")
 def engine(build_dir, device):
     return Engine(build_dir / "tests" / "dump_logits", device)
@@ -135,7 +187,7 @@ def tiny_runs(request, engine, tmp_path_factory):
             folder = folders[case.model]
             runs[case] = (
                 folder,
-                pool.submit(engine.logits, folder, TINY_IDS, case.dtype, case.ranks),
+                pool.submit(engine.logits, folder, ids_for(folder), case.dtype, case.ranks),
             )
     return runs
 
@@ -144,7 +196,7 @@ def tiny_excess(tiny_runs, case, load=load_reference):
     folder, logits = tiny_runs[case]
     reference = load(folder)
     error = rounding_error(reference.config, case.dtype, len(TINY_IDS))
-    return excess(logits.result(), reference_logits(reference, TINY_IDS), error)
+    return excess(logits.result(), reference_logits(reference, ids_for(folder)), error)
 
 
 @pytest.mark.parametrize("tiny", CASES, ids=str)
@@ -162,6 +214,10 @@ def with_plain_rope(theta):
 def with_scaling(scaling):
     parameters = {"rope_theta": ROPE_THETA, **dict(scaling)}
     return lambda folder: load_reference(folder, rope_parameters=parameters)
+
+
+def with_keys(**keys):
+    return functools.partial(load_reference, **keys)
 
 
 def with_constant(name, value):
@@ -188,6 +244,17 @@ def with_constant(name, value):
             ("dropped-query-bias", "qwen2", with_constant("q_proj.bias", 0)),
             ("dropped-value-bias", "qwen2", with_constant("v_proj.bias", 0)),
             ("dropped-key-norm", "qwen3", with_constant("k_norm.weight", 1)),
+            ("dropped-renormalisation", "qwen3-moe-published", with_keys(norm_topk_prob=False)),
+            ("one-expert-more", "qwen3-moe-published", with_keys(num_experts_per_tok=3)),
+            ("wrong-embedding-multiplier", "granite-published", with_keys(embedding_multiplier=10)),
+            ("wrong-residual-multiplier", "granite-published", with_keys(residual_multiplier=0.7)),
+            (
+                "usual-attention-scale",
+                "granite-published",
+                with_keys(attention_multiplier=32**-0.5),
+            ),
+            ("wrong-logits-scaling", "granite-published", with_keys(logits_scaling=5)),
+            ("rope-in-every-layer", "smollm3", with_keys(no_rope_layers=[1, 1])),
         ]
     ],
 )
@@ -213,7 +280,7 @@ def test_one_bad_logit_fails(tiny, change, tiny_runs):
     assert excess(spoiled, logits.result(), error) > 1
 
 
-PUBLISHED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PUBLISHED_MODEL = os.environ.get("OUTRIDER_PUBLISHED_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 PUBLISHED_CHAT = [
     {"role": "user", "content": "Write a Python function that doubles 21. Réponds vite, 谢谢!"},
     {"role": "assistant", "content": "def double(n):\n    return 2 * n\n\nprint(double(21))"},

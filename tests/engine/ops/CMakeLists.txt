@@ -1,9 +1,10 @@
 outrider_test(ops
-  SOURCES rig.cc sequences.cc attention_problem.cc activation_test.cc attention_test.cc
-          attention_invariance_test.cc cpu_test.cc embed_test.cc layer_test.cc linear_test.cc
+  SOURCES rig.cc sequences.cc attention_problem.cc test_weight.cc activation_test.cc
+          attention_test.cc attention_invariance_test.cc cpu_test.cc embed_test.cc experts_test.cc
+          fp8_test.cc layer_test.cc linear_test.cc
           norm_test.cc rope_test.cc
   LIBRARIES outrider::ops)
 if(OUTRIDER_WITH_CUDA)
-  target_sources(ops_test PRIVATE cuda/products_test.cc)
+  target_sources(ops_test PRIVATE cuda/gemm_test.cc cuda/products_test.cc)
 endif()
-set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
+set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 9)

@@ -41,15 +41,22 @@ void AttentionProblem::upload_pages() {
   rig_.write(pages_.values(), values_);
 }
 
+void AttentionProblem::attend(const Table& queries, const Activations& out) {
+  rig_.write(queries_, queries);
+  Batch batch = batch_.view();
+  batch.settled = true;  // an upload has ended before any later kernel starts
+  rig_.ops().attention({.batch = batch,
+                        .queries = queries_.top(batch_.rows()),
+                        .kv = pages_.layer(),
+                        .out = out.values,
+                        .out_fp8 = out.fp8});
+}
+
 Table AttentionProblem::attend(const Table& queries) {
   const int rows = batch_.rows();
   const Matrix watched = out_.top(std::min(rows + 2, out_.rows));
-  rig_.write(queries_, queries);
   rig_.clear(watched);
-  rig_.ops().attention({.batch = batch_.view(),
-                        .queries = queries_.top(rows),
-                        .kv = pages_.layer(),
-                        .out = out_.top(rows)});
+  attend(queries, {out_.top(rows)});
   Table out = rig_.read(watched);
   for (int row = 0; row < out.rows; ++row) {
     if (row >= rows || !batch_.live(row)) rig_.expect_blank(out, row);

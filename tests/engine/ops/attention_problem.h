@@ -21,6 +21,8 @@ class AttentionProblem {
 
   // Runs the op on the loaded batch, and checks that it writes only the rows in spans.
   Table attend(const Table& queries);
+  // Only runs it.
+  void attend(const Table& queries, const Activations& out);
 
   // One head of one row, in float64. `share_error` allows for rounded probabilities.
   std::vector<Expected> reference(const Table& queries, int row, int head, double share_error);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tests/engine/ops/rig.h"
+#include "tests/engine/ops/test_weight.h"
 
 namespace outrider {
 namespace {
@@ -11,14 +11,18 @@ struct LinearCase {
   int inputs = 0;
   int max_rows = 0;
   std::vector<int> row_counts;
+  Fp8Blocks blocks;
 
-  std::string name() const { return concat(outputs, " x ", inputs); }
+  std::string name() const {
+    return concat(outputs, " x ", inputs,
+                  blocks ? concat(" in blocks of ", blocks->first, " x ", blocks->second) : "");
+  }
 };
 
 // One weight, with buffers for the most rows that it will be given.
 class Product {
  public:
-  Product(Rig& rig, const Matrix& weight, DType out_dtype, int max_rows)
+  Product(Rig& rig, const Weight& weight, DType out_dtype, int max_rows)
       : rig_(rig),
         weight_(weight),
         in_(rig.blank(rig.ops().padded_rows(max_rows), weight.cols)),
@@ -49,17 +53,19 @@ class Product {
   float denormal() const { return rig_.dtype() == DType::kFloat16 ? 1e-6F : 1e-39F; }
 
   Rig& rig_;
-  Matrix weight_;
+  Weight weight_;
   Matrix in_;
   Matrix out_;
 };
 
 // Checks every output of a small product. In a large one it checks a sample that meets every row
 // and every column.
-void expect_product(Rig& rig, const Table& got, const Table& in, const Table& weight, DType dtype) {
+void expect_product(Rig& rig, const Table& got, const Table& in, const TestWeight& test,
+                    DType dtype) {
+  const Table& weight = test.values;
   constexpr int64_t kReferenceTerms = 1 << 21;
   const auto check = [&](int row, int col) {
-    rig.expect_near(got, row, col, reference_dot(in[row], weight[col]), dtype);
+    rig.expect_near(got, row, col, test.dot(rig, in[row], col), dtype);
   };
   const bool small = std::ssize(weight.values) * in.rows <= kReferenceTerms;
   for (int row = 0; row < in.rows; ++row) {
@@ -74,11 +80,10 @@ void expect_product(Rig& rig, const Table& got, const Table& in, const Table& we
 // The product of all rows is compared with the reference, and every other batch with that product.
 // A float32 output shows a changed order of summation that rounding would mostly hide.
 void check_linear(Rig& rig, const LinearCase& test) {
-  const Table weight = rig.random(test.outputs, test.inputs);
+  const TestWeight weight(rig, test.outputs, test.inputs, test.blocks);
   const Table pool = rig.random(test.max_rows, test.inputs);
-  const Matrix device_weight = rig.upload(weight);
   for (const DType out_dtype : {DType::kFloat32, rig.dtype()}) {
-    Product product(rig, device_weight, out_dtype, test.max_rows);
+    Product product(rig, weight.weight, out_dtype, test.max_rows);
     std::vector<int> picks(test.max_rows);
     std::iota(picks.begin(), picks.end(), 0);
     rig.now_checking(concat(name_of(out_dtype), " out, reference"));
@@ -133,13 +138,32 @@ TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
   }
 }
 
+// Hopper's FP8 tensor cores take the first four, and the others are widened there too.
+TEST_P(OpsTest, Fp8LinearIsAccurateAndRowInvariant) {
+  const std::vector<int> counts = {1, 2, 7, 8, 9, 17, 33, 64, 65, 128, 129};
+  for (const LinearCase& test :
+       {LinearCase{8, 16, 140, counts, kRowScales}, LinearCase{136, 1040, 140, counts, kRowScales},
+        LinearCase{200, 400, 140, counts, {{128, 128}}},
+        LinearCase{160, 256, 140, counts, {{32, 128}}}, LinearCase{24, 72, 140, counts, kRowScales},
+        LinearCase{136, 200, 140, counts, {{128, 64}}},
+        LinearCase{24, 256, 140, counts, {{1, 128}}}}) {
+    run_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
+  if (on_cpu()) return;
+  for (const LinearCase& test :
+       {LinearCase{4096, 1024, 1100, {1, 5, 40, 100, 256, 520}, kRowScales},
+        LinearCase{512, 14336, 300, {1, 40}, {{128, 128}}}}) {
+    run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+  }
+}
+
 // Every batch must give the bits of the two ops apart, applied to a few rows at a time.
 void check_gated_linear(Rig& rig, const LinearCase& test) {
   constexpr int kFewRows = 16;
   Ops& ops = rig.ops();
   const int padded = ops.padded_rows(test.max_rows) + ops.padded_rows(kFewRows);
   const Matrix in = rig.upload(rig.random(padded, test.inputs));
-  const Matrix weight = rig.upload(rig.random(test.outputs, test.inputs));
+  const Weight weight = TestWeight(rig, test.outputs, test.inputs, test.blocks).weight;
   const Matrix gate_up = rig.blank(padded, test.outputs);
   const Matrix out = rig.blank(padded, test.outputs / 2);
   ops.prepare_linear(weight, rig.dtype(), test.max_rows);
@@ -152,7 +176,7 @@ void check_gated_linear(Rig& rig, const LinearCase& test) {
   for (const int rows : test.row_counts) {
     rig.now_checking(concat(rows, " rows"));
     rig.clear(out);
-    ops.gated_linear({in.top(rows), weight, gate_up.top(rows)}, out.top(rows));
+    ops.gated_linear({in.top(rows), weight, gate_up.top(rows)}, {out.top(rows)});
     const Table got = rig.read(out);
     for (int row = 0; row < rows; ++row) rig.expect_same(got, row, expected[row]);
     rig.expect_blank(got, rows);
@@ -162,6 +186,9 @@ void check_gated_linear(Rig& rig, const LinearCase& test) {
 // The larger shapes suit Hopper's tiles, and end inside a tile in every way.
 TEST_P(OpsTest, GatedLinearEqualsItsTwoOps) {
   run_case("48 x 40", [](Rig& rig) { check_gated_linear(rig, {48, 40, 48, {1, 33, 48}}); });
+  run_case("FP8", [](Rig& rig) {
+    check_gated_linear(rig, {512, 144, 48, {1, 33, 48}, {{128, 128}}});
+  });
   if (on_cpu()) return;
   for (const LinearCase& test :
        {LinearCase{16848, 72, 256, {250}}, LinearCase{8400, 328, 1024, {300, 509, 1024}}}) {

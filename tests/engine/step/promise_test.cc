@@ -21,6 +21,7 @@ struct PromiseMatrix {
   std::vector<Traffic> traffics;
   DType dtype = DType::kBFloat16;
   bool rotates = false;  // the draft lengths take the traffics in turn, instead of each taking all
+  Quantization quantization = Quantization::kNone;
 };
 
 PromiseMatrix full_matrix() {
@@ -43,6 +44,7 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
   const std::vector<Request> requests = varied_requests(matrix.requests, matrix.max_tokens);
   EngineOptions options = tiny_options(target.save());
   options.dtype = matrix.dtype;
+  options.quantization = matrix.quantization;
   options.enforce_eager = true;
   const Outcome plain = Rig(device, communicator, options).run(requests, {.one_at_a_time = true});
   for (const Reply& reply : plain.replies) ASSERT_TRUE(reply.finish.has_value()) << reply;
@@ -81,6 +83,25 @@ TEST_P(Promise, HoldsInFloat16) {
   check_promise(device(), *make_communicator(device()), matrix);
 }
 
+PromiseMatrix matrix_of(int experts, Quantization quantization) {
+  PromiseMatrix matrix = full_matrix();
+  matrix.shape.experts = experts;
+  matrix.quantization = quantization;
+  return matrix;
+}
+
+TEST_P(Promise, HoldsInFp8) {
+  check_promise(device(), *make_communicator(device()), matrix_of(0, Quantization::kFp8));
+}
+
+TEST_P(Promise, HoldsWithExperts) {
+  check_promise(device(), *make_communicator(device()), matrix_of(5, Quantization::kNone));
+}
+
+TEST_P(Promise, HoldsWithExpertsInFp8) {
+  check_promise(device(), *make_communicator(device()), matrix_of(5, Quantization::kFp8));
+}
+
 TEST_P(Promise, HoldsOverFiveHundredTokens) {
   check_promise(device(), *make_communicator(device()),
                 {.requests = 8,
@@ -90,19 +111,25 @@ TEST_P(Promise, HoldsOverFiveHundredTokens) {
 }
 
 // Short, since a collective among processes that share a GPU takes milliseconds.
-void check_promise_on_processes(DeviceKind kind, int ranks) {
-  on_rank_processes(kind, ranks, [](Device& device, Communicator& communicator) {
+void check_promise_on_processes(DeviceKind kind, int ranks, int experts = 0,
+                                Quantization quantization = Quantization::kNone) {
+  on_rank_processes(kind, ranks, [=](Device& device, Communicator& communicator) {
     check_promise(device, communicator,
-                  {.shape = {.layers = 1},
+                  {.shape = {.layers = 1, .experts = experts},
                    .requests = 2,
                    .max_tokens = 26,
                    .draft_lengths = {3},
-                   .traffics = {{.chunk_tokens = 9, .kv_pages = 4}}});
+                   .traffics = {{.chunk_tokens = 9, .kv_pages = 4}},
+                   .quantization = quantization});
   });
 }
 
 TEST_P(Promise, HoldsOnTwoRankProcesses) { check_promise_on_processes(GetParam(), 2); }
 TEST_P(Promise, HoldsOnFourRankProcesses) { check_promise_on_processes(GetParam(), 4); }
+
+TEST_P(Promise, HoldsWithExpertsInFp8OnTwoRankProcesses) {
+  check_promise_on_processes(GetParam(), 2, 5, Quantization::kFp8);
+}
 
 OUTRIDER_ON_BOTH_BACKENDS(Promise);
 
@@ -113,6 +140,14 @@ class PromiseOnCpuRanks : public testing::TestWithParam<int> {};
 TEST_P(PromiseOnCpuRanks, HoldsAcrossTheMatrix) {
   PromiseMatrix matrix = full_matrix();
   matrix.rotates = std::getenv("OUTRIDER_FULL_MATRIX") == nullptr;
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, matrix);
+  });
+}
+
+TEST_P(PromiseOnCpuRanks, HoldsWithExpertsInFp8) {
+  PromiseMatrix matrix = matrix_of(5, Quantization::kFp8);
+  matrix.rotates = true;
   on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
     check_promise(device, communicator, matrix);
   });

@@ -4,14 +4,20 @@
 
 namespace outrider {
 
-RandomModels::RandomModels(int max_positions) {
-  const auto write = [&](const std::string& name, const char* keys) {
+RandomModels::RandomModels(int max_positions, const std::string& target_keys)
+    : has_native_mtp_(target_keys.empty()) {
+  const auto write = [&](const std::string& name, const std::string& keys) {
     folder_.write(name + "/config.json", concat("{", keys, R"(, "dtype": "bfloat16",
         "vocab_size": 301, "hidden_size": 64, "intermediate_size": 104, "num_attention_heads": 4,
         "num_key_value_heads": 2, "head_dim": 32, "max_position_embeddings": )",
                                                 max_positions, "}"));
   };
-  write("target", R"("model_type": "mimo", "num_hidden_layers": 2, "num_nextn_predict_layers": 1)");
+  write("target", R"("model_type": "mimo", "num_hidden_layers": 2, "num_nextn_predict_layers": 1)" +
+                      (has_native_mtp_ ? "" : ", " + target_keys));
+  write("mtp", R"("speculators_model_type": "mtp", "transformer_layer_config": {
+                  "model_type": "qwen3", "num_hidden_layers": 2, "vocab_size": 301, "hidden_size": 64,
+                  "intermediate_size": 104, "num_attention_heads": 4, "num_key_value_heads": 2,
+                  "head_dim": 32})");
   write("draft_model", R"("model_type": "llama", "num_hidden_layers": 1)");
   write("eagle3", R"("model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 280,
                      "eagle_aux_hidden_state_layer_ids": [0, 1])");
@@ -34,7 +40,7 @@ EngineOptions RandomModels::with(const std::string& method) const {
   if (method == "none") return options;
   options.speculation = {.method = method == "ngram" ? DraftMethod::kNgram : DraftMethod::kMtp,
                          .max_drafts = 4};
-  if (method != "ngram" && method != "mtp") {
+  if (method != "ngram" && (method != "mtp" || !has_native_mtp_)) {
     options.speculation.model_folder = folder_.path() / method;
     options.speculation.detects_method = true;
   }

@@ -14,7 +14,9 @@ class RandomModels {
   static constexpr const char* kMethods[] = {"draft_model", "mtp",    "eagle3",
                                              "dflash",      "dspark", "ngram"};
 
-  explicit RandomModels(int max_positions = 176);
+  // `target_keys` go into the target's config.json, where they win. Its MTP layer is MiMo's unless
+  // they change its type, and then a checkpoint of its own.
+  explicit RandomModels(int max_positions = 176, const std::string& target_keys = "");
 
   EngineOptions plain() const;
   // One of kMethods, or "none".
@@ -22,6 +24,7 @@ class RandomModels {
 
  private:
   TempFolder folder_;
+  bool has_native_mtp_;
 };
 
 }  // namespace outrider

@@ -38,9 +38,17 @@ TinyModel::TinyModel(const TinyShape& shape) : shape_(shape) {
     add(prefix + "self_attn.v_proj.weight", {kKvHeads * kHeadDim, kHidden}, 1);
     add(prefix + "self_attn.o_proj.weight", {kHidden, kQueryHeads * kHeadDim}, 2);
     add(prefix + "post_attention_layernorm.weight", {kHidden}, 0.3F);
-    add(prefix + "mlp.gate_proj.weight", {kIntermediate, kHidden}, 1);
-    add(prefix + "mlp.up_proj.weight", {kIntermediate, kHidden}, 1);
-    add(prefix + "mlp.down_proj.weight", {kHidden, kIntermediate}, 1);
+    for (int expert = 0; expert < std::max(1, shape.experts); ++expert) {
+      const std::string mlp =
+          prefix + (shape.experts > 0 ? concat("mlp.experts.", expert, ".") : "mlp.");
+      add(mlp + "gate_proj.weight", {kIntermediate, kHidden}, 1);
+      add(mlp + "up_proj.weight", {kIntermediate, kHidden}, 1);
+      add(mlp + "down_proj.weight", {kHidden, kIntermediate}, 1);
+    }
+    if (shape.experts == 0) continue;
+    add(prefix + "mlp.gate.weight", {shape.experts, kHidden}, 1);
+    add(prefix + "self_attn.q_norm.weight", {kHeadDim}, 0.3F);
+    add(prefix + "self_attn.k_norm.weight", {kHeadDim}, 0.3F);
   }
   add("model.norm.weight", {kHidden}, 0.3F);
   add("lm_head.weight", {shape.vocab_size, kHidden}, 2);
@@ -54,7 +62,10 @@ void TinyModel::fill_row(const std::string& name, int row, float value) {
 std::string TinyModel::save() const {
   folder_.write(
       "config.json",
-      concat(R"({"model_type": "llama", "torch_dtype": "bfloat16", "hidden_size": )", kHidden,
+      concat(R"({"model_type": ")", shape_.experts > 0 ? "qwen3_moe" : "llama",
+             R"(", "num_experts": )", shape_.experts,
+             R"(, "num_experts_per_tok": 2, "moe_intermediate_size": )", kIntermediate,
+             R"(, "torch_dtype": "bfloat16", "hidden_size": )", kHidden,
              R"(, "intermediate_size": )", kIntermediate, R"(, "num_attention_heads": )",
              kQueryHeads, R"(, "num_key_value_heads": )", kKvHeads, R"(, "head_dim": )", kHeadDim,
              R"(, "num_hidden_layers": )", shape_.layers, R"(, "vocab_size": )", shape_.vocab_size,

@@ -13,6 +13,7 @@ struct TinyShape {
   int layers = 2;
   int max_positions = 1024;
   float noise = 0;  // makes a draft that agrees with the noiseless model part of the time
+  int experts = 0;  // makes it a Qwen3-MoE whose tokens take two of them
 };
 
 // A seeded random Llama whose heads, MLP and vocabulary divide evenly over neither 2 nor 4 ranks.

@@ -9,10 +9,10 @@ namespace outrider {
 
 // Carves activations out of one allocation. Without memory it only adds up their sizes, so the same
 // code measures a workspace and places it.
-class Scratch {
+class Workspace {
  public:
   // Without `ops`, as in an estimate that has no device, rows are not padded.
-  Scratch(const ModelSpec& spec, const Ops* ops, void* memory = nullptr)
+  Workspace(const ModelSpec& spec, const Ops* ops, void* memory = nullptr)
       : spec_(spec), ops_(ops), arena_(memory) {}
 
   const ModelSpec& spec() const { return spec_; }
@@ -24,6 +24,26 @@ class Scratch {
                  ops_ != nullptr ? ops_->padded_rows(rows) : rows, cols};
     taken.data = arena_.take<std::byte>(taken.bytes());
     return taken;
+  }
+
+  template <class T>
+  T* array(size_t count) {
+    return arena_.take<T>(count);
+  }
+
+  Fp8Rows fp8_rows(int rows, int cols) {
+    const int stride = round_up(rows, kFp8ScaleUnit);
+    return {array<uint8_t>(static_cast<size_t>(rows) * cols),
+            array<float>(static_cast<size_t>(stride) * ceil_div(cols, kFp8Group)), stride};
+  }
+
+  // Whether a GEMM with this weight wants its input in FP8. An estimate assumes that it might.
+  bool wants_fp8(const Weight& weight) const {
+    return ops_ != nullptr ? ops_->quantizes_inputs(weight) : weight.is_fp8();
+  }
+  // For such a GEMM.
+  Activations input_for(const Weight& weight, int rows) {
+    return {matrix(rows, weight.cols), wants_fp8(weight) ? fp8_rows(rows, weight.cols) : Fp8Rows()};
   }
 
  private:

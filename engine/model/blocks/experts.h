@@ -1,0 +1,42 @@
+#pragma once
+
+#include "engine/model/blocks/block.h"
+#include "engine/model/shard_loader.h"
+
+namespace outrider {
+
+// A mixture of experts. Every rank has the router and a part of each expert's inner width, so all
+// ranks route alike and their partial sums add up as an MLP's do.
+class Experts final : public FeedForward {
+ public:
+  Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::string& prefix);
+
+  std::vector<Weight> weights() const override {
+    return {router_weight_, gate_up_weight_, down_weight_};
+  }
+  int experts_per_row() const override { return routing_.top_k; }
+  void take_workspace(Workspace& workspace) override;
+  void prepare(const BlockContext& context) override;
+  bool reads_fp8() const override { return false; }  // the router needs all the bits
+  void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
+
+  // How many row tiles its last pass had: with few rows, one for each expert that was woken. It
+  // waits for the device.
+  int last_tile_count() const { return tile_count_.download().front(); }
+
+ private:
+  bool renormalizes_;
+  Matrix router_weight_;   // [experts rounded up to kColumnUnit, hidden]
+  Weight gate_up_weight_;  // [experts][2 * width, hidden]
+  Weight down_weight_;     // [experts][hidden, width]
+
+  Ops* ops_ = nullptr;
+  Routing routing_;  // for the most rows
+  Buffer<int32_t> tile_count_;
+  Matrix scores_;
+  Activations sorted_;  // the experts' inputs, and then their results
+  Matrix gate_up_;
+  Activations activated_;
+};
+
+}  // namespace outrider

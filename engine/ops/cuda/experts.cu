@@ -1,0 +1,298 @@
+// Routing is a counting sort with no dependence between thread blocks: each one counts all the
+// batch's choices for itself, and then copies its own rows to their places.
+
+#include "core/cuda/element.cuh"
+#include "core/cuda/launch.cuh"
+#include "core/cuda/warp.cuh"
+#include "engine/ops/cuda/kernels.h"
+#include "engine/ops/cuda/quantize.cuh"
+
+namespace outrider {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kCombineThreads = 64;
+
+__device__ int lane() { return threadIdx.x % kWarpSize; }
+
+__device__ const float* scores_of(const RouteArgs& args, int row) {
+  return static_cast<const float*>(args.scores.data) + int64_t{row} * args.scores.cols;
+}
+
+// A warp's work. Lane i returns choice i. Each lane holds the keys of neighbouring experts, so at a
+// tie the first lane has the lowest id.
+template <int kEach>
+__device__ int choose_experts(const RouteArgs& args, int row) {
+  const Routing& routing = args.routing;
+  const bool is_padding = args.batch.slot[row] == kNoSlot;
+  float scores[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i)
+    scores[i] = scores_of(args, row)[min(lane() * kEach + i, routing.experts - 1)];
+  uint32_t keys[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i)
+    keys[i] = lane() * kEach + i < routing.experts ? score_key(scores[i]) : 0;
+  int choice = 0;
+  for (int rank = 0; rank < routing.top_k; ++rank) {
+    uint32_t best = 0;
+    int place = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      place = keys[i] > best ? i : place;
+      best = max(best, keys[i]);
+    }
+    const bool ties = best == __reduce_max_sync(kAllLanes, best);
+    const int expert = __reduce_min_sync(kAllLanes, ties ? lane() * kEach + place : kMaxExperts);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) keys[i] = lane() * kEach + i == expert ? 0 : keys[i];
+    if (lane() == rank) choice = expert;
+  }
+  return is_padding ? kNoExpert : choice;
+}
+
+__device__ int choose_experts(const RouteArgs& args, int row) {
+  if (args.routing.experts <= 4 * kWarpSize) return choose_experts<4>(args, row);
+  if (args.routing.experts <= 8 * kWarpSize) return choose_experts<8>(args, row);
+  return choose_experts<kMaxExperts / kWarpSize>(args, row);
+}
+
+// Stores what choose_experts() gave the warp, with the shares.
+__device__ void publish_choices(const RouteArgs& args, int row, int choice) {
+  const Routing& routing = args.routing;
+  const float* scores = scores_of(args, row);
+  const float score = scores[max(choice, 0)];
+  const float top = __shfl_sync(kAllLanes, score, 0);
+  const float weight = lane() < routing.top_k ? expf(score - top) : 0;
+  float total = args.renormalizes ? weight : 0;
+  for (int expert = lane(); expert < routing.experts && !args.renormalizes; expert += kWarpSize) {
+    total += expf(scores[expert] - top);
+  }
+  total = warp_sum(total);
+  if (lane() >= routing.top_k) return;
+  routing.choices[row * routing.top_k + lane()] = choice;
+  routing.shares[row * routing.top_k + lane()] = weight / total;
+}
+
+__global__ void __launch_bounds__(kThreads) choose_kernel(const __grid_constant__ RouteArgs args) {
+  release_successor();
+  await_inputs();
+  const int row = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
+  if (row < args.routing.rows) publish_choices(args, row, choose_experts(args, row));
+}
+
+// The sum of `value` over the thread block's earlier threads.
+__device__ int2 sum_before(int2 value) {
+  __shared__ int2 totals[kWarps];
+  int2 sum = value;
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int2 earlier = {__shfl_up_sync(kAllLanes, sum.x, distance),
+                          __shfl_up_sync(kAllLanes, sum.y, distance)};
+    if (lane() >= distance) sum = {sum.x + earlier.x, sum.y + earlier.y};
+  }
+  if (lane() == kWarpSize - 1) totals[threadIdx.x / kWarpSize] = sum;
+  __syncthreads();
+  for (int warp = 0; warp < threadIdx.x / kWarpSize; ++warp)
+    sum = {sum.x + totals[warp].x, sum.y + totals[warp].y};
+  return {sum.x - value.x, sum.y - value.y};
+}
+
+// Adds each expert's first sorted row to `next`. The first thread block also lists the tiles.
+__device__ void lay_out_experts(const Routing& routing, const int* counts, int* next) {
+  const int each = ceil_div(routing.experts, kThreads);
+  const Range own{min(routing.experts, each * static_cast<int>(threadIdx.x)),
+                  min(routing.experts, each * static_cast<int>(threadIdx.x + 1))};
+  const auto add = [&](int2& rows_and_tiles, int expert) {
+    rows_and_tiles.x += round_up(counts[expert], kExpertRowUnit);
+    rows_and_tiles.y += routing.tiles_for(counts[expert]);
+  };
+  int2 sum{};
+  for (int expert = own.begin; expert < own.end; ++expert) add(sum, expert);
+  sum = sum_before(sum);
+  for (int expert = own.begin; expert < own.end; add(sum, expert++)) {
+    next[expert] += sum.x;
+    if (blockIdx.x == 0) routing.list_tiles(expert, sum.x, counts[expert], sum.y);
+  }
+  if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) *routing.tile_count = sum.y;
+}
+
+// Brings a 16-bit row into L1 without waiting for it.
+__device__ void touch_row(const Matrix& matrix, int row) {
+  constexpr int kSectorValues = 16;
+  const auto* values = static_cast<const uint16_t*>(matrix.data) + int64_t{row} * matrix.cols;
+  for (int column = threadIdx.x * kSectorValues; column < matrix.cols;
+       column += kThreads * kSectorValues) {
+    prefetch_to_l1(values + column);
+  }
+}
+
+// A warp's work. It loads several packs before it stores any.
+template <class T>
+__device__ void copy_row(const RouteArgs& args, int row, int place) {
+  constexpr int kTurns = 8;
+  const int cols = args.in.cols;
+  const T* in = static_cast<const T*>(args.in.data) + int64_t{row} * cols;
+  T* out = static_cast<T*>(args.sorted.values.data) + int64_t{place} * cols;
+  for (int first = 0; first < cols; first += kTurns * kWarpSize * kColumnUnit) {
+    const auto column = [&](int turn) { return first + (turn * kWarpSize + lane()) * kColumnUnit; };
+    Pack<T> packs[kTurns] = {};
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (column(turn) < cols) packs[turn] = *reinterpret_cast<const Pack<T>*>(in + column(turn));
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (args.sorted.fp8.present()) {
+        store_fp8(args.sorted.fp8, cols, place, column(turn), packs[turn].values);
+      } else if (column(turn) < cols) {
+        *reinterpret_cast<Pack<T>*>(out + column(turn)) = packs[turn];
+      }
+    }
+  }
+}
+
+// Memory would stand idle until the GEMM has its tiles. So further thread blocks bring the start of
+// each row of the chosen experts' weights into L2.
+struct ExpertPrefetch {
+  int outputs = 0;
+  int blocks_each = 1;  // for each choice
+  int row_bytes = 0;
+
+  __device__ void start(const Weight& weight, int expert, int part) const {
+    const int output = part * kThreads + threadIdx.x;
+    if (expert == kNoExpert || output >= outputs) return;
+#if __CUDA_ARCH__ >= 900
+    asm volatile(
+        "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(weight.row(expert * outputs + output)),
+        "r"(row_bytes));
+#endif
+  }
+};
+
+// With up to kWarps rows each thread block also makes all the choices, which spares a kernel. The
+// block after those of the rows then publishes them, and any others prefetch.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    sort_kernel(const __grid_constant__ RouteArgs args, int block_rows, ExpertPrefetch prefetch) {
+  __shared__ int counts[kMaxExperts];
+  __shared__ int next[kMaxExperts];  // the place of this thread block's first row for each expert
+  __shared__ int32_t few_choices[kWarps * kMaxTopK];
+  const Routing& routing = args.routing;
+  const int warp = threadIdx.x / kWarpSize;
+  const int first_pair = blockIdx.x * block_rows * routing.top_k;
+  const int prefetcher = blockIdx.x - routing.rows - 1;
+  release_successor();
+  for (int expert = threadIdx.x; expert < routing.experts; expert += kThreads)
+    counts[expert] = next[expert] = 0;
+  await_inputs();
+  const int32_t* choices = routing.rows <= kWarps ? few_choices : routing.choices;
+  if (first_pair < routing.pairs()) touch_row(args.in, blockIdx.x * block_rows);
+  if (routing.rows <= kWarps && warp < routing.rows) {
+    const int choice = choose_experts(args, warp);
+    if (lane() < routing.top_k) few_choices[warp * routing.top_k + lane()] = choice;
+    if (prefetcher == -1) publish_choices(args, warp, choice);
+  }
+  __syncthreads();
+  if (first_pair >= routing.pairs()) {
+    if (prefetcher >= 0)
+      prefetch.start(args.next, choices[prefetcher / prefetch.blocks_each],
+                     prefetcher % prefetch.blocks_each);
+    return;
+  }
+
+  for (int pair = threadIdx.x; pair < routing.pairs(); pair += kThreads) {
+    const int expert = choices[pair];
+    if (expert == kNoExpert) continue;
+    atomicAdd(&counts[expert], 1);
+    if (pair < first_pair) atomicAdd(&next[expert], 1);
+  }
+  __syncthreads();
+  lay_out_experts(routing, counts, next);
+  __syncthreads();
+
+  const int end_pair = min(routing.pairs(), first_pair + block_rows * routing.top_k);
+  for (int pair = first_pair + warp; pair < end_pair; pair += kWarps) {
+    const int expert = choices[pair];
+    if (expert == kNoExpert) continue;
+    int earlier = 0;
+    for (int other = first_pair + lane(); other < pair; other += kWarpSize)
+      earlier += choices[other] == expert;
+    const int place = next[expert] + __reduce_add_sync(kAllLanes, earlier);
+    if (lane() == 0) routing.places[pair] = place;
+    copy_row<T>(args, pair / routing.top_k, place);
+  }
+}
+
+// Grid: (rows, blocks along a row). Lane i of each warp fetches what it needs of choice i. A
+// grouped GEMM comes before, so the routing is complete: see warpgroup_gemm_kernel.
+template <class T>
+__global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs args) {
+  constexpr int kTurns = 8;
+  const Routing& routing = args.routing;
+  const int packs = args.out.cols / kColumnUnit;
+  const int index = blockIdx.y * kCombineThreads + threadIdx.x;
+  release_successor();
+  const int pair = blockIdx.x * routing.top_k + min(lane(), routing.top_k - 1);
+  const int count = read_early(routing.choices + pair) == kNoExpert ? 0 : routing.top_k;
+  const int own_place = read_early(routing.places + pair);
+  const float own_share = read_early(routing.shares + pair);
+  await_inputs();
+
+  float sums[kColumnUnit] = {};
+  for (int first = 0; first < count; first += kTurns) {
+    Pack<T> results[kTurns] = {};
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int64_t place = __shfl_sync(kAllLanes, own_place, first + turn);
+      if (index >= packs || first + turn >= count) continue;
+      results[turn] = static_cast<const Pack<T>*>(args.sorted.data)[place * packs + index];
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const float share = __shfl_sync(kAllLanes, own_share, first + turn);
+      if (first + turn >= count) continue;
+      for (int i = 0; i < kColumnUnit; ++i) sums[i] = fmaf(share, results[turn].get(i), sums[i]);
+    }
+  }
+  Pack<T> out;
+  for (int i = 0; i < kColumnUnit; ++i) out.set(i, sums[i]);
+  if (index < packs)
+    static_cast<Pack<T>*>(args.out.data)[int64_t{blockIdx.x} * packs + index] = out;
+}
+
+}  // namespace
+
+void launch_route(CudaDevice& device, const RouteArgs& args) {
+  const int rows = args.routing.rows;
+  if (rows > kWarps) {
+    launch(device, choose_kernel,
+           {.grid = ceil_div(rows, kWarps), .block = kThreads, .starts_early = true}, args);
+  }
+  const int block_rows = rows > kWarps ? ceil_div(rows, 2 * device.multiprocessors()) : 1;
+  int blocks = ceil_div(rows, block_rows) + (rows <= kWarps ? 1 : 0);
+  ExpertPrefetch prefetch;
+  if (rows <= kWarps && args.next.present() && args.next.row_bytes() % 16 == 0) {
+    constexpr int kPrefetchedBytes = 6 << 20;  // about what memory delivers in the meantime
+    const int outputs = args.next.outputs();
+    const int row_bytes = kPrefetchedBytes / (args.routing.pairs() * outputs) / 256 * 256;
+    prefetch = {outputs, ceil_div(outputs, kThreads),
+                std::min<int>(args.next.row_bytes(), row_bytes)};
+    if (row_bytes > 0) blocks += args.routing.pairs() * prefetch.blocks_each;
+  }
+  with_element_type(args.in.dtype, [&]<class T>(T) {
+    launch(device, sort_kernel<T>, {.grid = blocks, .block = kThreads, .starts_early = true}, args,
+           block_rows, prefetch);
+  });
+}
+
+void launch_combine(CudaDevice& device, const CombineArgs& args) {
+  const dim3 grid(args.routing.rows, ceil_div(args.out.cols, kCombineThreads * kColumnUnit));
+  with_element_type(args.out.dtype, [&]<class T>(T) {
+    launch(device, combine_kernel<T>,
+           {.grid = grid, .block = kCombineThreads, .starts_early = true}, args);
+  });
+}
+
+}  // namespace outrider

@@ -1,0 +1,101 @@
+#pragma once
+
+// Hopper's GEMM for FP8 weights and for experts. Thread blocks stay resident and take tiles in
+// turn. In each, one thread feeds a ring of stages through the copy engine (loader.cuh), and one or
+// two warpgroups multiply (multiply.cuh) and store (epilogue.cuh).
+
+#include "engine/ops/cuda/gemm/kernels.h"
+#include "engine/ops/cuda/gemm/loader.cuh"
+#include "engine/ops/cuda/gemm/multiply.cuh"
+
+namespace outrider {
+
+template <class Shape>
+__device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
+  const GemmPlan& plan = ring.plan;
+  await_inputs();
+  release_successor();
+  Tile tile;
+  // The vote tells the compiler that no lane diverges, so that it keeps addresses in uniform
+  // registers.
+  for (int unit = plan.first_unit(); __all_sync(kAllLanes, plan.find_tile<Shape>(unit, tile));
+       unit += plan.unit_step()) {
+    const std::conditional_t<Shape::kSwappedRows == 0, GemmEpilogue<Shape>, SwappedEpilogue<Shape>>
+        epilogue(plan, tile);
+    typename Shape::Sums sums = {};
+    if constexpr (Shape::kFp8 && Shape::kSwappedRows > 0) {
+      multiply_fp8_swapped(sums, ring, tile);
+    } else if constexpr (Shape::kFp8) {
+      multiply_fp8(sums, ring, tile, warpgroup);
+    } else {
+      multiply_16bit(sums, ring, warpgroup);
+    }
+    epilogue.store(sums);
+  }
+}
+
+// The first GEMM after routing releases its successor only once the routing is there. So a later
+// one may read the tiles, and start on its weights, while its predecessor still runs.
+template <class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, 1)
+    warpgroup_gemm_kernel(const __grid_constant__ GemmPlan plan) {
+  if constexpr (kHasWarpgroups) {
+    extern __shared__ __align__(1024) std::byte memory[];
+    __shared__ GemmBarriers barriers;
+    if (!plan.gemm.routing.present() || plan.gemm.routed_before) release_successor();
+    if (threadIdx.x < plan.stages) {
+      barriers.filled[threadIdx.x].initialise(1);
+      barriers.drained[threadIdx.x].initialise(plan.cluster * Shape::kWarpgroups * kWarpgroupWarps);
+      publish_to_warpgroups();
+    }
+    plan.cluster > 1 ? synchronise_cluster() : __syncthreads();
+    const GemmRing<Shape> ring{plan, shared_address(memory), barriers};
+    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    const int warpgroup = warp / kWarpgroupWarps;
+    if (warpgroup == Shape::kWarpgroups) {
+      if constexpr (Shape::kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (warp % kWarpgroupWarps == 0 && is_elected()) GemmLoader<Shape>(ring).run();
+      __syncwarp();
+    } else {
+      if constexpr (Shape::kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      multiply_tiles(ring, warpgroup);
+    }
+    // Others may still arrive at this block's barriers.
+    if (plan.cluster > 1) synchronise_cluster();
+  }
+}
+
+// Launches the kernel if the tiling is of this shape.
+template <class Shape>
+bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const GemmTiling& tiling) {
+  if (tiling.warpgroups != Shape::kWarpgroups || tiling.panel != Shape::kPanel ||
+      tiling.panels != Shape::kPanels || tiling.swapped_rows != Shape::kSwappedRows) {
+    return false;
+  }
+  const GemmPlan plan = plan_gemm<Shape>(gemm, tiling);
+  const int row_units =
+      gemm.routing.present() ? std::min(plan.row_units, gemm.routing.pairs()) : plan.row_units;
+  const int clusters = std::min(row_units * plan.column_units,
+                                tiling.blocks_per_sm * device.multiprocessors() / plan.cluster);
+  launch(device, warpgroup_gemm_kernel<Shape>,
+         {.grid = clusters * plan.cluster,
+          .block = Shape::kThreads,
+          .shared_bytes = static_cast<size_t>(
+              plan.stages * (plan.stage_bytes + Shape::kScaleBytes) + Shape::kSlackBytes),
+          .starts_early = true,
+          .cluster_blocks = static_cast<unsigned>(plan.cluster)},
+         plan);
+  return true;
+}
+
+template <class Element, int kPanels>
+bool launch_with_panels(CudaDevice& device, const Gemm& gemm, const GemmTiling& tiling) {
+  const auto with_warpgroups = [&]<int kWarpgroups>() {
+    return launch_if_tiled_so<TileShape<Element, kWarpgroups, 32, kPanels>>(device, gemm, tiling) ||
+           launch_if_tiled_so<TileShape<Element, kWarpgroups, 64, kPanels>>(device, gemm, tiling) ||
+           launch_if_tiled_so<TileShape<Element, kWarpgroups, 128, kPanels>>(device, gemm, tiling);
+  };
+  return with_warpgroups.template operator()<1>() || with_warpgroups.template operator()<2>();
+}
+
+}  // namespace outrider

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "tests/engine/ops/rig.h"
+
+namespace outrider {
+
+// The rows and columns that share a scale. No columns stands for whole rows.
+using Fp8Blocks = std::optional<std::pair<int, int>>;
+inline constexpr std::pair<int, int> kRowScales = {1, 0};
+
+// A random weight on the device, dense or FP8, with the values that it stands for.
+struct TestWeight {
+  TestWeight(Rig& rig, int rows, int cols, Fp8Blocks blocks = {});
+
+  // One output for one input row, as the back end is meant to compute it: from the row rounded to
+  // FP8 if it quantises inputs, and from the weight rounded to the dtype if a GPU widens it.
+  Expected dot(const Rig& rig, std::span<const float> in, int weight_row) const;
+
+  Table values;
+  Weight weight;
+};
+
+// Room for the FP8 form of an input for this weight, or nothing if the back end has no use for it.
+Fp8Rows blank_fp8_input(Rig& rig, const Weight& weight, int rows);
+
+}  // namespace outrider
