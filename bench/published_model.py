@@ -115,6 +115,7 @@ def main() -> int:
         flags = [
             *("--model", options.model, "--device", options.device, "--dtype", "bfloat16"),
             *("--quantization", quantization, "--speculative-config.method", "ngram"),
+            *("--speculative-config.adaptive", "false"),  # or so many chats would get no drafts
             *("--max-model-len", "2048", "--max-num-seqs", str(options.chats)),
         ]
         with serve(BUILD_DIR, flags) as server:

@@ -40,7 +40,7 @@ constexpr FlagGroup kGroups[] = {
      "shutdown-timeout= enable-log-requests log-level= logging-config.log-level=>log_level "
      "logging-config.formatter=>log_format speculative-config= "
      "spec-method=>speculative_config.method spec-model=>speculative_config.model "
-     "spec-tokens=>speculative_config.num_speculative_tokens "
+     "spec-tokens=>speculative_config.num_speculative_tokens quantization= "
      ".method= .model= .revision= .num-speculative-tokens= .draft-sample-method="},
 
     {kWithoutEffect, "Outrider has its own code for each model, and runs none from a checkpoint",

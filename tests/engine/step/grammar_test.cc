@@ -220,8 +220,9 @@ TEST_P(Constrained, ForcedTextIsDraftedUnderEveryDrafter) {
 TEST_P(Constrained, ADrafterGoesOnBehindForcedText) {
   Request request = constrained_request(
       0, {GrammarKind::kEbnf, R"(root ::= "345" [c-f] [c-f] [c-f] [c-f] root)"});
-  for (const TokenId letter : {'c', 'd', 'e', 'f'})
+  for (TokenId letter = 'c'; letter <= 'f'; ++letter) {
     request.sampling.logit_bias.push_back({letter, 60});
+  }
   request.max_tokens = 70;
   const Reply reply =
       run(tiny_options(plain_.model_folder, plain_.model_folder, 6), {request}).replies[0];
