@@ -22,7 +22,7 @@ GrammarWorkers::GrammarWorkers(const Tokenizer& tokenizer, int vocab_size,
 
 void GrammarWorkers::run(const RequestGrammar& constraint, std::function<bool()> is_cancelled,
                          std::function<void(const Result&)> use) {
-  if (const auto cached = compiler_.find(constraint.spec)) return use([&] { return cached; });
+  if (auto cached = compiler_.find(constraint.spec)) return use([&] { return cached; });
   if (++waiting_ > kMaxWaitingGrammars) {
     --waiting_;
     fail(ErrorCode::kResourceExhausted, "too many requests are waiting for a grammar to compile");
