@@ -82,14 +82,18 @@ def routing_margins(model, ids: list[int]) -> torch.Tensor:
     return torch.stack(margins).amin(0)
 
 
-def without_near_ties(model, ids: list[int], error: float) -> list[int]:
-    """Redraws each token whose choice of experts a relative `error` might overturn.
+def without_near_ties(model, ids: list[int], fp8_error: float = 0) -> list[int]:
+    """Redraws each token whose choice of experts rounding might overturn.
 
-    Either choice would be right, yet the logits would differ by a whole expert.
+    Either choice would be right, yet the logits would differ by a whole expert. A gap is the
+    difference of two scores, so 8 rounding errors are about 6 of its sigmas. Eight of FP8's far
+    larger errors would leave too few tokens to draw from.
     """
+    error = rounding_error(model.config, "bfloat16", len(ids))
+    margin = max(8 * error, 3 * (error + fp8_error))
     dice, choices, ids = random.Random(0), sorted(set(ids)), list(ids)
     for _ in range(500):
-        undecided = (routing_margins(model, ids) < 3 * error).nonzero().flatten().tolist()
+        undecided = (routing_margins(model, ids) < margin).nonzero().flatten().tolist()
         if not undecided:
             return ids
         for position in undecided:

@@ -110,12 +110,14 @@ class Checkpoints:
         return excess(logits, reference_logits(reference, self.ids(name)), error)
 
     def _error(self, reference, dtype):
-        error = rounding_error(reference.config, dtype, len(IDS))
-        return error + (fp8_input_error(reference.config) if self.engine.device == "cuda" else 0)
+        return rounding_error(reference.config, dtype, len(IDS)) + self._fp8_error(reference)
+
+    def _fp8_error(self, reference):
+        return fp8_input_error(reference.config) if self.engine.device == "cuda" else 0
 
     def _choose_ids(self, name):
         reference = load_reference(self.written(name)[1])
-        return without_near_ties(reference, IDS, self._error(reference, "bfloat16"))
+        return without_near_ties(reference, IDS, self._fp8_error(reference))
 
     def _write(self, name):
         model, writer, _ = CHECKPOINTS[name]

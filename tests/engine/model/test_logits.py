@@ -158,9 +158,7 @@ def runs_on(device, dtype):
 
 @functools.cache
 def ids_for(folder):
-    reference = load_reference(folder)
-    error = rounding_error(reference.config, "bfloat16", len(TINY_IDS))
-    return without_near_ties(reference, TINY_IDS, error)
+    return without_near_ties(load_reference(folder), TINY_IDS)
 
 
 @pytest.fixture(scope="module")
