@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "server/reply/formats.h"
@@ -20,6 +21,7 @@ enum class ReasoningStart : uint8_t {
 struct ReplySyntax {
   const ReasoningFormat* reasoning = nullptr;
   ReasoningStart reasoning_start = ReasoningStart::kClosed;
+  std::optional<int> reasoning_budget;  // the reply ends if its thought is still open after so many
   const ToolFormat* calls = nullptr;
   std::shared_ptr<const std::vector<ParsedTool>> tools;  // set if `calls` is
   bool has_single_call = false;

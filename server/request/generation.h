@@ -88,6 +88,7 @@ struct GenerationRequest {
   bool continue_final_message = false;
   bool folds_system_messages = false;
   std::string reasoning_effort;
+  std::optional<int> reasoning_budget;  // in tokens
   std::vector<Tool> tools;
   ToolChoice tool_choice;
   bool parallel_tool_calls = true;

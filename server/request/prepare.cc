@@ -41,6 +41,7 @@ std::vector<TokenId> chat_tokens(const Chat& chat, const GenerationRequest& requ
   syntax.begins_text = options.add_generation_prompt;
   syntax.reasoning = chat_template.format().reasoning;
   syntax.reasoning_start = prompt.reasoning_start;
+  syntax.reasoning_budget = request.reasoning_budget;
   return std::move(prompt.tokens);
 }
 

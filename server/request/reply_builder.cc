@@ -9,6 +9,7 @@ ReplyBuilder::ReplyBuilder(const Request& request, const std::vector<std::string
     : matcher_(stops),
       parser_(syntax, tokenizer),
       min_tokens_(request.sampling.min_tokens),
+      reasoning_budget_(syntax.reasoning_budget),
       seed_(request.sampling.seed),
       usage_{.prompt_tokens = static_cast<int>(request.prompt.size())} {
   if (tokenizer != nullptr) {
@@ -24,7 +25,7 @@ ReplyBuilder::ReplyBuilder(const Request& request, const std::vector<std::string
 ReplyChunk ReplyBuilder::push(Output output) {
   ReplyChunk chunk{.prompt_logprobs = std::move(output.prompt_logprobs)};
   size_t kept = 0;
-  while (kept < output.tokens.size() && !has_stopped()) {
+  while (kept < output.tokens.size() && !has_stopped() && !is_over_budget()) {
     const TokenId token = output.tokens[kept++];
     add_token(token, output.finish == FinishReason::kStop && kept == output.tokens.size(), chunk);
   }
@@ -39,15 +40,23 @@ ReplyChunk ReplyBuilder::push(Output output) {
   chunk.logprobs = std::move(output.logprobs);
   if (chunk.logprobs.size() > kept) chunk.logprobs.resize(kept);
 
-  if (output.finish && detokenizer_ && !has_stopped()) add_text(detokenizer_->flush(), chunk);
+  const bool ends = output.finish || is_over_budget();
+  if (ends && detokenizer_ && !has_stopped()) add_text(detokenizer_->flush(), chunk);
   if (has_stopped()) {
     chunk.summary = finish(FinishReason::kStop, chunk);
+  } else if (is_over_budget()) {
+    chunk.summary = finish(FinishReason::kLength, chunk);
   } else if (output.error) {
     chunk.error = *output.error;
   } else if (output.finish) {
     chunk.summary = finish(*output.finish, chunk);
   }
   return chunk;
+}
+
+bool ReplyBuilder::is_over_budget() const {
+  return reasoning_budget_ && parser_.is_reasoning() &&
+         usage_.reasoning_tokens >= *reasoning_budget_;
 }
 
 void ReplyBuilder::add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk) {

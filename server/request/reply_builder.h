@@ -20,7 +20,8 @@ class ReplyBuilder {
   ReplyBuilder(const Request& request, const std::vector<std::string>& stops,
                const Tokenizer* tokenizer, const ReplySyntax& syntax = {});
 
-  // A stop string or a tool call can make the chunk the last while the engine still goes on.
+  // A stop string, a tool call or the reasoning budget can make the chunk the last while the engine
+  // still goes on.
   ReplyChunk push(Output output);
 
  private:
@@ -28,6 +29,7 @@ class ReplyBuilder {
   void add_text(const std::string& text, ReplyChunk& chunk);
   Summary finish(FinishReason reason, ReplyChunk& chunk);
   bool has_stopped() const { return !stop_string_.empty() || parser_.is_done(); }
+  bool is_over_budget() const;
   void count_step(const Output& output, int kept_tokens);
 
   std::optional<Detokenizer> detokenizer_;
@@ -36,6 +38,7 @@ class ReplyBuilder {
   std::map<TokenId, std::string> special_stops_;  // stop strings that spell a special token
   std::string stop_string_;                       // the one that has ended the reply
   int min_tokens_;
+  std::optional<int> reasoning_budget_;
   uint64_t seed_;
   Usage usage_;
 };

@@ -120,7 +120,11 @@ void read_thinking(JsonField thinking, GenerationRequest& request) {
   if (type == "disabled") request.reasoning_effort = "none";
   if (type == "enabled" && request.reasoning_effort.empty()) request.reasoning_effort = "high";
   if (!thinking) return;
-  thinking.ignore({"budget_tokens", "display"});
+  if (const JsonField budget = thinking.take("budget_tokens")) {
+    budget.check(budget.as<int>() > 0, "must be positive");
+    request.reasoning_budget = budget.as<int>();
+  }
+  thinking.ignore({"display"});
   thinking.finish();
 }
 

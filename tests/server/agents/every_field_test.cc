@@ -46,8 +46,8 @@ JsonTree all_fields(const GenerationRequest& request) {
                repetition, presence, frequency, logit_bias, max_tokens, min_tokens, stop,
                stop_token_ids, ignore_eos, max_draft_tokens, prediction, logprobs, prompt_logprobs,
                priority, cache_salt, output, kwargs, add_generation_prompt, continue_final_message,
-               folds_system_messages, reasoning_effort, tools, tool_choice, parallel_tool_calls,
-               arrival] = request;
+               folds_system_messages, reasoning_effort, reasoning_budget, tools, tool_choice,
+               parallel_tool_calls, arrival] = request;
   const auto bias_fields = [](const LogitBias& entry) { return JsonList{entry.token, entry.bias}; };
   const auto tool_fields = [](const Tool& tool) {
     return JsonList{tool.name, tool.description, tool.parameters, tool.strict};
@@ -75,6 +75,7 @@ JsonTree all_fields(const GenerationRequest& request) {
       {"ending", JsonList{add_generation_prompt, continue_final_message}},
       {"folds", folds_system_messages},
       {"effort", reasoning_effort},
+      {"budget", reasoning_budget},
       {"tools", list_of(tools, tool_fields)},
       {"tool_choice",
        JsonList{static_cast<int>(tool_choice.mode), tool_choice.name, parallel_tool_calls}},
@@ -157,6 +158,7 @@ TEST(EveryFieldTest, TheFullRequestLeavesNoFieldAtItsDefault) {
   GenerationRequest full = full_request();
   full.choices = 2;
   full.folds_system_messages = true;
+  full.reasoning_budget = 7;
   const JsonTree unset = all_fields({});
   const JsonTree set = all_fields(full);
   for (const auto& [key, value] : set.members()) {
@@ -204,6 +206,8 @@ TEST(EveryFieldTest, ArrivesThroughResponses) {
 }
 
 TEST(EveryFieldTest, ArrivesThroughMessages) {
+  GenerationRequest expected = full_agent_request();
+  expected.reasoning_budget = 7;
   expect_same(read_body(read_messages_request, kCommonFields + R"("max_tokens": 9,
       "stop_sequences": ["!"], "system": [{"type": "text", "text": "S"}], "messages": [
         {"role": "user", "content": "U"},
@@ -211,11 +215,11 @@ TEST(EveryFieldTest, ArrivesThroughMessages) {
           {"type": "text", "text": "A"},
           {"type": "tool_use", "id": "c1", "name": "f", "input": {"z": 1, "a": 2}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "T"}]}],
-      "thinking": {"type": "adaptive"},
+      "thinking": {"type": "enabled", "budget_tokens": 7},
       "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": {"z": 1, "a": 2}}},
       "tools": [{"name": "f", "description": "D", "strict": true, "input_schema": {"z": 1, "a": 2}}],
       "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": true})"),
-              full_agent_request());
+              expected);
 }
 
 // Notes which fields of the schema the test's messages have set.

@@ -55,6 +55,22 @@ def test_thinking_is_off_unless_asked_for_and_each_ending_is_named(claude):
     assert claude.messages.create(**PROMPT, max_tokens=1).stop_reason == "max_tokens"
 
 
+@pytest.mark.parametrize("drafts", range(4))
+def test_a_thought_ends_the_reply_at_its_budget(claude, drafts):
+    def create(budget: int) -> Message:
+        thinking = {"type": "enabled", "budget_tokens": budget}
+        extra = {"max_draft_tokens": drafts}
+        return claude.messages.create(**REQUEST, thinking=thinking, extra_body=extra)
+
+    for budget in (2, 3):  # the thought has four tokens, with its markers
+        cut = create(budget)
+        assert (cut.stop_reason, cut.usage.output_tokens) == ("max_tokens", budget)
+        assert [block.type for block in cut.content] == ["thinking"]
+    assert create(4).stop_reason == "tool_use"
+    with pytest.raises(BadRequestError, match="budget_tokens must be positive"):
+        create(0)
+
+
 def test_counting_tokens(claude):
     usage = claude.messages.create(**REQUEST).usage
     counted = claude.messages.count_tokens(**PROMPT).input_tokens
