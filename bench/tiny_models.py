@@ -12,7 +12,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedConfig,
+)
 
 from bench.train.tokenizer import EOS_TOKEN_ID, save_tokenizer, train_tokenizer
 
@@ -32,14 +37,23 @@ class TinyModel:
     """What to write. Equal descriptions give equal files."""
 
     architecture: Literal[
-        "llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "granitemoe", "smollm3"
+        "llama",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "granitemoe",
+        "smollm3",
+        "qwen3_5_text",
+        "qwen3_5_moe_text",
+        "qwen3_next",
     ] = "llama"
     dtype: Literal["bfloat16", "float16"] = "bfloat16"
     layers: int = 2
     intermediate_size: int = 256
     query_heads: int = 4  # the hidden size is 32 times this
     kv_heads: int = 2
-    head_dim: Literal[32, 64, 128] = 32
+    head_dim: Literal[32, 64, 128, 256] = 32
     vocab_size: int = TOKENIZER_SIZE  # rows beyond the tokenizer's ids are padding
     max_positions: int = 1024
     rope_scaling: tuple[tuple[str, Any], ...] = ()  # further RoPE parameters, as items
@@ -49,6 +63,23 @@ class TinyModel:
     original_names: bool = True  # False saves experts as Transformers holds them in memory
     tied: bool = False
     sharded: bool = False
+    with_vision: bool = False  # Qwen3.5 as it is published: inside a multimodal checkpoint
+
+
+def hybrid_model(architecture: Any = "qwen3_5_text", **fields: Any) -> TinyModel:
+    """A model of the Qwen3.5 family that a GPU can run, with two layers of DeltaNet to one."""
+    settings: dict[str, Any] = {
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    }
+    if architecture != "qwen3_5_text":
+        settings |= {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 72}
+        settings["shared_expert_intermediate_size"] = 72
+    settings |= fields.pop("settings", {})
+    fields = {"layers": len(settings["layer_types"]), "head_dim": 64} | fields
+    items = ((key, tuple(v) if isinstance(v, list) else v) for key, v in settings.items())
+    return TinyModel(architecture=architecture, settings=tuple(items), **fields)
 
 
 def write_model(folder: Path, model: TinyModel | None = None) -> Path:
@@ -56,10 +87,17 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     model = model or TinyModel()
     if model.vocab_size < TOKENIZER_SIZE:
         raise ValueError(f"vocab_size must cover the tokenizer's {TOKENIZER_SIZE} ids")
-    network = AutoModelForCausalLM.from_config(_config(model), dtype=getattr(torch, model.dtype))
+    config, dtype = _config(model), getattr(torch, model.dtype)
+    if model.with_vision:
+        network = AutoModelForImageTextToText.from_config(_with_vision(config), dtype=dtype)
+    else:
+        network = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    scales_by_one_plus = "linear_attention" in (getattr(config, "layer_types", None) or ())
     generator = torch.Generator().manual_seed(0)
     for name, weight in network.named_parameters():
         weight.data.copy_(random_weight(name, weight.shape, generator))
+        if scales_by_one_plus and name.endswith("norm.weight") and "linear_attn" not in name:
+            weight.data.sub_(1)
     network.save_pretrained(
         folder,
         max_shard_size="200KB" if model.sharded else "1GB",
@@ -107,7 +145,18 @@ def _config(model: TinyModel) -> PreTrainedConfig:
         eos_token_id=EOS_TOKEN_ID,
         pad_token_id=None,
         **window,
-        **dict(model.settings),
+        **{key: list(v) if isinstance(v, tuple) else v for key, v in model.settings},
+    )
+
+
+def _with_vision(text: PreTrainedConfig) -> PreTrainedConfig:
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    return AutoConfig.for_model(
+        text.model_type.removesuffix("_text"),
+        text_config=text.to_dict(),
+        vision_config=vision
+        | {"patch_size": 2, "num_position_embeddings": 4, "out_hidden_size": text.hidden_size},
+        tie_word_embeddings=text.tie_word_embeddings,
     )
 
 
@@ -120,9 +169,12 @@ def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> t
     normal = torch.randn(shape, generator=generator)
     if name.endswith("norm.weight"):
         # The last norm spreads the logits. A large tied embedding would repeat its input token.
-        return (3 if name == "model.norm.weight" else 1) * (1 + 0.25 * normal)
+        return (3 if name.endswith("model.norm.weight") else 1) * (1 + 0.25 * normal)
     if name.endswith(".bias"):
         return 0.5 * normal
+    if name.endswith(".A_log"):
+        # From heads that remember hundreds of tokens to heads that remember a few.
+        return torch.linspace(-6, -1, shape[0])
     return normal / math.sqrt(shape[-1])
 
 

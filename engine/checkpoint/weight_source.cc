@@ -169,6 +169,22 @@ Matrix WeightSource::load(const WeightSpec& spec) {
   return weight.matrix();
 }
 
+Matrix WeightSource::load_floats(const WeightSpec& spec, const FloatOptions& options) {
+  std::vector<float> values(spec.cols, options.made_up);
+  if (checkpoint_) {
+    const TensorSlice& slice = spec.slices.at(0);
+    const StoredTensor& tensor = find_floats(slice.name, slice.shape);
+    to_float(stored_row(slice, tensor, 0), tensor.dtype.value_or(dtype_), values);
+    for (float& value : values) value += options.offset;
+  }
+  Matrix vector{nullptr, DType::kFloat32, 1, spec.cols};
+  bytes_ += vector.bytes();
+  if (device_ == nullptr) return vector;
+  vector.data = memory_.emplace_back(device_->allocate(vector.bytes())).get();
+  device_->upload(vector.data, values.data(), vector.bytes());
+  return vector;
+}
+
 Weight WeightSource::load_fp8(const WeightSpec& spec) {
   std::vector<StoredScales> scales;
   scales.reserve(spec.slices.size());

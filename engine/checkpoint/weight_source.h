@@ -28,6 +28,12 @@ class WeightSource {
   bool has(const std::string& name) const;
   // In the model's dtype, however it is stored.
   Matrix load(const WeightSpec& spec);
+  // A vector in float32.
+  struct FloatOptions {
+    float offset = 0;   // added to each stored value
+    float made_up = 1;  // what a random source gives for each
+  };
+  Matrix load_floats(const WeightSpec& spec, const FloatOptions& options);
   // For a GEMM: in FP8 if all its slices are stored so.
   Weight load_as_stored(const WeightSpec& spec);
   // The same, and quantised if the origin asks for that.

@@ -17,6 +17,19 @@ class Decoder {
   size_t kv_bytes_per_token() const { return stack_.kv_bytes_per_token(); }
   void allocate_kv(int pages, PageTable table) { stack_.allocate_kv(pages, table); }
 
+  // For recurrent layers, as in StateCache. Without any, the size is 0 and the others do nothing.
+  size_t state_bytes() const { return LayerStack::state_bytes(spec_, weights_.layers); }
+  void allocate_states(int count) {
+    if (spec_.config.is_recurrent()) states_ = stack_.allocate_states(spec_, count);
+  }
+  void admit_state(int slot, StateId state, StateId snapshot = kNoState, int position = 0) {
+    if (states_) states_->admit(slot, state, snapshot, position);
+  }
+  void open_states(const Batch& decoding, std::span<const Chunk> chunks,
+                   std::span<const StateSave> saves = {}) {
+    if (states_) states_->open_pass(decoding, chunks, saves);
+  }
+
   // Stores the keys and values of `batch`. `leading` is the part at its front, maybe empty, whose
   // logits will be wanted: the other rows need not go through the last layer's second half.
   void forward(const Batch& batch, const Batch& leading, std::span<const Tap> taps = {});
@@ -31,6 +44,7 @@ class Decoder {
   ModelShard shard_;
   ModelWeights weights_;
   LayerStack stack_;
+  std::unique_ptr<StateCache> states_;
   MatrixBuffer final_;  // [logit rows, hidden]
   int leading_rows_ = 0;
 };

@@ -2,6 +2,7 @@
 
 // A model as data. A family (families/) turns config.json into this, and everything else reads it.
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -13,6 +14,7 @@
 #include "core/dtype.h"
 #include "core/portable.h"
 #include "engine/model/rope_config.h"
+#include "engine/ops/state_layout.h"
 
 namespace outrider {
 
@@ -23,7 +25,16 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool qk_norm = false;  // an RMS norm of each query and key head
   bool uses_rope = true;
-  float scale = 0;  // of the scores; 0 stands for head_dim^-0.5
+  float scale = 0;        // of the scores; 0 stands for head_dim^-0.5
+  bool has_gate = false;  // q_proj also gives each head a sigmoid gate for its output
+  int window = 0;         // as in AttentionArgs
+  bool causal = false;    // even in a pass whose rows may see each other
+};
+
+// Gated DeltaNet: linear attention, which keeps a state in place of keys and values.
+struct DeltaNetSpec {
+  DeltaHeads heads;
+  bool is_grouped_by_key_head = false;  // the checkpoint's projections, as in Qwen3-Next
 };
 
 // A SwiGLU MLP.
@@ -48,12 +59,18 @@ struct ExpertsSpec {
   int width = 0;
   bool renormalizes = false;             // the softmax is over a token's chosen experts alone
   std::span<const ExpertNames> layouts;  // the first is the published one
+  int shared_width = 0;  // of an expert that every token takes, under a sigmoid gate
 };
 
 // A pre-norm decoder layer: a block that mixes tokens, then one that works on each token alone.
 struct LayerSpec {
-  AttentionSpec mixer;
+  std::variant<AttentionSpec, DeltaNetSpec> mixer;
   std::variant<MlpSpec, ExpertsSpec> feed_forward;
+
+  bool attends() const { return std::holds_alternative<AttentionSpec>(mixer); }
+  // For a layer that attends.
+  AttentionSpec& attention() { return std::get<AttentionSpec>(mixer); }
+  const AttentionSpec& attention() const { return std::get<AttentionSpec>(mixer); }
 };
 
 struct ModelConfig {
@@ -64,6 +81,7 @@ struct ModelConfig {
   int max_positions = 0;
   std::string context_note;  // why that is not max_position_embeddings, if it is not
   float norm_epsilon = 0;
+  float norm_offset = 0;  // added to the weights of the norms
   RopeConfig rope;
   // These multiply the embedding, each block's output and the logits.
   float embedding_scale = 1;
@@ -76,8 +94,16 @@ struct ModelConfig {
   std::filesystem::path folder;  // where it was read
 
   int layer_count() const { return static_cast<int>(layers.size()); }
+  bool is_recurrent() const { return !std::ranges::all_of(layers, &LayerSpec::attends); }
+  // That of the last layer which attends. A finished config has one.
+  const AttentionSpec* find_attention() const {
+    const auto found = std::find_if(layers.rbegin(), layers.rend(),
+                                    [](const LayerSpec& layer) { return layer.attends(); });
+    return found == layers.rend() ? nullptr : &found->attention();
+  }
   // The layers share one RoPE table, and so one head size.
-  int head_dim() const { return layers.front().mixer.head_dim; }
+  int head_dim() const { return find_attention()->head_dim; }
+  int rotated_dim() const { return static_cast<int>(head_dim() * rope.rotated_share); }
 };
 
 }  // namespace outrider

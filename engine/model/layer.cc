@@ -1,6 +1,7 @@
 #include "engine/model/layer.h"
 
 #include "engine/model/blocks/attention.h"
+#include "engine/model/blocks/delta_net.h"
 #include "engine/model/blocks/experts.h"
 #include "engine/model/blocks/mlp.h"
 
@@ -17,7 +18,11 @@ Layer load_layer(const LayerSpec& spec, const ShardLoader& loader, const std::st
 Layer load_layer_without_norm(const LayerSpec& spec, const ShardLoader& loader,
                               const std::string& prefix, int inputs) {
   Layer layer;
-  layer.mixer = std::make_unique<Attention>(spec.mixer, loader, prefix, inputs);
+  if (spec.attends()) {
+    layer.mixer = std::make_unique<Attention>(spec.attention(), loader, prefix, inputs);
+  } else {
+    layer.mixer = std::make_unique<DeltaNet>(std::get<DeltaNetSpec>(spec.mixer), loader, prefix);
+  }
   layer.feed_forward_norm =
       loader.vector(prefix + "post_attention_layernorm.weight", loader.config.hidden_size);
   if (const auto* experts = std::get_if<ExpertsSpec>(&spec.feed_forward)) {

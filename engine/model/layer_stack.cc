@@ -26,13 +26,22 @@ size_t share_workspace(std::span<const Layer> layers, const Workspace& empty) {
   return bytes;
 }
 
+std::vector<StateLayer> state_shapes(const ModelSpec& spec, std::span<const Layer> layers) {
+  std::vector<StateLayer> shapes;
+  for (const Layer& layer : layers) {
+    shapes.push_back(
+        {layer.mixer->state_heads(), spec.origin.dtype, ring_rows_for(spec.max_decode_rows)});
+  }
+  return shapes;
+}
+
 }  // namespace
 
 LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers)
     : backend_(backend),
       dtype_(spec.origin.dtype),
       layers_(layers),
-      rotation_(make_rotation_table(backend.device, spec.config.rope, spec.config.head_dim(),
+      rotation_(make_rotation_table(backend.device, spec.config.rope, spec.config.rotated_dim(),
                                     spec.max_positions)),
       stream_(backend, spec),
       workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
@@ -42,7 +51,7 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
 }
 
 size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers) {
-  const size_t rotation_bytes = sizeof(float) * spec.max_positions * spec.config.head_dim();
+  const size_t rotation_bytes = sizeof(float) * spec.max_positions * spec.config.rotated_dim();
   return Stream::workspace_bytes(spec) + share_workspace(layers, {spec, nullptr}) + rotation_bytes;
 }
 
@@ -59,6 +68,19 @@ void LayerStack::allocate_kv(int pages, PageTable table) {
   }
 }
 
+size_t LayerStack::state_bytes(const ModelSpec& spec, std::span<const Layer> layers) {
+  return bytes_per_state(state_shapes(spec, layers));
+}
+
+std::unique_ptr<StateCache> LayerStack::allocate_states(const ModelSpec& spec, int count) {
+  auto states = std::make_unique<StateCache>(backend_.device, state_shapes(spec, layers_), count,
+                                             spec.max_slots);
+  for (int index = 0; index < std::ssize(layers_); ++index) {
+    layers_[index].mixer->attach_state(states->layer(index), states->runs());
+  }
+  return states;
+}
+
 MatrixBuffer LayerStack::make_activations(int rows, int cols) const {
   return {backend_.device, dtype_, backend_.ops.padded_rows(rows), cols};
 }
@@ -73,21 +95,22 @@ void LayerStack::forward(Pass pass) {
     fill_taps(pass, index);
     Activations in{pass.first_input};
     if (index > 0) {
-      in = stream_.join(layer.mixer_norm, pass.batch.rows, layer.mixer->reads_fp8());
+      in = stream_.join(layer.mixer_norm, pass.batch.rows, layer.mixer->input_form());
     } else if (!in.values.present()) {
-      in = stream_.start(layer.mixer_norm, pass.batch.rows, layer.mixer->reads_fp8());
+      in = stream_.start(layer.mixer_norm, pass.batch.rows, layer.mixer->input_form());
     }
     if (is_last && pass.context_only) return layer.mixer->store_context(pass.batch, in);
     layer.mixer->store(pass.batch, in);
 
     Batch batch = is_last && !taps_the_end ? pass.wanted : pass.batch;
     if (batch.rows == 0) break;
-    if (pass.horizon != nullptr) batch.position = pass.horizon;
+    batch.horizon = pass.horizon;
+    batch.window_position = pass.window_position;
     const Matrix partial = stream_.branch(batch.rows);
     layer.mixer->mix(batch, partial);
     stream_.reduce(batch.rows);
 
-    in = stream_.join(layer.feed_forward_norm, batch.rows, layer.feed_forward->reads_fp8());
+    in = stream_.join(layer.feed_forward_norm, batch.rows, layer.feed_forward->input_form());
     layer.feed_forward->run(batch, in, partial);
     stream_.reduce(batch.rows);
   }

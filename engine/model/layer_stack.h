@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "engine/cache/state_cache.h"
 #include "engine/model/layer.h"
 #include "engine/model/stream.h"
 
@@ -22,8 +23,8 @@ struct Pass {
   Batch batch;  // the rows whose keys and values every layer stores
   // The leading rows whose output is wanted. The others skip the last layer's second half.
   Batch wanted;
-  // Positions for attention to use in place of the rows' own, if they are to see further.
-  const int32_t* horizon = nullptr;
+  const int32_t* horizon = nullptr;  // these two as in Batch
+  const int32_t* window_position = nullptr;
   // The first layer's input, if the caller has made that and started the stream itself.
   Matrix first_input;
   bool context_only = false;  // no row is wanted, so the last layer makes no queries
@@ -38,9 +39,13 @@ class LayerStack {
   // Activations and tables, before padding. It resets the blocks' workspace: not for layers in use.
   static size_t workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers);
   static std::vector<KvShape> kv_shapes(std::span<const Layer> layers);
+  // Of one sequence's recurrent state; 0 if no layer has one.
+  static size_t state_bytes(const ModelSpec& spec, std::span<const Layer> layers);
 
   size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes(layers_)); }
   void allocate_kv(int pages, PageTable table);
+  // The layers go on using the result.
+  std::unique_ptr<StateCache> allocate_states(const ModelSpec& spec, int count);
 
   Stream& stream() { return stream_; }
   // A matrix of the model's dtype that can be given to Ops::linear.

@@ -56,6 +56,7 @@ std::vector<TokenId> read_eos(const ConfigField& field, const ConfigDefaults& de
 
 // Published Qwen configs give a sliding_window that use_sliding_window leaves switched off.
 bool has_sliding_layers(const ConfigField& root, const Family& family, int layers) {
+  if (family.window_rule == WindowRule::kNever) return false;
   bool listed = false;
   for (const ConfigField& type : root["layer_types"].items()) {
     listed |= type.text() == "sliding_attention";
@@ -100,9 +101,8 @@ void refuse_missing_features(const ConfigField& root, const ModelConfig& config)
   root["hidden_act"].check(activation == "silu" || activation == "swish", "only silu is supported");
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
   // Qwen2 has its three biases whatever this key says.
-  root["attention_bias"].check(
-      config.layers.front().mixer.qkv_bias || !root["attention_bias"].flag(),
-      "a bias on o_proj is not supported");
+  root["attention_bias"].check(config.find_attention()->qkv_bias || !root["attention_bias"].flag(),
+                               "a bias on o_proj is not supported");
 }
 
 ModelConfig read_layers(const ConfigField& root, const Family& family) {
@@ -113,7 +113,10 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
   const double epsilon = root["rms_norm_eps"].number(1e-6);
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
-  config.rope = read_rope_config(root, config.max_positions, family.defaults.rope_theta);
+  config.rope = read_rope_config(root, config.max_positions, family.defaults.rope_theta,
+                                 family.defaults.rotated_share);
+  root["partial_rotary_factor"].check(config.rotated_dim() >= 2 && config.rotated_dim() % 2 == 0,
+                                      "RoPE cannot turn ", config.rotated_dim(), " elements");
   return config;
 }
 
@@ -137,16 +140,21 @@ void require_causal(const ConfigField& root) {
 }
 
 ModelConfig read_model_config(const std::filesystem::path& folder) {
-  const ConfigField root = ConfigField::read(folder);
-  const Family& family = require_family(root["model_type"], "");
+  const ConfigField top = ConfigField::read(folder);
+  const Family& family = require_family(top["model_type"], "");
+  const bool is_nested = !family.other_towers.empty() && top["text_config"].given();
+  const ConfigField root = is_nested ? top["text_config"] : top;
   ModelConfig config = read_layers(root, family);
   require_causal(root);
   read_quantization_config(folder);  // for its refusals, which so come before any about weights
   settle_context(read_sliding_window(root, family, config.layer_count()), config);
   config.folder = folder;
-  config.mtp_layers = root["num_nextn_predict_layers"].integer(0, kMaxModelCount, 0);
-  config.tied_embeddings = root["tie_word_embeddings"].flag(family.defaults.tied_embeddings);
+  config.mtp_layers = root["num_nextn_predict_layers"].integer(
+      0, kMaxModelCount, root["mtp_num_hidden_layers"].integer(0, kMaxModelCount, 0));
+  config.tied_embeddings = top["tie_word_embeddings"].flag(
+      root["tie_word_embeddings"].flag(family.defaults.tied_embeddings));
   config.dtype = read_dtype(root);
+  if (!config.dtype) config.dtype = read_dtype(top);
   config.eos_token_ids = read_eos(root["eos_token_id"], family.defaults, config.vocab_size);
   return config;
 }

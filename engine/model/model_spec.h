@@ -26,6 +26,8 @@ struct ModelSpec {
   int max_logit_rows = 0;
   std::optional<int> max_completed_rows;  // if the other rows only store keys and values
   bool has_context_passes = false;        // see Pass::context_only
+  int max_slots = 1;
+  int max_decode_rows = 1;  // of one sequence
 
   int completed_rows() const { return max_completed_rows.value_or(max_rows); }
   ModelShard shard(int rank, int ranks) const {

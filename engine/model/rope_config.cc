@@ -62,20 +62,25 @@ void read_yarn_scaling(const ConfigField& scaling, int max_positions, RopeConfig
 }  // namespace
 
 // Transformers 4 writes rope_theta and rope_scaling; Transformers 5 puts both in rope_parameters.
-RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta) {
+RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta,
+                            double default_share) {
   const ConfigField parameters = root["rope_parameters"];
   const ConfigField scaling =
       root["rope_scaling"].has_content() ? root["rope_scaling"] : parameters;
   scaling["full_attention"].check(!scaling["full_attention"].given(),
                                   "RoPE parameters by layer type are not supported");
   RopeConfig rope{.theta = default_theta,
+                  .rotated_share = default_share,
                   .original_max_positions = read_original_positions(root, scaling, max_positions)};
   // The last that has a theta decides.
   for (const ConfigField& place : {parameters, root, scaling}) {
     rope.theta = place["rope_theta"].number(rope.theta);
     place["rope_theta"].check(rope.theta > 1, "expected more than 1");
     const ConfigField fraction = place["partial_rotary_factor"];
-    fraction.check(fraction.number(1) == 1, "rotating only part of a head is not supported");
+    rope.rotated_share = read_positive(fraction, rope.rotated_share);
+    fraction.check(rope.rotated_share == 1 || default_share < 1,
+                   "rotating only part of a head is not supported");
+    fraction.check(rope.rotated_share <= 1, "expected at most 1");
   }
   const bool old_spelling = scaling["type"].given() && !scaling["rope_type"].given();
   const ConfigField type = scaling[old_spelling ? "type" : "rope_type"];

@@ -14,6 +14,7 @@ struct RopeConfig {
 
   Type type = Type::kDefault;
   double theta = 10000;
+  double rotated_share = 1;        // of a head's elements, from the first on
   double factor = 1;               // by which scaling slows a pair down
   int original_max_positions = 0;  // the context before scaling
   // Llama 3 and YaRN go by how often a pair turns within the original context. They slow down the
@@ -26,6 +27,8 @@ struct RopeConfig {
 };
 
 // `root` is the object that holds max_position_embeddings, whose value is `max_positions`.
-RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta);
+// Only a family whose `default_share` is below 1 may rotate part of a head.
+RopeConfig read_rope_config(const ConfigField& root, int max_positions, double default_theta,
+                            double default_share);
 
 }  // namespace outrider

@@ -6,12 +6,17 @@ TensorSlice output_slice(const std::string& name, int outputs, int inputs, Range
   return {name, {outputs, inputs}, own, {0, inputs}, to_row};
 }
 
+WeightSpec whole_vector(const std::string& name, int size) {
+  return {1, size, {{name, {size}, {0, 1}, {0, size}}}};
+}
+
 WeightSpec whole_matrix(const std::string& name, int rows, int cols) {
   return {rows, cols, {output_slice(name, rows, cols, {0, rows})}};
 }
 
 Matrix ShardLoader::vector(const std::string& name, int size) const {
-  return source.load({1, size, {{name, {size}, {0, 1}, {0, size}}}});
+  if (config.norm_offset == 0) return source.load(whole_vector(name, size));
+  return source.load_floats(whole_vector(name, size), {.offset = config.norm_offset});
 }
 
 WeightSpec ShardLoader::vocabulary(const std::string& name) const {
@@ -29,9 +34,14 @@ ShardLoader::InnerCut ShardLoader::cut_inner(int width) const {
   return {own, padded_width(own, source.input_unit())};
 }
 
+std::string decoder_prefix(const WeightSource& source) {
+  const std::string nested = "model.language_model.";
+  return source.has(nested + "norm.weight") ? nested : "model.";
+}
+
 // A tied checkpoint may hold the shared matrix under either name, or under both.
 std::string embedding_name(const ModelConfig& config, const WeightSource& source) {
-  const std::string usual = "model.embed_tokens.weight";
+  const std::string usual = decoder_prefix(source) + "embed_tokens.weight";
   const bool only_as_head = config.tied_embeddings && !source.has(usual) && source.has(kHeadName);
   return only_as_head ? kHeadName : usual;
 }

@@ -13,7 +13,8 @@ inline constexpr const char* kHeadName = "lm_head.weight";
 TensorSlice output_slice(const std::string& name, int outputs, int inputs, Range own,
                          int to_row = 0);
 
-// For a matrix that is not cut.
+// For tensors that are not cut.
+WeightSpec whole_vector(const std::string& name, int size);
 WeightSpec whole_matrix(const std::string& name, int rows, int cols);
 
 // What a block needs to load one rank's weights, and the usual ways to cut them.
@@ -22,7 +23,7 @@ struct ShardLoader {
   const ModelShard& shard;
   WeightSource& source;
 
-  // Whole on every rank.
+  // A norm's weight, whole on every rank. With the model's norm_offset it is in float32.
   Matrix vector(const std::string& name, int size) const;
   // [vocab_width, hidden]
   WeightSpec vocabulary(const std::string& name) const;
@@ -37,6 +38,8 @@ struct ShardLoader {
   InnerCut cut_inner(int width) const;
 };
 
+// What the names of a language model's tensors start with, but for its LM head.
+std::string decoder_prefix(const WeightSource& source);
 // The name under which a language model's checkpoint holds its embedding.
 std::string embedding_name(const ModelConfig& config, const WeightSource& source);
 

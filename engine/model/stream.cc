@@ -33,8 +33,9 @@ void Stream::embed(const Batch& batch, const Matrix& table) {
 
 void Stream::reduce(int rows) { backend_.communicator.all_reduce(branch(rows)); }
 
-Activations Stream::add_norm(const Matrix& norm, int rows, bool starts, bool in_fp8) {
-  const Activations normed{buffers_.normed.top(rows), in_fp8 ? buffers_.normed_fp8 : Fp8Rows()};
+Activations Stream::add_norm(const Matrix& norm, int rows, bool starts, InputForm form) {
+  const Activations normed{buffers_.normed.top(rows),
+                           form != InputForm::kPlain ? buffers_.normed_fp8 : Fp8Rows()};
   backend_.ops.add_norm({.branch = branch(rows),
                          .residual = residual(rows),
                          .starts_stream = starts,
@@ -42,7 +43,8 @@ Activations Stream::add_norm(const Matrix& norm, int rows, bool starts, bool in_
                          .epsilon = epsilon_,
                          .out = normed.values,
                          .branch_scale = branch_scale(starts),
-                         .out_fp8 = normed.fp8});
+                         .out_fp8 = normed.fp8,
+                         .writes_both = form == InputForm::kBoth});
   return normed;
 }
 

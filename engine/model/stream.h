@@ -22,12 +22,12 @@ class Stream {
   void reduce(int rows);
 
   // Makes the branch the whole stream, and returns its norm.
-  Activations start(const Matrix& norm, int rows, bool in_fp8 = false) {
-    return add_norm(norm, rows, true, in_fp8);
+  Activations start(const Matrix& norm, int rows, InputForm form = InputForm::kPlain) {
+    return add_norm(norm, rows, true, form);
   }
   // Adds the branch to the stream, and returns the norm of the sum.
-  Activations join(const Matrix& norm, int rows, bool in_fp8) {
-    return add_norm(norm, rows, false, in_fp8);
+  Activations join(const Matrix& norm, int rows, InputForm form) {
+    return add_norm(norm, rows, false, form);
   }
   // Reads the state without changing it. The caller gives the fields about the output.
   void peek(AddNormArgs args, int rows) const;
@@ -43,7 +43,7 @@ class Stream {
     size_t bytes;
   };
 
-  Activations add_norm(const Matrix& norm, int rows, bool starts, bool in_fp8);
+  Activations add_norm(const Matrix& norm, int rows, bool starts, InputForm form);
   float branch_scale(bool starts) const { return starts ? embedding_scale_ : branch_scale_; }
 
   Backend backend_;

@@ -30,18 +30,21 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
   const ShardLoader loader{config, shard, source};
 
   const std::string embedding = embedding_name(config, source);
+  const std::string prefix = decoder_prefix(source);
   ModelWeights weights;
   weights.head_is_embedding =
       config.tied_embeddings && (embedding == kHeadName || !source.has(kHeadName));
   weights.embedding = source.load(loader.vocabulary(embedding));
   for (int layer = 0; layer < config.layer_count(); ++layer) {
     weights.layers.push_back(
-        load_layer(config.layers[layer], loader, concat("model.layers.", layer, ".")));
+        load_layer(config.layers[layer], loader, concat(prefix, "layers.", layer, ".")));
   }
-  weights.final_norm = loader.vector("model.norm.weight", config.hidden_size);
+  weights.final_norm = loader.vector(prefix + "norm.weight", config.hidden_size);
   weights.head = weights.head_is_embedding ? weights.embedding
                                            : source.load_as_stored(loader.vocabulary(kHeadName));
-  if (const auto& mtp = find_family(config.model_type)->mtp) source.skip(mtp->all_layers);
+  const Family& family = *find_family(config.model_type);
+  if (family.mtp) source.skip(family.mtp->all_layers);
+  if (!family.other_towers.empty()) source.skip(family.other_towers);
   source.require_all_used();
 
   weights.bytes = source.bytes();

@@ -7,6 +7,13 @@
 
 namespace outrider {
 
+// How a block would like its input: in the model's dtype, in FP8, or in both.
+enum class InputForm : uint8_t { kPlain, kFp8, kBoth };
+
+inline InputForm input_form_for(const Ops& ops, const Weight& weight) {
+  return ops.quantizes_inputs(weight) ? InputForm::kFp8 : InputForm::kPlain;
+}
+
 // Carves activations out of one allocation. Without memory it only adds up their sizes, so the same
 // code measures a workspace and places it.
 class Workspace {

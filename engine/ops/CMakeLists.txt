@@ -1,7 +1,9 @@
 outrider_library(ops
-  SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/embed.cc cpu/experts.cc cpu/kernels.cc
+  SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/delta_net.cc cpu/embed.cc
+          cpu/experts.cc cpu/kernels.cc
           cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/quantize.cc cpu/rope.cc
   CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
+               cuda/delta_net/delta_net.cu
                cuda/embed.cu cuda/experts.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc
                cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu cuda/streamed_linear.cu
                cuda/tensor_map.cc cuda/tiled_linear.cu cuda/gemm/gemm.cc cuda/gemm/portable.cu

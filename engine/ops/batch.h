@@ -31,6 +31,10 @@ struct Batch {
   // These arrays and the page table were written before an Ops::embed that has since been enqueued.
   // A GPU kernel may then read them while the kernel before it still runs.
   bool settled = false;
+  // For attention blocks, optionally: the last position that each row sees, in place of its own,
+  // unless the layer is causal; and the position from which it measures a sliding window.
+  const int32_t* horizon = nullptr;
+  const int32_t* window_position = nullptr;
 };
 
 }  // namespace outrider

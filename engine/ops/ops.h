@@ -8,6 +8,7 @@
 #include "engine/ops/batch.h"
 #include "engine/ops/kv_layout.h"
 #include "engine/ops/routing.h"
+#include "engine/ops/state_layout.h"
 #include "engine/ops/weight.h"
 
 namespace outrider {
@@ -30,16 +31,17 @@ struct AddNormArgs {
   Matrix residual;             // optional float32 [rows, width], which receives the sum
   bool starts_stream = false;  // the residual counts as zero, whatever it holds
   bool peeks = false;          // the residual is only read
-  Matrix weight;               // optional [1, width]; without it, out is the sum itself
+  Matrix weight;               // optional [1, width], maybe float32; without it, out is the sum
   float epsilon = 0;
   Matrix out;  // [out.rows, >= out_column + width]; its other columns are left as they were
   int out_column = 0;
   // If given, out row i is made from input row select[i] (zeros if that is negative), and the
   // residual is only read.
   const int32_t* select = nullptr;
-  float branch_scale = 1;  // multiplies the branch before it is added
-  float norm_scale = 1;    // multiplies the norm
-  Fp8Rows out_fp8;         // optional, as in Activations; out is then exactly `width` wide
+  float branch_scale = 1;    // multiplies the branch before it is added
+  float norm_scale = 1;      // multiplies the norm
+  Fp8Rows out_fp8;           // optional, as in Activations; out is then exactly `width` wide
+  bool writes_both = false;  // `out` is written beside out_fp8
 
   OUTRIDER_PORTABLE int width() const { return branch.cols; }
   OUTRIDER_PORTABLE bool reads_residual() const {
@@ -63,17 +65,18 @@ struct LinearArgs {
 };
 
 // Takes a fused projection to attention's inputs: adds the bias, norms each query and key head,
-// rotates them (element j with j + head_dim / 2), and stores keys and values in their pages.
+// rotates them (element j with j + rotation.cols / 2), and stores keys and values in their pages.
 // Padding rows write nothing. A value head that is not finite is stored as zeros with a NaN key,
 // so that it spoils the rows that attend to it and not the earlier rows of its span.
 struct RopeArgs {
   Batch batch;
-  Matrix qkv;     // [batch.rows, (query heads + 2 * kv.heads) * head_dim]
+  Matrix qkv;     // [batch.rows, query heads, then any that are passed over, keys and values]
   Matrix bias;    // optional [1, qkv.cols]
-  Matrix q_norm;  // optional [1, head_dim]
+  Matrix q_norm;  // optional [1, head_dim], maybe float32
   Matrix k_norm;  // present with q_norm
   float epsilon = 0;
-  // Float32 [positions, head_dim]: head_dim / 2 cosines, then as many sines. Absent for no RoPE.
+  // Float32 [positions, the leading elements of a head that turn]: cosines, then as many sines.
+  // Absent for no RoPE.
   Matrix rotation;
   Matrix queries;  // out [batch.rows, query heads * head_dim]; there may be no query heads
   KvLayer kv;
@@ -90,7 +93,42 @@ struct AttentionArgs {
   Matrix out;       // like queries
   float scale = 0;  // of the scores; 0 stands for head_dim^-0.5
   Fp8Rows out_fp8;  // optional, as in Activations; its padding rows are undefined
+  // Optional. Its columns from `gate_column` on are like `out`, which their sigmoid multiplies.
+  Matrix gates;
+  int gate_column = 0;
+  // If not 0, a row sees only the positions after its own less this. `window_position` may replace
+  // the rows' own positions there; it must not fall within a span.
+  int window = 0;
+  const int32_t* window_position = nullptr;
 };
+
+inline constexpr float kDeltaLengthEpsilon = 1e-6F;
+
+// Gated DeltaNet between its projections. Queries, keys and values pass a causal convolution and
+// SiLU. Then for each value head, with k scaled to length 1 and q to key_dim^-0.5:
+//   S *= exp(-exp(log_rate) * softplus(a + step_bias))
+//   S += sigmoid(b) * (v - S k) k^T
+//   out = rms_norm(S q) * norm * silu(z)
+// Rows that are in no run are left as they were.
+struct DeltaNetArgs {
+  StateRuns runs;
+  StateLayer state;
+  bool is_settled = false;  // as Batch::settled, for the runs and the states
+  Matrix projected;         // [rows, conv_cols() + value_cols()]: queries, keys, values and z
+  Matrix gates;             // [rows, gate_cols()]
+  Matrix conv;              // [conv_cols(), kConvTaps]; the last tap is the row's own
+  const float* log_rate = nullptr;   // [value_heads]
+  const float* step_bias = nullptr;  // the same
+  const float* norm = nullptr;       // [value_dim]
+  float epsilon = 0;
+  Activations out;  // [rows, value_cols()]
+  // Optional. With it a GPU prepares the pages of long prompts side by side, to the same bits.
+  void* scratch = nullptr;
+  size_t scratch_bytes = 0;
+};
+
+// Enough for a batch of a few prompts.
+size_t delta_net_scratch_bytes(const DeltaHeads& heads, int rows);
 
 // out = silu(gate) * up.
 struct SwigluArgs {
@@ -108,6 +146,12 @@ struct RouteArgs {
   Routing routing;
   Activations sorted;  // out [routing.sorted_rows(), hidden]
   Weight next;  // optional: the experts that will take `sorted`, whose reading may start here
+  // The last expert is then every row's last choice, with the sigmoid of its score for a share, and
+  // takes no part in the softmax.
+  bool last_is_shared = false;
+
+  OUTRIDER_PORTABLE int routed_experts() const { return routing.experts - int{last_is_shared}; }
+  OUTRIDER_PORTABLE int routed_choices() const { return routing.top_k - int{last_is_shared}; }
 };
 
 // Each row's sum of share * result, in the order of its choices. Padding rows give zeros. `sorted`
@@ -140,6 +184,7 @@ class Ops {
   virtual void linear(const LinearArgs& args) = 0;
   virtual void rope(const RopeArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
+  virtual void delta_net(const DeltaNetArgs& args) = 0;
   virtual void swiglu(const SwigluArgs& args) = 0;
   virtual void route(const RouteArgs& args) = 0;
   virtual void combine(const CombineArgs& args) = 0;
@@ -148,6 +193,12 @@ class Ops {
   virtual void gated_linear(const LinearArgs& args, const Activations& out) {
     linear(args);
     swiglu({args.out, out.values});
+  }
+
+  // Two GEMMs of one input. The second is small, and may run beside the first.
+  virtual void linear_pair(const LinearArgs& large, const LinearArgs& small) {
+    linear(small);
+    linear(large);
   }
 
   // Other uses of add_norm(). `out` may be wider than `in`, whose rows then go to `out_column`.

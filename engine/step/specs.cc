@@ -23,7 +23,9 @@ size_t branch_bytes(const ModelSpec& spec) {
 ModelSpec target_spec(const EngineConfig& config) {
   ModelSpec spec = common_spec(config, config.model_folder, read_model_config(config.model_folder));
   spec.max_positions = config.max_model_len;
-  spec.max_logit_rows = config.max_num_seqs * (config.speculation.max_drafts + 1);
+  spec.max_slots = config.max_num_seqs;
+  spec.max_decode_rows = config.speculation.max_drafts + 1;
+  spec.max_logit_rows = spec.max_slots * spec.max_decode_rows;
   spec.max_rows = spec.max_logit_rows + config.max_num_batched_tokens;
   return spec;
 }

@@ -97,6 +97,7 @@ Batch SpeculativeStep::run_target(const StepShape& shape, const PromptChunks& pr
   Batch decoding = batch_.uniform(shape.sequences, shape.depth + 1);
   decoding.rows = shape.rows;
   const Batch batch = batch_.append(decoding, prompts.prefills, parts_.tables.tokens());
+  parts_.target.open_states(decoding, prompts.prefills, prompts.saves);
   const Drafter* drafter = parts_.drafter;
   parts_.target.forward(batch, count_rows(prompts.scored) > 0 ? batch : decoding,
                         drafter != nullptr ? drafter->taps() : std::span<const Tap>());

@@ -20,6 +20,7 @@ struct StepParts {
 struct PromptChunks {
   std::span<const Chunk> prefills;
   std::span<const ScoredChunk> scored;
+  std::span<const StateSave> saves;
 };
 
 // Draft, run the target, verify, commit: all on the device. Plain decoding is the same at depth 0.

@@ -93,8 +93,8 @@ HeadConfig read_block_config(const HeadFolder& folder, const ModelConfig& target
   layers["is_causal"].check(!layers["is_causal"].flag(), "causal blocks are not supported");
   // Every layout builds Qwen3's layer, whatever model_type says.
   for (LayerSpec& layer : config.decoder.layers) {
-    layer.mixer.qk_norm = true;
-    layer.mixer.qkv_bias = false;
+    layer.attention().qk_norm = true;
+    layer.attention().qkv_bias = false;
   }
 
   if (folder.layout == HeadLayout::kAuthors) read_zlab_keys(root, config);

@@ -36,8 +36,8 @@ void follow_original_layout(const HeadFolder& folder, HeadConfig& config) {
   std::string& layer = config.tensors.first_layer;
   if (!folder.has_tensor(layer + "hidden_norm.weight")) layer = "midlayer.";
   for (LayerSpec& spec : config.decoder.layers) {
-    spec.mixer.qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
-    spec.mixer.qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
+    spec.attention().qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
+    spec.attention().qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
   }
 }
 

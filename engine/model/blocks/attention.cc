@@ -28,14 +28,22 @@ Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
 WeightSpec Attention::fused_qkv(const std::string& prefix, int inputs, bool bias) const {
   std::vector<TensorSlice> slices;
   int outputs = 0;
-  for (const char letter : {'q', 'k', 'v'}) {
-    const int all = (letter == 'q' ? spec_.query_heads : spec_.kv_heads) * spec_.head_dim;
-    const Range own = elements(letter == 'q' ? heads_.query : heads_.kv);
+  const auto add = [&](char letter, int all, Range own) {
     const std::string name = concat(prefix, letter, "_proj.", bias ? "bias" : "weight");
     slices.push_back(bias ? TensorSlice{name, {all}, {0, 1}, own, 0, outputs}
                           : output_slice(name, all, inputs, own, outputs));
     outputs += own.size();
+  };
+  const int all_queries = spec_.query_heads * spec_.head_dim;
+  if (!spec_.has_gate) add('q', all_queries, elements(heads_.query));
+  // The checkpoint has each head's gate right after its query.
+  for (int half = 0; spec_.has_gate && half < 2; ++half) {
+    for (int head = heads_.query.begin; head < heads_.query.end; ++head) {
+      add('q', 2 * all_queries, elements({2 * head + half, 2 * head + half + 1}));
+    }
   }
+  for (const char letter : {'k', 'v'})
+    add(letter, spec_.kv_heads * spec_.head_dim, elements(heads_.kv));
   return bias ? WeightSpec{1, outputs, slices} : WeightSpec{outputs, inputs, slices};
 }
 
@@ -57,7 +65,7 @@ void Attention::prepare(const BlockContext& context) {
     ops_->prepare_linear(weight, weight.dtype, model.completed_rows());
   }
   if (model.has_context_passes) {
-    ops_->prepare_linear(outputs_from(qkv_weight_, query_width()), qkv_.dtype, model.max_rows);
+    ops_->prepare_linear(outputs_from(qkv_weight_, first_key()), qkv_.dtype, model.max_rows);
   }
   ops_->prepare_attention(heads_.query.size(), spec_.head_dim, model.max_positions);
 }
@@ -66,7 +74,7 @@ void Attention::project(int first_output, const Batch& batch, const Activations&
   Matrix qkv = qkv_.top(batch.rows);
   Matrix queries = queries_.top(batch.rows);
   qkv.cols -= first_output;
-  queries.cols -= first_output;
+  if (first_output > 0) queries.cols = 0;
   Matrix bias = qkv_bias_;
   if (bias.present()) {
     bias = {static_cast<std::byte*>(bias.data) + first_output * size_of(bias.dtype), bias.dtype, 1,
@@ -86,8 +94,19 @@ void Attention::project(int first_output, const Batch& batch, const Activations&
 
 void Attention::mix(const Batch& batch, const Matrix& partial) {
   const Activations attended = attended_.top(batch.rows);
-  ops_->attention(
-      {batch, queries_.top(batch.rows), cache_, attended.values, spec_.scale, attended.fp8});
+  Batch seen = batch;
+  if (batch.horizon != nullptr && !spec_.causal) seen.position = batch.horizon;
+  ops_->attention({.batch = seen,
+                   .queries = queries_.top(batch.rows),
+                   .kv = cache_,
+                   .out = attended.values,
+                   .scale = spec_.scale,
+                   .out_fp8 = attended.fp8,
+                   .gates = spec_.has_gate ? qkv_.top(batch.rows) : Matrix(),
+                   .gate_column = query_width(),
+                   .window = spec_.window,
+                   .window_position =
+                       batch.window_position != nullptr ? batch.window_position : batch.position});
   ops_->linear({attended.values, output_weight_, partial, attended.fp8});
 }
 

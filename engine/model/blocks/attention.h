@@ -15,18 +15,19 @@ class Attention final : public Mixer {
   std::vector<Weight> weights() const override { return {qkv_weight_, output_weight_}; }
   void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
-  bool reads_fp8() const override { return ops_->quantizes_inputs(qkv_weight_); }
+  InputForm input_form() const override { return input_form_for(*ops_, qkv_weight_); }
 
   KvShape cache_shape() const override;
   void attach(const KvLayer& cache) override { cache_ = cache; }
   void store(const Batch& batch, const Activations& in) override { project(0, batch, in); }
   void store_context(const Batch& batch, const Activations& in) override {
-    project(query_width(), batch, in);
+    project(first_key(), batch, in);
   }
   void mix(const Batch& batch, const Matrix& partial) override;
 
  private:
   int query_width() const { return heads_.query.size() * spec_.head_dim; }
+  int first_key() const { return (spec_.has_gate ? 2 : 1) * query_width(); }
   Range elements(Range heads) const {
     return {heads.begin * spec_.head_dim, heads.end * spec_.head_dim};
   }
@@ -38,7 +39,7 @@ class Attention final : public Mixer {
   HeadShard heads_;
   float epsilon_;
 
-  Weight qkv_weight_;  // [(query heads + 2 * KV heads) * head_dim, inputs]
+  Weight qkv_weight_;  // [queries, any gates, keys and values; inputs]
   Matrix qkv_bias_;    // optional
   Matrix q_norm_;      // optional [1, head_dim]
   Matrix k_norm_;

@@ -30,15 +30,17 @@ class Block {
   virtual void take_workspace(Workspace& workspace) = 0;
   // Announces the block's shapes to the ops. It comes after take_workspace(), and before any pass.
   virtual void prepare(const BlockContext& context) = 0;
-  // Whether it would like its input in FP8.
-  virtual bool reads_fp8() const = 0;
+  virtual InputForm input_form() const = 0;
 };
 
 // Lets a token see those before it.
 class Mixer : public Block {
  public:
-  virtual KvShape cache_shape() const = 0;
-  virtual void attach(const KvLayer& cache) = 0;
+  // It keeps keys and values, or a recurrent state. `runs` describes each pass in turn.
+  virtual KvShape cache_shape() const { return {}; }
+  virtual void attach(const KvLayer& /*cache*/) {}
+  virtual DeltaHeads state_heads() const { return {}; }
+  virtual void attach_state(const StateLayer& /*state*/, const StateRuns& /*runs*/) {}
 
   // Writes the rows into the cache, and keeps what mix() needs of them.
   virtual void store(const Batch& batch, const Activations& in) = 0;

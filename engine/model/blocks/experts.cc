@@ -31,16 +31,19 @@ Range shifted(Range range, int by) { return {range.begin + by, range.end + by}; 
 }  // namespace
 
 Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::string& prefix)
-    : renormalizes_(spec.renormalizes), routing_{.experts = spec.experts, .top_k = spec.top_k} {
+    : renormalizes_(spec.renormalizes),
+      has_shared_(spec.shared_width > 0),
+      routing_{.experts = spec.experts + int{has_shared_}, .top_k = spec.top_k + int{has_shared_}} {
   const ExpertNames& names = find_layout(spec, loader.source, prefix);
   const int hidden = loader.config.hidden_size;
-  const auto [own, width] = loader.cut_inner(spec.width);
+  const auto [own, routed_width] = loader.cut_inner(spec.width);
+  const auto [shared, shared_width] = loader.cut_inner(spec.shared_width);
+  const int width = std::max(routed_width, shared_width);
   WeightSpec router = whole_matrix(concat(prefix, names.router), spec.experts, hidden);
-  router.rows = round_up(spec.experts, kColumnUnit);
-  router_weight_ = loader.source.load(router);
+  router.rows = round_up(routing_.experts, kColumnUnit);
 
-  WeightSpec gate_up{spec.experts * 2 * width, hidden};
-  WeightSpec down{spec.experts * hidden, width};
+  WeightSpec gate_up{routing_.experts * 2 * width, hidden};
+  WeightSpec down{routing_.experts * hidden, width};
   for (int expert = 0; expert < spec.experts; ++expert) {
     for (const int half : {0, 1}) {
       const std::string name = tensor_name(prefix, half == 0 ? names.gate : names.up, expert);
@@ -62,9 +65,25 @@ Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::
     }
     down.slices.push_back(std::move(slice));
   }
+  if (has_shared_) {
+    const std::string name = prefix + "mlp.shared_expert";
+    const int last = spec.experts;
+    router.slices.push_back(output_slice(name + "_gate.weight", 1, hidden, {0, 1}, last));
+    for (const int half : {0, 1}) {
+      gate_up.slices.push_back(
+          output_slice(name + (half == 0 ? ".gate_proj.weight" : ".up_proj.weight"),
+                       spec.shared_width, hidden, shared, (2 * last + half) * width));
+    }
+    down.slices.push_back({name + ".down_proj.weight",
+                           {hidden, spec.shared_width},
+                           {0, hidden},
+                           shared,
+                           last * hidden});
+  }
+  router_weight_ = loader.source.load(router);
   gate_up_weight_ = loader.source.load_weight(gate_up);
   down_weight_ = loader.source.load_weight(down);
-  gate_up_weight_.experts = down_weight_.experts = spec.experts;
+  gate_up_weight_.experts = down_weight_.experts = routing_.experts;
 }
 
 void Experts::take_workspace(Workspace& workspace) {
@@ -96,7 +115,8 @@ void Experts::run(const Batch& batch, const Activations& in, const Matrix& parti
   const Activations sorted = sorted_.top(routing.sorted_rows());
   const Activations activated = activated_.top(routing.sorted_rows());
   ops_->linear({in.values, router_weight_, scores});
-  ops_->route({batch, scores, renormalizes_, in.values, routing, sorted, gate_up_weight_});
+  ops_->route(
+      {batch, scores, renormalizes_, in.values, routing, sorted, gate_up_weight_, has_shared_});
   ops_->gated_linear(
       {sorted.values, gate_up_weight_, gate_up_.top(routing.sorted_rows()), sorted.fp8, routing},
       activated);

@@ -6,7 +6,8 @@
 namespace outrider {
 
 // A mixture of experts. Every rank has the router and a part of each expert's inner width, so all
-// ranks route alike and their partial sums add up as an MLP's do.
+// ranks route alike and their partial sums add up as an MLP's do. A shared expert is the last of
+// them, and its gate the router's last row.
 class Experts final : public FeedForward {
  public:
   Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::string& prefix);
@@ -17,7 +18,7 @@ class Experts final : public FeedForward {
   int experts_per_row() const override { return routing_.top_k; }
   void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
-  bool reads_fp8() const override { return false; }  // the router needs all the bits
+  InputForm input_form() const override { return InputForm::kPlain; }  // for the router
   void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
 
   // How many row tiles its last pass had: with few rows, one for each expert that was woken. It
@@ -26,6 +27,7 @@ class Experts final : public FeedForward {
 
  private:
   bool renormalizes_;
+  bool has_shared_;
   Matrix router_weight_;   // [experts rounded up to kColumnUnit, hidden]
   Weight gate_up_weight_;  // [experts][2 * width, hidden]
   Weight down_weight_;     // [experts][hidden, width]

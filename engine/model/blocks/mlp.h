@@ -13,7 +13,7 @@ class Mlp final : public FeedForward {
   std::vector<Weight> weights() const override { return {gate_up_weight_, down_weight_}; }
   void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
-  bool reads_fp8() const override { return ops_->quantizes_inputs(gate_up_weight_); }
+  InputForm input_form() const override { return input_form_for(*ops_, gate_up_weight_); }
   void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
 
  private:

@@ -6,9 +6,10 @@ namespace outrider {
 namespace {
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all = {llama_family(),   mistral_family(),    qwen2_family(),
-                                          qwen3_family(),   qwen3_moe_family(),  mimo_family(),
-                                          smollm3_family(), granite_moe_family()};
+  static const std::vector<Family> all = {
+      llama_family(),     mistral_family(), qwen2_family(),       qwen3_family(),
+      qwen3_moe_family(), qwen3_5_family(), qwen3_5_moe_family(), qwen3_next_family(),
+      mimo_family(),      smollm3_family(), granite_moe_family()};
   return all;
 }
 
@@ -17,6 +18,9 @@ const std::vector<Family>& families() {
 const Family* find_family(std::string_view model_type) {
   for (const Family& family : families()) {
     if (family.model_type == model_type) return &family;
+    if (!family.other_towers.empty() && model_type == concat(family.model_type, "_text")) {
+      return &family;
+    }
   }
   return nullptr;
 }

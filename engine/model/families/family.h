@@ -5,6 +5,7 @@
 
 #include "engine/checkpoint/config_field.h"
 #include "engine/model/description.h"
+#include "engine/ops/routing.h"
 
 namespace outrider {
 
@@ -27,10 +28,12 @@ struct ConfigDefaults {
   std::optional<int> sliding_window;
   double rope_theta = 10000;
   bool tied_embeddings = false;
+  double rotated_share = 1;
 };
 
 // When a config's sliding_window counts.
 enum class WindowRule : uint8_t {
+  kNever,  // and the family reads layer_types itself
   kAlways,
   kSwitched,  // with use_sliding_window
   kByLayer,   // the same, and only from max_window_layers on; or as layer_types says
@@ -57,6 +60,9 @@ struct Family {
   // Given Llama's layers at the config's sizes, makes them the family's own.
   void (*describe)(const ConfigField& root, ModelConfig& config) = nullptr;
   std::optional<MtpLayout> mtp;  // if it keeps MTP layers in the model's own checkpoint
+  // The prefix of a multimodal checkpoint's other tensors. Its config.json then keeps the language
+  // model in text_config, whose model_type may also stand alone and ends in "_text".
+  std::string_view other_towers;
 };
 
 // Each is in the file of its name.
@@ -67,6 +73,9 @@ Family mistral_family();
 Family qwen2_family();
 Family qwen3_family();
 Family qwen3_moe_family();
+Family qwen3_5_family();
+Family qwen3_5_moe_family();  // with Qwen3.5
+Family qwen3_next_family();   // the same
 Family smollm3_family();
 
 // Null for a type that we lack.
@@ -78,5 +87,10 @@ const Family& require_family(const ConfigField& model_type, const std::string& f
 int read_width(const ConfigField& field, int most, std::optional<int> fallback);
 // num_experts_per_tok.
 int read_top_k(const ConfigField& root, int experts, int fallback);
+
+// Qwen's keys for experts, of which there may be none, and for the layers that have them.
+ExpertsSpec read_qwen_experts(const ConfigField& root, int default_count, int default_top_k,
+                              int default_width);
+void place_qwen_experts(const ConfigField& root, const ExpertsSpec& spec, ModelConfig& config);
 
 }  // namespace outrider

@@ -31,7 +31,7 @@ void describe_granite_moe(const ConfigField& root, ModelConfig& config) {
                          .renormalizes = true,
                          .layouts = kGraniteExpertLayouts};
   for (LayerSpec& layer : config.layers) {
-    layer.mixer.scale = read_multiplier(root["attention_multiplier"]);
+    layer.attention().scale = read_multiplier(root["attention_multiplier"]);
     layer.feed_forward = spec;
   }
 }

@@ -14,7 +14,7 @@ Family qwen3_family() {
                        .sliding_window = 4096},
           .window_rule = WindowRule::kByLayer,
           .describe = [](const ConfigField& /*root*/, ModelConfig& config) {
-            for (LayerSpec& layer : config.layers) layer.mixer.qk_norm = true;
+            for (LayerSpec& layer : config.layers) layer.attention().qk_norm = true;
           }};
 }
 

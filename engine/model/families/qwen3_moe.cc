@@ -3,7 +3,6 @@
 #include <array>
 
 #include "engine/model/families/family.h"
-#include "engine/ops/routing.h"
 
 namespace outrider {
 namespace {
@@ -16,15 +15,27 @@ constexpr std::array kQwen3ExpertLayouts = {
 
 void describe_qwen3_moe(const ConfigField& root, ModelConfig& config) {
   qwen3_family().describe(root, config);
+  ExpertsSpec spec = read_qwen_experts(root, 128, 8, 768);
+  spec.renormalizes = root["norm_topk_prob"].flag();
+  place_qwen_experts(root, spec, config);
+}
+
+}  // namespace
+
+ExpertsSpec read_qwen_experts(const ConfigField& root, int default_count, int default_top_k,
+                              int default_width) {
   // Published configs have the first key, and Transformers 5 saves the second.
   const ConfigField count = root[root["num_experts"].given() ? "num_experts" : "num_local_experts"];
-  const int experts = count.integer(0, kMaxExperts, 128);
-  if (experts == 0) return;
-  const ExpertsSpec spec{.experts = experts,
-                         .top_k = read_top_k(root, experts, 8),
-                         .width = read_width(root["moe_intermediate_size"], kMaxExpertWidth, 768),
-                         .renormalizes = root["norm_topk_prob"].flag(),
-                         .layouts = kQwen3ExpertLayouts};
+  const int experts = count.integer(0, kMaxExperts, default_count);
+  if (experts == 0) return {};
+  return {.experts = experts,
+          .top_k = read_top_k(root, experts, default_top_k),
+          .width = read_width(root["moe_intermediate_size"], kMaxExpertWidth, default_width),
+          .layouts = kQwen3ExpertLayouts};
+}
+
+void place_qwen_experts(const ConfigField& root, const ExpertsSpec& spec, ModelConfig& config) {
+  if (spec.experts == 0) return;
   std::vector<bool> stays_dense(kMaxModelCount);
   for (const ConfigField& layer : root["mlp_only_layers"].items())
     stays_dense[layer.integer(0, kMaxModelCount - 1)] = true;
@@ -33,8 +44,6 @@ void describe_qwen3_moe(const ConfigField& root, ModelConfig& config) {
     if (!stays_dense[layer]) config.layers[layer].feed_forward = spec;
   }
 }
-
-}  // namespace
 
 Family qwen3_moe_family() {
   return {.model_type = "qwen3_moe",

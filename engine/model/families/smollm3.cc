@@ -13,7 +13,7 @@ void describe_smollm3(const ConfigField& root, ModelConfig& config) {
              "expected an entry for each of the ", config.layers.size(), " layers");
   const int interval = root["no_rope_layer_interval"].integer(1, kMaxModelCount, 4);
   for (int layer = 0; layer < config.layer_count(); ++layer) {
-    config.layers[layer].mixer.uses_rope =
+    config.layers[layer].attention().uses_rope =
         list.given() ? flags[layer].integer(0, 1) == 1 : (layer + 1) % interval != 0;
   }
 }

@@ -24,6 +24,9 @@ class GroupAttention {
     slot_ = args_.batch.slot[row];
     kv_head_ = kv_head;
     length_ = args_.batch.position[row] + 1;
+    const int32_t* window_position =
+        args_.window_position != nullptr ? args_.window_position : args_.batch.position;
+    first_ = args_.window > 0 ? std::max(0, window_position[row] + 1 - args_.window) : 0;
     stride_ = round_up(length_, kPageTokens);
     scores_.resize(static_cast<size_t>(group_) * stride_);
 
@@ -32,9 +35,11 @@ class GroupAttention {
     const float scale =
         args_.scale != 0 ? args_.scale : 1 / std::sqrt(static_cast<float>(args_.kv.head_dim));
     for (int h = 0; h < group_; ++h) {
-      totals_[h] = kernels_.exponentiate(&scores_[int64_t{h} * stride_], length_, scale);
+      totals_[h] =
+          kernels_.exponentiate(&scores_[int64_t{h} * stride_ + first_], length_ - first_, scale);
     }
     mix_values();
+    if (args_.gates.present()) apply_gates(row);
     kernels_.narrow(mixed_.data(), group_in(args_.out, row), args_.out.dtype, width_);
   }
 
@@ -51,9 +56,11 @@ class GroupAttention {
             kv.head_dim};
   }
 
-  // Scores whole pages. Nothing reads the scores past length_.
+  int first_page() const { return first_ / kPageTokens * kPageTokens; }
+
+  // Scores whole pages. Nothing reads the scores before first_ or past length_.
   void score_keys() {
-    for (int position = 0; position < length_; position += kPageTokens) {
+    for (int position = first_page(); position < length_; position += kPageTokens) {
       kernels_.dot({.in = queries_.data(),
                     .rows = group_,
                     .weight = page(args_.kv.keys, position),
@@ -65,12 +72,13 @@ class GroupAttention {
 
   void mix_values() {
     std::fill(mixed_.begin(), mixed_.end(), 0.0F);
-    for (int position = 0; position < length_; position += kPageTokens) {
-      const int count = std::min(kPageTokens, length_ - position);
-      kernels_.mix({.shares = &scores_[position],
+    for (int position = first_page(); position < length_; position += kPageTokens) {
+      const int hidden = std::max(0, first_ - position);
+      const int count = std::min(kPageTokens, length_ - position) - hidden;
+      kernels_.mix({.shares = &scores_[position + hidden],
                     .rows = group_,
                     .shares_stride = stride_,
-                    .values = page(args_.kv.values, position).top(count),
+                    .values = page(args_.kv.values, position).slice(hidden, count),
                     .next = page(args_.kv.values, position + kPageTokens).data,
                     .out = mixed_.data()});
     }
@@ -78,6 +86,15 @@ class GroupAttention {
     for (int h = 0; h < group_; ++h) {
       for (int i = 0; i < head_dim; ++i) mixed_[h * head_dim + i] /= totals_[h];
     }
+  }
+
+  void apply_gates(int row) {
+    const Matrix& gates = args_.gates;
+    std::vector<float>& values = queries_;  // which are done with
+    kernels_.widen(
+        static_cast<std::byte*>(group_in(gates, row)) + args_.gate_column * size_of(gates.dtype),
+        gates.dtype, values.data(), width_);
+    for (int i = 0; i < width_; ++i) mixed_[i] /= 1 + std::exp(-values[i]);
   }
 
   const Kernels& kernels_;
@@ -90,7 +107,8 @@ class GroupAttention {
   std::vector<float> scores_;   // [group_, stride_]
   int slot_ = 0;
   int kv_head_ = 0;
-  int length_ = 0;  // the positions that the row attends to
+  int first_ = 0;  // the row attends to the positions from here to length_
+  int length_ = 0;
   int stride_ = 0;
 };
 

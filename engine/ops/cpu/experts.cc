@@ -17,18 +17,23 @@ void choose_experts(const RouteArgs& args, int row) {
     return std::fill(choices, choices + routing.top_k, kNoExpert);
 
   const auto* scores = static_cast<const float*>(args.scores.row(row));
-  std::vector<int> order(routing.experts);
+  std::vector<int> order(args.routed_experts());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(),
                            [&](int expert) { return score_key(scores[expert]); });
   const auto weight_of = [&](int rank) { return std::exp(scores[order[rank]] - scores[order[0]]); };
   float total = 0;
-  for (int rank = 0; rank < (args.renormalizes ? routing.top_k : routing.experts); ++rank)
+  const int routed = args.routed_choices();
+  for (int rank = 0; rank < (args.renormalizes ? routed : args.routed_experts()); ++rank)
     total += weight_of(rank);
-  for (int rank = 0; rank < routing.top_k; ++rank) {
+  float* shares = routing.shares + row * routing.top_k;
+  for (int rank = 0; rank < routed; ++rank) {
     choices[rank] = order[rank];
-    routing.shares[row * routing.top_k + rank] = weight_of(rank) / total;
+    shares[rank] = weight_of(rank) / total;
   }
+  if (!args.last_is_shared) return;
+  choices[routed] = args.routed_experts();
+  shares[routed] = 1 / (1 + std::exp(-scores[choices[routed]]));
 }
 
 // A counting sort.

@@ -32,6 +32,7 @@ class CpuOps final : public Ops {
   void linear(const LinearArgs& args) override;
   void rope(const RopeArgs& args) override;
   void attention(const AttentionArgs& args) override;
+  void delta_net(const DeltaNetArgs& args) override;
   void swiglu(const SwigluArgs& args) override;
   void route(const RouteArgs& args) override;
   void combine(const CombineArgs& args) override;

@@ -47,15 +47,20 @@ void rope_row(const Kernels& kernels, const RopeArgs& args, const RopeWeights& w
   const KvLayer& kv = args.kv;
   const int query_heads = args.queries.cols / kv.head_dim;
   const int position = args.batch.position[row];
-  const auto head = [&](int index) { return qkv.subspan(index * kv.head_dim, kv.head_dim); };
+  const int passed_over = args.qkv.cols / kv.head_dim - query_heads - 2 * kv.heads;
+  const auto head = [&](int index) {
+    return qkv.subspan((index + (index < query_heads ? 0 : passed_over)) * kv.head_dim,
+                       kv.head_dim);
+  };
 
   kernels.widen(args.qkv.row(row), args.qkv.dtype, qkv.data(), args.qkv.cols);
   for (size_t i = 0; i < weights.bias.size(); ++i) qkv[i] += weights.bias[i];
   for (int h = 0; h < query_heads + kv.heads; ++h) {
     const std::vector<float>& norm = h < query_heads ? weights.q_norm : weights.k_norm;
     if (!norm.empty()) rms_normalize(head(h), norm, args.epsilon);
-    if (args.rotation.present())
-      rotate(head(h), static_cast<const float*>(args.rotation.row(position)));
+    if (!args.rotation.present()) continue;
+    rotate(head(h).first(args.rotation.cols),
+           static_cast<const float*>(args.rotation.row(position)));
   }
   kernels.narrow(qkv.data(), args.queries.row(row), args.queries.dtype, args.queries.cols);
   for (int h = 0; h < kv.heads; ++h) {
@@ -76,8 +81,8 @@ void check_positions(const RopeArgs& args) {
 }  // namespace
 
 void CpuOps::rope(const RopeArgs& args) {
-  ensure(args.qkv.cols == args.queries.cols + 2 * args.kv.heads * args.kv.head_dim &&
-             (!args.rotation.present() || args.rotation.cols == args.kv.head_dim) &&
+  ensure(args.qkv.cols >= args.queries.cols + 2 * args.kv.heads * args.kv.head_dim &&
+             args.qkv.cols % args.kv.head_dim == 0 && args.rotation.cols <= args.kv.head_dim &&
              args.kv.head_dim % kColumnUnit == 0 &&
              (!args.bias.present() || args.bias.cols == args.qkv.cols) &&
              args.q_norm.present() == args.k_norm.present(),

@@ -42,6 +42,11 @@ __device__ inline void copy_chunk(uint32_t destination, uint32_t twist, const vo
       : "memory");
 }
 
+__device__ inline void copy_chunk(uint32_t destination, const void* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(destination), "l"(source)
+               : "memory");
+}
+
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's committed groups are unfinished.

@@ -27,17 +27,28 @@ constexpr size_t kMaxPartialsBytes = size_t{256} << 20;
 // A second warpgroup lags, and so holds on to one more tile.
 __host__ __device__ constexpr int ring_stages(int warpgroups) { return kTilesAhead + warpgroups; }
 
-// This block's share of the positions before `end`: whole segments, as many keys as the others.
-__device__ Range split_positions(int end) {
-  const int share = round_up<int>(ceil_div<int>(end, gridDim.y), segment_length_at(end - 1));
-  const int begin = blockIdx.y * share;
-  return {begin, min(end, begin + share)};
+// This block's share of the positions: whole segments, as many keys as the others.
+__device__ Range split_positions(Range all) {
+  const int unit = segment_length_at(all.end - 1);
+  const int first = all.begin & -unit;
+  const int share = round_up<int>(ceil_div<int>(all.end - first, gridDim.y), unit);
+  const int begin = first + blockIdx.y * share;
+  return {max(all.begin, begin), min(all.end, begin + share)};
+}
+
+// The widest head leaves no registers for the sum of its segments. A pointer that the compiler
+// cannot follow keeps that in local memory, which is touched once for each segment.
+template <int kHeadDim>
+__device__ Softmax<kHeadDim>& placed(Softmax<kHeadDim>& total) {
+  Softmax<kHeadDim>* pointer = &total;
+  if constexpr (kHeadDim > 128) asm volatile("" : "+l"(pointer));
+  return *pointer;
 }
 
 template <int kHeadDim>
 __device__ void only_copy(KvRing<kHeadDim>& ring) {
   for (int position = ring.positions().begin; position < ring.positions().end;
-       position += kTileKeys) {
+       position += tile_keys(kHeadDim)) {
     ring.await_tile();
     ring.copy_tile();
   }
@@ -47,7 +58,8 @@ __device__ void only_copy(KvRing<kHeadDim>& ring) {
 // turn early, so that one works on the softmax while the other has the tensor cores.
 template <class T, int kHeadDim, class Finish>
 __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, float scale,
-                       bool lags, const Finish& finish) {
+                       int last_window_start, bool lags, const Finish& finish) {
+  constexpr int kTileKeys = tile_keys(kHeadDim);
   if (lags) {
     ring.await_tile();
     ring.copy_tile();
@@ -56,14 +68,15 @@ __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, f
   Softmax<kHeadDim> segment;
   KvTile<kHeadDim> tile = ring.first();
   for (int position = keys.begin; position < keys.end; position += kTileKeys) {
-    const bool continues = !starts_segment(position);
+    const bool continues = !starts_segment(position) && position > keys.begin;
     const bool is_last = position + kTileKeys >= keys.end;
-    Scores scores;
+    Scores<kHeadDim> scores;
     if (!lags) ring.await_tile();
     multiply_keys<T>(scores, queries.fragments, tile, [&] {
       if (!lags) ring.copy_tile();
     });
     mask(scores, position, queries.positions);
+    if (position < last_window_start) queries.mask_windows(scores, position);
     segment.weigh(scores, scale, continues);
     if (lags && !is_last) ring.await_tile();
     multiply_values<T>(segment.values, continues, scores, tile, [&] {
@@ -107,9 +120,13 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int span_queries = span.rows * plan.group;
   if (first_query >= span_queries) return leave_idle();
   const int slot = read_early(batch.slot + span.first_row);
-  const int end = read_early(batch.position + span.first_row + min(last_row, span.rows - 1)) + 1;
+  const int last = span.first_row + min(last_row, span.rows - 1);
+  const Range seen{
+      plan.window_start(span.first_row + first_query / plan.group) & -tile_keys(kHeadDim),
+      read_early(batch.position + last) + 1};
+  const int last_window_start = plan.window_start(last);
   queries.locate(span);
-  const Range keys = kSplit ? split_positions(end) : Range{0, end};
+  const Range keys = kSplit ? split_positions(seen) : seen;
   if (keys.begin >= keys.end) return leave_idle();
 
   extern __shared__ __align__(1024) std::byte memory[];
@@ -123,8 +140,9 @@ __global__ void __launch_bounds__(kMaxThreads)
   if ((kAttendsByWarpgroup<kHeadDim> ? group_query : warp_query) >= span_queries) {
     return only_copy(ring);
   }
-  [[maybe_unused]] Softmax<kHeadDim> total;
-  attend<T>(ring, queries, plan.scale, warp >= kWarpgroupWarps,
+  Softmax<kHeadDim> storage;
+  Softmax<kHeadDim>& total = kSplit ? storage : placed(storage);
+  attend<T>(ring, queries, plan.scale, last_window_start, warp >= kWarpgroupWarps,
             [&](int number, const Softmax<kHeadDim>& segment) {
               if (kSplit) {
                 queries.store_partials(number, segment);
@@ -180,7 +198,7 @@ void CudaAttention::run(const AttentionArgs& args) const {
            shape, plan);
   });
   if (splits > 1) launch_attention_fold(device_, plan);
-  const bool fold_quantizes = splits > 1 && head_dim == kFp8Group;
+  const bool fold_quantizes = splits > 1 && head_dim >= kFp8Group;
   if (args.out_fp8.present() && !fold_quantizes) launch_quantize(device_, {args.out, args.out_fp8});
 }
 

@@ -18,14 +18,17 @@ __device__ float maximum_before(float value, float start) {
   return value;
 }
 
-// The block's values are one group of row blockIdx.y.
+// The block's values are whole groups of row blockIdx.y.
 __device__ void store_quantized(const Fp8Rows& out, int64_t index, float value) {
-  __shared__ float tops[kFp8Group / kWarpSize];
-  tops[threadIdx.x / kWarpSize] = top_of_lanes<kWarpSize>(fabsf(value));
+  constexpr int kGroupWarps = kFp8Group / kWarpSize;
+  __shared__ float all_tops[2][kGroupWarps];
+  float* tops = all_tops[threadIdx.x / kFp8Group];
+  tops[threadIdx.x / kWarpSize % kGroupWarps] = top_of_lanes<kWarpSize>(fabsf(value));
   __syncthreads();
   const Fp8Scale scale(fmaxf(fmaxf(tops[0], tops[1]), fmaxf(tops[2], tops[3])));
   out.values[index] = static_cast<uint8_t>(scale.round(value, value));
-  if (threadIdx.x == 0) scale.store(out, blockIdx.y, blockIdx.x);
+  if (threadIdx.x % kFp8Group != 0) return;
+  scale.store(out, blockIdx.y, (blockIdx.x * blockDim.x + threadIdx.x) / kFp8Group);
 }
 
 // Grid: (query heads, rows). A thread folds one element of one query's segments, 32 at a time,
@@ -38,15 +41,18 @@ __global__ void __launch_bounds__(kHeadDim, 1) fold_kernel(AttentionPlan plan) {
   const int row = blockIdx.y;
   const int position = read_early(plan.args.batch.position + row);
   const int slot = read_early(plan.args.batch.slot + row);
+  const int first_segment = segment_of(plan.window_start(row));
   await_inputs();
   if (slot == kNoSlot) return;
   const int64_t query_index = row * plan.query_heads + blockIdx.x;
   const int lane = threadIdx.x % kWarpSize;
-  const float* partials = plan.partial(query_index, 0);
+  const float* partials = plan.partial(query_index, first_segment);
+  const bool has_gates = plan.args.gates.data != nullptr;
+  const T gate = has_gates ? plan.gates_of<T>(query_index)[threadIdx.x] : T();
   float maximum = -INFINITY;
   float sum = 0;
   float value = 0;
-  for (int left = segment_of(position) + 1; left > 0; left -= kWarpSize) {
+  for (int left = segment_of(position) + 1 - first_segment; left > 0; left -= kWarpSize) {
     const float2 statistics =
         lane < left ? *reinterpret_cast<const float2*>(partials + lane * kStride + kHeadDim)
                     : float2{-INFINITY, 0};
@@ -68,9 +74,10 @@ __global__ void __launch_bounds__(kHeadDim, 1) fold_kernel(AttentionPlan plan) {
     }
     partials += kWarpSize * kStride;
   }
-  const auto result = static_cast<T>(value * __frcp_rn(sum));
+  value *= __frcp_rn(sum);
+  const auto result = static_cast<T>(has_gates ? value * fast_sigmoid(gate) : value);
   const int64_t index = query_index * kHeadDim + threadIdx.x;
-  if (kHeadDim == kFp8Group && plan.args.out_fp8.present()) {
+  if (kHeadDim >= kFp8Group && plan.args.out_fp8.present()) {
     return store_quantized(plan.args.out_fp8, index, result);
   }
   static_cast<T*>(plan.args.out.data)[index] = result;

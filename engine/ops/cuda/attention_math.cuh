@@ -8,8 +8,10 @@
 
 namespace outrider {
 
-inline constexpr int kTileKeys = 64;
-using Scores = float[kTileKeys / 8][4];
+// The widest head leaves registers, and shared memory, for only half a tile.
+__host__ __device__ constexpr int tile_keys(int head_dim) { return head_dim > 128 ? 32 : 64; }
+template <int kHeadDim>
+using Scores = float[tile_keys(kHeadDim) / 8][4];
 
 // Segments grow with the position: short ones spread a short context over many blocks, and long
 // ones keep a long context's partial results small. Each is a whole number of tiles, and starts at
@@ -51,7 +53,9 @@ struct Fold {
 
 // A softmax in progress, in the tensor cores' layout: a lane has a share of two queries.
 template <int kHeadDim>
-struct Softmax {
+struct alignas(16) Softmax {
+  static constexpr int kTileKeys = tile_keys(kHeadDim);
+
   float maximum[2] = {-INFINITY, -INFINITY};
   float sum[2] = {};                   // this lane's share, until gather_sums()
   float values[kHeadDim / 8][4] = {};  // elements 0 and 1 are the first query's
@@ -65,16 +69,16 @@ struct Softmax {
   }
 
   __device__ void fold(const Softmax& segment) {
+    const Fold folds[2] = {{maximum[0], segment.maximum[0]}, {maximum[1], segment.maximum[1]}};
 #pragma unroll
     for (int query = 0; query < 2; ++query) {
-      const Fold fold(maximum[query], segment.maximum[query]);
-      maximum[query] = fold.maximum;
-      sum[query] = fold(sum[query], segment.sum[query]);
+      maximum[query] = folds[query].maximum;
+      sum[query] = folds[query](sum[query], segment.sum[query]);
+    }
 #pragma unroll
-      for (int i = 0; i < kHeadDim / 4; ++i) {
-        float& value = values[i / 2][2 * query + i % 2];
-        value = fold(value, segment.values[i / 2][2 * query + i % 2]);
-      }
+    for (int i = 0; i < kHeadDim / 2; ++i) {
+      float& value = values[i / 4][i % 4];
+      value = folds[i % 4 / 2](value, segment.values[i / 4][i % 4]);
     }
   }
 
@@ -85,7 +89,7 @@ struct Softmax {
   }
 
   // Turns a tile's scores into weights, and rescales what came before to the new maximum.
-  __device__ void weigh(Scores& scores, float scale, bool has_values) {
+  __device__ void weigh(Scores<kHeadDim>& scores, float scale, bool has_values) {
     float decay[2];
 #pragma unroll
     for (int query = 0; query < 2; ++query) {
@@ -110,20 +114,33 @@ struct Softmax {
       }
     }
     if (!has_values) return;
+    if (kHeadDim > 128 && __all_sync(kAllLanes, decay[0] == 1 && decay[1] == 1)) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / 2; ++i) values[i / 4][i % 4] *= decay[i % 4 / 2];
   }
 };
 
 // Hides the keys past each of the lane's two queries' positions.
-__device__ inline void mask(Scores& scores, int first_position, const int (&positions)[2]) {
-  if (__all_sync(kAllLanes, first_position + kTileKeys <= min(positions[0], positions[1]) + 1)) {
+template <int kGroups>
+__device__ void mask(float (&scores)[kGroups][4], int first_position, const int (&positions)[2]) {
+  if (__all_sync(kAllLanes, first_position + 8 * kGroups <= min(positions[0], positions[1]) + 1)) {
     return;
   }
   const int first_key = first_position + threadIdx.x % 4 * 2;
 #pragma unroll
-  for (int i = 0; i < kTileKeys / 2; ++i) {
+  for (int i = 0; i < 4 * kGroups; ++i) {
     if (i / 4 * 8 + i % 2 > positions[i % 4 / 2] - first_key) scores[i / 4][i % 4] = -INFINITY;
+  }
+}
+
+// The same for the keys before their windows' starts.
+template <int kGroups>
+__device__ void mask_before(float (&scores)[kGroups][4], int first_position,
+                            const int (&starts)[2]) {
+  const int first_key = first_position + threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < 4 * kGroups; ++i) {
+    if (i / 4 * 8 + i % 2 < starts[i % 4 / 2] - first_key) scores[i / 4][i % 4] = -INFINITY;
   }
 }
 

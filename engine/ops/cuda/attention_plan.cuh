@@ -2,6 +2,7 @@
 
 #include "core/cuda/device.h"
 #include "core/cuda/element.cuh"
+#include "core/cuda/launch.cuh"
 #include "engine/ops/ops.h"
 
 namespace outrider {
@@ -22,6 +23,22 @@ struct AttentionPlan {
   OUTRIDER_PORTABLE float* partial(int64_t query_index, int segment) const {
     return partials + (query_index * max_segments + segment) * partial_floats(args.kv.head_dim);
   }
+
+  // The first position that a row sees.
+  __device__ int window_start(int row) const {
+    if (args.window == 0) return 0;
+    const int32_t* positions =
+        args.window_position != nullptr ? args.window_position : args.batch.position;
+    return max(0, read_early(positions + row) + 1 - args.window);
+  }
+
+  // The gates of one query's outputs.
+  template <class T>
+  __device__ const T* gates_of(int query_index) const {
+    return static_cast<const T*>(args.gates.data) +
+           int64_t{query_index / query_heads} * args.gates.cols + args.gate_column +
+           query_index % query_heads * args.kv.head_dim;
+  }
 };
 
 template <class T, int kHeadDim>
@@ -34,10 +51,11 @@ void with_head_type(const KvLayer& kv, const Body& body) {
     if (kv.head_dim == 32) body(HeadType<T, 32>{});
     if (kv.head_dim == 64) body(HeadType<T, 64>{});
     if (kv.head_dim == 128) body(HeadType<T, 128>{});
+    if (kv.head_dim == 256) body(HeadType<T, 256>{});
   });
 }
 
-// Makes the output from the partials: in FP8, if that is wanted and a head is one group.
+// Makes the output from the partials: in FP8, if that is wanted and a head is whole groups.
 void launch_attention_fold(CudaDevice& device, const AttentionPlan& plan);
 
 }  // namespace outrider

@@ -14,14 +14,19 @@ inline constexpr bool kAttendsByWarpgroup = kHasWarpgroups&& kHeadDim >= 64;
 
 // scores = queries * keys^T.
 template <class T, int kHeadDim, class Meanwhile>
-__device__ void multiply_keys(Scores& scores, uint32_t (&queries)[kHeadDim / 16][4],
+__device__ void multiply_keys(Scores<kHeadDim>& scores, uint32_t (&queries)[kHeadDim / 16][4],
                               KvTile<kHeadDim> tile, const Meanwhile& meanwhile) {
+  constexpr int kTileKeys = tile_keys(kHeadDim);
   if constexpr (kAttendsByWarpgroup<kHeadDim>) {
     const auto start = [&] {
 #pragma unroll
       for (int step = 0; step < kHeadDim / 16; ++step) {
-        start_warpgroup_product<T, false>(
-            scores, queries[step], describe_operand(tile.keys, tile.place(0, 2 * step)), step > 0);
+        const uint64_t keys = describe_operand(tile.keys, tile.place(0, 2 * step));
+        if constexpr (kTileKeys == 64) {
+          start_warpgroup_product<T, false>(scores, queries[step], keys, step > 0);
+        } else {
+          start_narrow_product<T>(scores, queries[step], keys, step > 0);
+        }
       }
     };
     run_warpgroup_products(scores, queries, start, meanwhile);
@@ -46,8 +51,10 @@ __device__ void multiply_keys(Scores& scores, uint32_t (&queries)[kHeadDim / 16]
 
 // sums = weights * values, plus sums if it `adds`.
 template <class T, int kHeadDim, class Meanwhile>
-__device__ void multiply_values(float (&sums)[kHeadDim / 8][4], bool adds, const Scores& weights,
-                                KvTile<kHeadDim> tile, const Meanwhile& meanwhile) {
+__device__ void multiply_values(float (&sums)[kHeadDim / 8][4], bool adds,
+                                const Scores<kHeadDim>& weights, KvTile<kHeadDim> tile,
+                                const Meanwhile& meanwhile) {
+  constexpr int kTileKeys = tile_keys(kHeadDim);
   uint32_t rounded[kTileKeys / 16][4];
 #pragma unroll
   for (int i = 0; i < kTileKeys / 4; ++i) {

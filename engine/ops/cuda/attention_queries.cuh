@@ -45,6 +45,16 @@ class LaneQueries {
     }
   }
 
+  // Hides what lies before the queries' windows. It is seldom needed, and so keeps no registers.
+  __device__ void mask_windows(Scores<kHeadDim>& scores, int first_position) const {
+    int starts[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      starts[i] = indices_[i] < 0 ? 0 : plan_.window_start(indices_[i] / plan_.query_heads);
+    }
+    mask_before(scores, first_position, starts);
+  }
+
   __device__ void store_partials(int segment, const Softmax<kHeadDim>& softmax) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -66,10 +76,22 @@ class LaneQueries {
       if (indices_[i] < 0) continue;
       uint32_t* pairs = pairs_of(plan_.args.out, i);
       const float scale = __frcp_rn(softmax.sum[i]);
+      const bool has_gates = plan_.args.gates.data != nullptr;
+      uint32_t gates[kChunks];
+      if (has_gates) {
+        const auto* first = reinterpret_cast<const uint32_t*>(plan_.gates_of<T>(indices_[i]));
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; ++chunk)
+          gates[chunk] = first[chunk * 4 + threadIdx.x % 4];
+      }
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        pairs[chunk * 4] = pack_pair<T>(softmax.values[chunk][2 * i] * scale,
-                                        softmax.values[chunk][2 * i + 1] * scale);
+        float2 pair{softmax.values[chunk][2 * i] * scale, softmax.values[chunk][2 * i + 1] * scale};
+        if (has_gates) {
+          const float2 gate = unpack_pair<T>(gates[chunk]);
+          pair = {pair.x * fast_sigmoid(gate.x), pair.y * fast_sigmoid(gate.y)};
+        }
+        pairs[chunk * 4] = pack_pair<T>(pair.x, pair.y);
       }
     }
   }

@@ -24,18 +24,17 @@ __device__ const float* scores_of(const RouteArgs& args, int row) {
 // tie the first lane has the lowest id.
 template <int kEach>
 __device__ int choose_experts(const RouteArgs& args, int row) {
-  const Routing& routing = args.routing;
+  const int experts = args.routed_experts();
   const bool is_padding = args.batch.slot[row] == kNoSlot;
   float scores[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i)
-    scores[i] = scores_of(args, row)[min(lane() * kEach + i, routing.experts - 1)];
+    scores[i] = scores_of(args, row)[min(lane() * kEach + i, experts - 1)];
   uint32_t keys[kEach];
 #pragma unroll
-  for (int i = 0; i < kEach; ++i)
-    keys[i] = lane() * kEach + i < routing.experts ? score_key(scores[i]) : 0;
-  int choice = 0;
-  for (int rank = 0; rank < routing.top_k; ++rank) {
+  for (int i = 0; i < kEach; ++i) keys[i] = lane() * kEach + i < experts ? score_key(scores[i]) : 0;
+  int choice = args.last_is_shared ? experts : 0;
+  for (int rank = 0; rank < args.routed_choices(); ++rank) {
     uint32_t best = 0;
     int place = 0;
 #pragma unroll
@@ -53,8 +52,9 @@ __device__ int choose_experts(const RouteArgs& args, int row) {
 }
 
 __device__ int choose_experts(const RouteArgs& args, int row) {
-  if (args.routing.experts <= 4 * kWarpSize) return choose_experts<4>(args, row);
-  if (args.routing.experts <= 8 * kWarpSize) return choose_experts<8>(args, row);
+  if (args.routed_experts() <= 4 * kWarpSize) return choose_experts<4>(args, row);
+  if (args.routed_experts() <= 8 * kWarpSize) return choose_experts<8>(args, row);
+  if (args.routed_experts() <= 16 * kWarpSize) return choose_experts<16>(args, row);
   return choose_experts<kMaxExperts / kWarpSize>(args, row);
 }
 
@@ -64,15 +64,18 @@ __device__ void publish_choices(const RouteArgs& args, int row, int choice) {
   const float* scores = scores_of(args, row);
   const float score = scores[max(choice, 0)];
   const float top = __shfl_sync(kAllLanes, score, 0);
-  const float weight = lane() < routing.top_k ? expf(score - top) : 0;
+  const bool is_routed = lane() < args.routed_choices();
+  const float weight = is_routed ? expf(score - top) : 0;
   float total = args.renormalizes ? weight : 0;
-  for (int expert = lane(); expert < routing.experts && !args.renormalizes; expert += kWarpSize) {
+  for (int expert = lane(); expert < args.routed_experts() && !args.renormalizes;
+       expert += kWarpSize) {
     total += expf(scores[expert] - top);
   }
   total = warp_sum(total);
   if (lane() >= routing.top_k) return;
   routing.choices[row * routing.top_k + lane()] = choice;
-  routing.shares[row * routing.top_k + lane()] = weight / total;
+  routing.shares[row * routing.top_k + lane()] =
+      is_routed ? weight / total : 1 / (1 + expf(-score));
 }
 
 __global__ void __launch_bounds__(kThreads) choose_kernel(const __grid_constant__ RouteArgs args) {

@@ -16,9 +16,11 @@ __device__ inline float fast_reciprocal(float x) {
   return y;
 }
 
-// Every kernel that applies it uses this one form, so that all give the same bits.
-__device__ inline float swiglu_of(float gate, float up) {
-  return gate * fast_reciprocal(1 + fast_exp2(gate * -std::numbers::log2e_v<float>)) * up;
+__device__ inline float fast_sigmoid(float x) {
+  return fast_reciprocal(1 + fast_exp2(x * -std::numbers::log2e_v<float>));
 }
+
+// Every kernel that applies it uses this one form, so that all give the same bits.
+__device__ inline float swiglu_of(float gate, float up) { return gate * fast_sigmoid(gate) * up; }
 
 }  // namespace outrider

@@ -12,13 +12,15 @@ namespace outrider {
 
 inline constexpr int kTilesAhead = 2;
 
-__host__ __device__ constexpr int kv_tile_bytes(int head_dim) { return 4 * kTileKeys * head_dim; }
+__host__ __device__ constexpr int kv_tile_bytes(int head_dim) {
+  return 4 * tile_keys(head_dim) * head_dim;
+}
 
 // The keys of a tile, and then its values. A wide head is cut into panels of 64 elements.
 template <int kHeadDim>
 struct KvTile {
   static constexpr int kPanelChunks = kHeadDim < 64 ? kHeadDim / 8 : 8;
-  static constexpr int kPanelBytes = kTileKeys * kPanelChunks * kChunkBytes;
+  static constexpr int kPanelBytes = tile_keys(kHeadDim) * kPanelChunks * kChunkBytes;
 
   uint32_t keys;
 
@@ -50,12 +52,13 @@ class KvRing {
   // written.
   __device__ void prefetch() const {
     constexpr int kLineValues = 64;
-    constexpr int kPageValues = kPageTokens * kHeadDim;
+    constexpr int kWarpValues = kWarpKeys * kHeadDim;
 #pragma unroll
     for (int tile = 0; tile < kTilesAhead; ++tile) {
-      const int64_t offset = kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), 0, source_.head) +
-                             lane() * kLineValues;
-      if (lane() * kLineValues >= kPageValues) continue;
+      const int64_t offset =
+          kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), first_key(), source_.head) +
+          lane() * kLineValues;
+      if (lane() * kLineValues >= kWarpValues) continue;
       prefetch_to_l2(static_cast<const uint16_t*>(kv_.keys) + offset);
       prefetch_to_l2(static_cast<const uint16_t*>(kv_.values) + offset);
     }
@@ -79,15 +82,16 @@ class KvRing {
     asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory");
   }
 
-  // A warp copies one page. Its lanes look up the pages of 32 tiles at once.
+  // A warp copies one page, or half of one. Its lanes look up the pages of 32 tiles at once.
   __device__ void copy_tile() {
-    static_assert(kTileKeys == kWarpgroupWarps * kPageTokens);
+    static_assert(kPageTokens % kWarpKeys == 0);
     const int tile_position = source_.positions.begin + copied_ * kTileKeys;
     if (tile_position < source_.positions.end) {
       const int position = tile_position + first_key();
       if (copied_ % kWarpSize == 0 && copied_ > 0) pages_ = page_at(position + lane() * kTileKeys);
       const int64_t page = __shfl_sync(kAllLanes, pages_, copied_ % kWarpSize);
-      const int64_t offset = (page * kv_.heads + source_.head) * kPageTokens * kHeadDim;
+      const int64_t offset =
+          ((page * kv_.heads + source_.head) * kPageTokens + first_key() % kPageTokens) * kHeadDim;
       const int real_keys = source_.positions.end - position;
       if (threadIdx.x < kWarpgroupThreads) copy_page(target_.keys, kv_.keys, offset, real_keys);
       if (threadIdx.x >= blockDim.x - kWarpgroupThreads) {
@@ -100,9 +104,12 @@ class KvRing {
   }
 
  private:
+  static constexpr int kTileKeys = tile_keys(kHeadDim);
+  static constexpr int kWarpKeys = kTileKeys / kWarpgroupWarps;
+
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int first_key() {
-    return threadIdx.x / kWarpSize % kWarpgroupWarps * kPageTokens;
+    return threadIdx.x / kWarpSize % kWarpgroupWarps * kWarpKeys;
   }
 
   __device__ int page_at(int position) const {
@@ -120,7 +127,7 @@ class KvRing {
     const uint32_t first =
         tile + KvTile<kHeadDim>::place(0, lane() % kChunks) + (first_key() + key) * kRowBytes;
 #pragma unroll
-    for (int turn = 0; turn < kPageTokens; turn += kTurnKeys) {
+    for (int turn = 0; turn < kWarpKeys; turn += kTurnKeys) {
       copy_chunk(first + turn * kRowBytes, twist_of<KvTile<kHeadDim>::kPanelChunks>(turn + key),
                  chunks + turn * kHeadDim, turn < real_keys - key, source_.policy);
     }

@@ -30,17 +30,17 @@ __device__ float block_sum(float value) {
 }
 
 // A block makes one row of the output. A thread keeps its share of the sum in registers.
-template <class T, int kQuadsPerThread>
+template <class T, class Gain, int kQuadsPerThread>
 __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args) {
   constexpr int kSize = Quad<T>::kSize;
   release_successor();
   const int quads = args.width() / kSize;
   const bool norms = args.weight.data != nullptr;
   const auto index = [](int turn) { return static_cast<int>(turn * blockDim.x + threadIdx.x); };
-  Quad<T> weights[kQuadsPerThread];
+  Quad<Gain> weights[kQuadsPerThread];
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     if (!norms || index(turn) >= quads) continue;
-    weights[turn] = static_cast<Quad<T>*>(args.weight.data)[index(turn)];
+    weights[turn] = static_cast<Quad<Gain>*>(args.weight.data)[index(turn)];
   }
   await_inputs();
 
@@ -78,25 +78,32 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
     }
     if (args.out_fp8.present()) {
       store_fp8(args.out_fp8, args.width(), out_row, index(turn) * kSize, result.values);
-    } else {
-      out[index(turn)] = result;
     }
+    if (real && (args.writes_both || !args.out_fp8.present())) out[index(turn)] = result;
   }
 }
 
 }  // namespace
 
 void launch_add_norm(CudaDevice& device, const AddNormArgs& args) {
-  constexpr int kUsualQuads = 2;
-  constexpr int kMaxQuads = 8;
+  constexpr int kMaxQuads = 16;
   static_assert(kMaxThreads * kMaxQuads * Quad<float>::kSize == kMaxCudaHiddenSize);
   ensure(args.width() <= kMaxCudaHiddenSize, "a row is too wide to norm: ", args.width());
-  const int wanted = args.width() / Quad<float>::kSize / kUsualQuads;
-  const int threads = std::min(kMaxThreads, round_up(wanted, kWarpSize));
+  const int quads = args.width() / Quad<float>::kSize;
+  const int threads = std::min(kMaxThreads, round_up(quads / 2, kWarpSize));
+  const auto launch_for = [&]<class T, class Gain>() {
+    auto kernel = add_norm_kernel<T, Gain, kMaxQuads>;
+    if (quads <= 8 * threads) kernel = add_norm_kernel<T, Gain, 8>;
+    if (quads <= 3 * threads) kernel = add_norm_kernel<T, Gain, 3>;
+    if (quads <= 2 * threads) kernel = add_norm_kernel<T, Gain, 2>;
+    launch(device, kernel, {.grid = args.out.rows, .block = threads, .starts_early = true}, args);
+  };
   with_element_type(args.out.dtype, [&]<class T>(T) {
-    launch(device,
-           wanted <= threads ? add_norm_kernel<T, kUsualQuads> : add_norm_kernel<T, kMaxQuads>,
-           {.grid = args.out.rows, .block = threads, .starts_early = true}, args);
+    if (args.weight.present() && args.weight.dtype == DType::kFloat32) {
+      launch_for.template operator()<T, float>();
+    } else {
+      launch_for.template operator()<T, T>();
+    }
   });
 }
 

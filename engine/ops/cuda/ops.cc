@@ -33,6 +33,7 @@ class CudaOps final : public Ops {
   }
   void rope(const RopeArgs& args) override { launch_rope(device_, args); }
   void attention(const AttentionArgs& args) override { attention_.run(args); }
+  void delta_net(const DeltaNetArgs& args) override { launch_delta_net(device_, args); }
   void swiglu(const SwigluArgs& args) override { launch_swiglu(device_, args); }
   void route(const RouteArgs& args) override { launch_route(device_, args); }
   void combine(const CombineArgs& args) override { launch_combine(device_, args); }

@@ -2,23 +2,29 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
+#include "engine/ops/cuda/ops.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kThreads = 128;
 
-// A few neighbouring lanes share a head. Each holds one pack from the head's first half, and the
-// pack from the second half that rotates with it.
+// A few neighbouring lanes share a head. The first `turning` each hold a pack and the one that
+// rotates with it, and the others two packs of the rest.
 template <class T>
 struct HeadPart {
   int lanes;  // head_dim / 16, a power of two
   int part;   // this lane's place among them
+  int turning;
   float values[2][kColumnUnit] = {};
+
+  __device__ int pack_of(int half) const {
+    return part < turning ? half * turning + part : 2 * part + half;
+  }
 
   __device__ void add(const void* heads, size_t head) {
     for (int half = 0; half < 2; ++half) {
-      const Pack<T> pack = static_cast<const Pack<T>*>(heads)[(2 * head + half) * lanes + part];
+      const Pack<T> pack = static_cast<const Pack<T>*>(heads)[2 * head * lanes + pack_of(half)];
       for (int i = 0; i < kColumnUnit; ++i) values[half][i] += pack.get(i);
     }
   }
@@ -27,7 +33,7 @@ struct HeadPart {
     for (int half = 0; half < 2; ++half) {
       Pack<T> pack;
       for (int i = 0; i < kColumnUnit; ++i) pack.set(i, values[half][i]);
-      static_cast<Pack<T>*>(head)[half * lanes + part] = pack;
+      static_cast<Pack<T>*>(head)[pack_of(half)] = pack;
     }
   }
 
@@ -56,12 +62,12 @@ struct HeadPart {
     }
   }
 
-  // Its halves become the cosines and the sines for this lane's part of a head.
-  __device__ void load_rotation(const float* rotation) {
-    const auto* aligned = static_cast<const float*>(__builtin_assume_aligned(rotation, 16));
+  // From a row of the RoPE table, its halves become the cosines and the sines.
+  __device__ void load_floats(const void* floats) {
+    const auto* aligned = static_cast<const float*>(__builtin_assume_aligned(floats, 16));
     for (int half = 0; half < 2; ++half) {
       for (int i = 0; i < kColumnUnit; ++i)
-        values[half][i] = aligned[(half * lanes + part) * kColumnUnit + i];
+        values[half][i] = aligned[pack_of(half) * kColumnUnit + i];
     }
   }
 
@@ -96,30 +102,38 @@ __global__ void rope_kernel(RopeArgs args) {
   const int thread = blockIdx.y * kThreads + threadIdx.x;
   const int head = thread / lanes;
   const bool is_query = head < query_heads;
-  HeadPart<T> norm_weights{lanes, thread % lanes};
-  if (args.q_norm.data != nullptr)
-    norm_weights.add(is_query ? args.q_norm.data : args.k_norm.data, 0);
+  const int turning =
+      args.rotation.data != nullptr ? args.rotation.cols / kCudaRotationUnit : lanes;
+  const HeadPart<T> zeros{lanes, thread % lanes, turning};
+  const bool turns = args.rotation.data != nullptr && zeros.part < turning;
+  HeadPart<T> norm_weights = zeros;
+  if (const void* norm = is_query ? args.q_norm.data : args.k_norm.data) {
+    args.q_norm.dtype == DType::kFloat32 ? norm_weights.load_floats(norm)
+                                         : norm_weights.add(norm, 0);
+  }
   if (!args.batch.settled) await_inputs();
   const int slot = read_early(args.batch.slot + row);
   const int position = read_early(args.batch.position + row);
   if (head >= query_heads + kv.heads || slot == kNoSlot) return await_inputs();
   const int page = read_early(kv.table.of(slot) + position / kPageTokens);
   const auto* rotation =
-      static_cast<const float*>(args.rotation.data) + int64_t{position} * kv.head_dim;
-  HeadPart<T> turn{lanes, thread % lanes};
-  if (args.rotation.data != nullptr) turn.load_rotation(rotation);
+      static_cast<const float*>(args.rotation.data) + int64_t{position} * args.rotation.cols;
+  HeadPart<T> turn = zeros;
+  if (turns) turn.load_floats(rotation);
+  const int all_heads = args.qkv.cols / kv.head_dim;
+  const int own = is_query ? head : head - query_heads + all_heads - 2 * kv.heads;
   await_inputs();
 
   const auto load = [&](int index) {
-    HeadPart<T> loaded{lanes, thread % lanes};
-    loaded.add(args.qkv.data, row * (query_heads + 2 * kv.heads) + index);
+    HeadPart<T> loaded = zeros;
+    loaded.add(args.qkv.data, row * all_heads + index);
     if (args.bias.data != nullptr) loaded.add(args.bias.data, index);
     return loaded;
   };
-  HeadPart<T> rotated = load(head);
-  HeadPart<T> value = is_query ? rotated : load(head + kv.heads);
+  HeadPart<T> rotated = load(own);
+  HeadPart<T> value = is_query ? rotated : load(own + kv.heads);
   if (args.q_norm.data != nullptr) rotated.norm(norm_weights, args.epsilon);
-  if (args.rotation.data != nullptr) rotated.rotate(turn);
+  if (turns) rotated.rotate(turn);
   if (is_query) {
     rotated.store(static_cast<T*>(args.queries.data) + (row * query_heads + head) * kv.head_dim);
     return;

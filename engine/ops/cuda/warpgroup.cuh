@@ -97,6 +97,26 @@ __device__ void start_warpgroup_product(float (*c)[4], const uint32_t (&a)[4], u
 }
 
 #undef OUTRIDER_WGMMA
+#define OUTRIDER_WGMMA(types)                                                     \
+  asm volatile(                                                                   \
+      "{ .reg .pred adds; setp.ne.b32 adds, %21, 0;"                              \
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32." types                         \
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, " \
+      "{%16, %17, %18, %19}, %20, adds, 1, 1, 0; }"                               \
+      : OUTRIDER_FOUR(0), OUTRIDER_FOUR(1), OUTRIDER_FOUR(2), OUTRIDER_FOUR(3)    \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}))
+
+// Starts c [64, 32] = a [64, 16] * b [32, 16]^T, plus c if it `adds`.
+template <class T>
+__device__ void start_narrow_product(float (*c)[4], const uint32_t (&a)[4], uint64_t b, bool adds) {
+  if constexpr (std::is_same_v<T, __half>) {
+    OUTRIDER_WGMMA("f16.f16");
+  } else {
+    OUTRIDER_WGMMA("bf16.bf16");
+  }
+}
+
+#undef OUTRIDER_WGMMA
 #define OUTRIDER_WGMMA(types)                                                                  \
   asm volatile(                                                                                \
       "{ .reg .pred adds; setp.ne.b32 adds, %130, 0;"                                          \

@@ -268,7 +268,7 @@ TEST_F(HeadWeightsTest, RandomWeightsNeedOnlyTheConfig) {
   EXPECT_THAT(first_column(weights.confidence_hidden.slice(1, 7)), Each(0));
   EXPECT_TRUE(weights.mask_embedding.present());
   const HeadConfig config = read(speculators("dspark"));
-  EXPECT_TRUE(config.decoder.layers.at(0).mixer.qk_norm);  // though model_type is llama
+  EXPECT_TRUE(config.decoder.layers.at(0).attention().qk_norm);  // though model_type is llama
 }
 
 }  // namespace

@@ -35,6 +35,9 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
   BatchBuffers buffers(*device, rows);
   const Chunk whole{0, {0, rows}};
   const Batch batch = buffers.append(buffers.uniform(0, 0), {&whole, 1}, {.tokens = tokens.data()});
+  decoder.allocate_states(1);
+  decoder.admit_state(0, 0);
+  decoder.open_states(buffers.uniform(0, 0), {&whole, 1});
   decoder.forward(batch, batch);
   const int width = decoder.shard().vocab_width;
   const Buffer<float> logits(*device, static_cast<size_t>(ops->padded_rows(rows)) * width);

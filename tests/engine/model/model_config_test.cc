@@ -26,7 +26,7 @@ std::vector<int> sizes_of(const ModelConfig& config) {
           attention.head_dim,   config.max_positions};
 }
 
-AttentionSpec attention_of(const ModelConfig& config) { return config.layers.back().mixer; }
+AttentionSpec attention_of(const ModelConfig& config) { return config.layers.back().attention(); }
 
 TEST(ModelConfigTest, ReadsEveryKey) {
   const ModelConfig config = config_of("llama", R"(
@@ -165,7 +165,7 @@ TEST(ModelConfigTest, TheNewerFamiliesHaveDefaultsOfTheirOwn) {
   const ModelConfig smollm3 = config_of("smollm3");
   EXPECT_THAT(sizes_of(smollm3), ElementsAre(128256, 2048, 11008, 36, 16, 4, 128, 32768));
   EXPECT_TRUE(smollm3.tied_embeddings && smollm3.rope.theta == 2e6);
-  EXPECT_TRUE(smollm3.layers[2].mixer.uses_rope && !smollm3.layers[3].mixer.uses_rope);
+  EXPECT_TRUE(smollm3.layers[2].attention().uses_rope && !smollm3.layers[3].attention().uses_rope);
 
   const ModelConfig qwen = config_of("qwen3_moe");
   const auto& experts = std::get<ExpertsSpec>(qwen.layers.at(23).feed_forward);

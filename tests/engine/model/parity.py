@@ -54,7 +54,8 @@ def rounding_error(config, dtype: str, tokens: int) -> float:
     Both sides also work in float32 within an op. A sum of k terms is off by about sqrt(k) of its
     roundoffs, and RoPE's angle at position p by about p. That matters only when dtype is float32.
     """
-    within_op = UNIT_ROUNDOFF["float32"] * (math.sqrt(config.intermediate_size) + tokens)
+    widest = getattr(config, "intermediate_size", config.hidden_size)
+    within_op = UNIT_ROUNDOFF["float32"] * (math.sqrt(widest) + tokens)
     stores = 12 * config.num_hidden_layers + 2
     return (UNIT_ROUNDOFF[dtype] + within_op) * math.sqrt(stores / 3)
 

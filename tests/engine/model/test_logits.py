@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
-from bench.tiny_models import ROPE_THETA, TOKENIZER_SIZE, TinyModel, write_model
+from bench.tiny_models import ROPE_THETA, TOKENIZER_SIZE, TinyModel, hybrid_model, write_model
 from tests.engine.model.parity import (
     Engine,
     excess,
@@ -130,6 +130,23 @@ TINY_MODELS = {
     ),
     "granite-stacked": (tiny_model("granitemoe", GRANITE, original_names=False), [1]),
     "smollm3": (tiny_model("smollm3", {"no_rope_layers": [1, 0]}, tied=True), [1, 2, 4]),
+    "qwen3.5-published": (hybrid_model(with_vision=True, head_dim=256, tied=True), [1, 2, 4]),
+    "qwen3.5-saved-fp16": (
+        hybrid_model(dtype="float16", settings={"linear_num_value_heads": 6}),
+        [1, 4],
+    ),
+    "qwen3.5-moe-published": (
+        hybrid_model("qwen3_5_moe_text", with_vision=True, original_names=False),
+        [1, 2, 4],
+    ),
+    "qwen3.5-moe-saved-wider-shared": (
+        hybrid_model("qwen3_5_moe_text", settings={"shared_expert_intermediate_size": 104}),
+        [1, 2],
+    ),
+    "qwen3-next": (
+        hybrid_model("qwen3_next", settings={"norm_topk_prob": False, "mlp_only_layers": [1]}),
+        [1, 2, 4],
+    ),
 }
 
 
@@ -218,10 +235,10 @@ def with_keys(**keys):
     return functools.partial(load_reference, **keys)
 
 
-def with_constant(name, value):
+def with_constant(name, value, block="1.self_attn"):
     def load(folder):
         model = load_reference(folder)
-        model.get_parameter(f"model.layers.1.self_attn.{name}").data.fill_(value)
+        model.get_parameter(f"model.layers.{block}.{name}").data.fill_(value)
         return model
 
     return load
@@ -253,6 +270,30 @@ def with_constant(name, value):
             ),
             ("wrong-logits-scaling", "granite-published", with_keys(logits_scaling=5)),
             ("rope-in-every-layer", "smollm3", with_keys(no_rope_layers=[1, 1])),
+            ("no-decay", "qwen3.5-published", with_constant("A_log", -20, "0.linear_attn")),
+            ("dropped-dt-bias", "qwen3.5-published", with_constant("dt_bias", 0, "0.linear_attn")),
+            (
+                "constant-beta",
+                "qwen3.5-published",
+                with_constant("in_proj_b.weight", 0, "2.linear_attn"),
+            ),
+            (
+                "dropped-gated-norm",
+                "qwen3.5-published",
+                with_constant("norm.weight", 1, "2.linear_attn"),
+            ),
+            ("dropped-query-norm", "qwen3.5-published", with_constant("q_norm.weight", 0)),
+            (
+                "half-a-head-turns",
+                "qwen3-next",
+                with_scaling((("rope_type", "default"), ("partial_rotary_factor", 0.5))),
+            ),
+            ("added-renormalisation", "qwen3-next", with_keys(norm_topk_prob=True)),
+            (
+                "constant-shared-gate",
+                "qwen3.5-moe-published",
+                with_constant("shared_expert_gate.weight", 0, "1.mlp"),
+            ),
         ]
     ],
 )
