@@ -38,7 +38,7 @@ def launch_line(entrant: Entrant, rig: Rig, port: int) -> list[str]:
         program = [rig.build_dir / "outrider", "serve", "--model", target, "--device", rig.device]
         program = [*program, "--http-port", port, "--grpc-port", 0]
         drafter = head_flags(head, adaptive=True)
-    context = min(MAX_MODEL_LEN, rig.shape.config["max_position_embeddings"])
+    context = min(MAX_MODEL_LEN, rig.shape.max_positions)
     words = [
         *program,
         *("--host", HOST, "--served-model-name", MODEL_NAME),

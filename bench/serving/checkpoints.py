@@ -1,4 +1,7 @@
-"""Writes constructed checkpoints: OUT/target, and the EAGLE-3 heads OUT/good and OUT/useless."""
+"""Writes constructed checkpoints: OUT/target, and the EAGLE-3 heads OUT/good and OUT/useless.
+
+A Qwen3.5 shape gets a random target, and no heads.
+"""
 
 import argparse
 import json
@@ -7,22 +10,34 @@ from pathlib import Path
 
 import torch
 
+from bench.serving.hybrid_weights import RandomHybrid
 from bench.serving.shape import Shape
 from bench.serving.tokenizer import write_tokenizer
 from bench.serving.weights import Construction, Tensors
 
 SHARDS = 14
 STAGING_BYTES = 16 << 20
-STORED_TYPES = {torch.bfloat16: "BF16", torch.int64: "I64", torch.bool: "BOOL"}
+STORED_TYPES = {
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.bool: "BOOL",
+    torch.float8_e4m3fn: "F8_E4M3",
+}
 
 
 def write_checkpoints(out: Path, shape: Shape, device: torch.device) -> None:
-    construction = Construction(shape, device)
     shape.write_target_config(out / "target")
-    files = _plan_shards(out / "target", construction.target())
-    for name, head in (("good", construction.good_head), ("useless", construction.useless_head)):
-        shape.write_head_config(out / name)
-        files[out / name / "model.safetensors"] = head()
+    if shape.is_hybrid:
+        files = _plan_shards(out / "target", RandomHybrid(shape, device).target())
+    else:
+        construction = Construction(shape, device)
+        files = _plan_shards(out / "target", construction.target())
+        for name, head in (
+            ("good", construction.good_head),
+            ("useless", construction.useless_head),
+        ):
+            shape.write_head_config(out / name)
+            files[out / name / "model.safetensors"] = head()
     with ThreadPoolExecutor(len(files)) as pool:
         writes = [pool.submit(_write_safetensors, *entry) for entry in files.items()]
         write_tokenizer(out / "target", shape.vocab_size)
@@ -78,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench.serving.checkpoints", description=__doc__
     )
-    parser.add_argument("--shape", type=Path, required=True, help="holds a Llama config.json")
+    parser.add_argument("--shape", type=Path, required=True, help="holds a config.json")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     options = parser.parse_args()

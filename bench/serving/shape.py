@@ -1,4 +1,4 @@
-"""The sizes of a Llama target and of an EAGLE-3 head for it."""
+"""The sizes of a Llama target and of an EAGLE-3 head for it, or of a dense Qwen3.5 alone."""
 
 import json
 from dataclasses import dataclass
@@ -16,21 +16,28 @@ class Shape:
     hidden_size: int
     intermediate_size: int
     layers: int
+    max_positions: int
     query_heads: int
     kv_heads: int
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         config = json.loads((folder / "config.json").read_text())
+        text = config.get("text_config", config)
         return cls(
             config=config,
-            vocab_size=config["vocab_size"],
-            hidden_size=config["hidden_size"],
-            intermediate_size=config["intermediate_size"],
-            layers=config["num_hidden_layers"],
-            query_heads=config["num_attention_heads"],
-            kv_heads=config["num_key_value_heads"],
+            vocab_size=text["vocab_size"],
+            hidden_size=text["hidden_size"],
+            intermediate_size=text["intermediate_size"],
+            layers=text["num_hidden_layers"],
+            max_positions=text["max_position_embeddings"],
+            query_heads=text["num_attention_heads"],
+            kv_heads=text["num_key_value_heads"],
         )
+
+    @property
+    def is_hybrid(self) -> bool:
+        return "text_config" in self.config
 
     @property
     def head_dim(self) -> int:
@@ -50,7 +57,7 @@ class Shape:
         return (self.layers + 1) * 2 * self.kv_width * BYTES_PER_VALUE
 
     def write_target_config(self, folder: Path) -> None:
-        _write_config(folder, self.config | {"architectures": ["LlamaForCausalLM"]})
+        _write_config(folder, {"architectures": ["LlamaForCausalLM"]} | self.config)
 
     def write_head_config(self, folder: Path) -> None:
         head = {

@@ -1,9 +1,11 @@
 #include "bench/step/invariance.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "core/hash.h"
 #include "engine/model/batch_buffers.h"
@@ -22,6 +24,7 @@ enum Role : uint8_t { kProbe, kBefore, kAfter, kRoles };  // each has the slot o
 ModelSpec all_rows_spec(const EngineConfig& config) {
   ModelSpec spec = target_spec(config);
   spec.max_rows = spec.max_logit_rows = kMaxRows;
+  spec.max_slots = kRoles;
   return spec;
 }
 
@@ -37,15 +40,29 @@ class ProbedModel {
     for (int32_t& number : numbers) number = static_cast<int>(mix_bits(number) % config.vocab_size);
     tokens_.upload(numbers);
     decoder_.allocate_kv(kRoles * kSlotPages, {pages_.data(), kSlotPages});
+    decoder_.allocate_states(kRoles + 1);
+  }
+
+  // Takes a recurrent model's probe back to `position`, from the snapshot that the first call
+  // makes.
+  void rewind(int position) {
+    if (!decoder_.spec().config.is_recurrent()) return;
+    constexpr StateSave kSave{kProbe, (kProbeTokens - 2 * kPageTokens) / kPageTokens * kPageTokens,
+                              kRoles};
+    decoder_.admit_state(kProbe, kProbe);
+    if (position == 0) return;
+    if (!std::exchange(has_snapshot_, true))
+      forward(std::array{Chunk{kProbe, {0, kSave.position}}}, {&kSave, 1});
+    decoder_.admit_state(kProbe, kProbe, kSave.snapshot, kSave.position);
+    forward(std::array{Chunk{kProbe, {kSave.position, position}}});
   }
 
   // The logits of the probe's last positions, up to kComparedRows, amid rows of other sequences.
   std::vector<float> run(int rows_before, Range positions, int rows_after) {
+    for (const Role role : {kBefore, kAfter}) decoder_.admit_state(role, role);
     const Chunk chunks[] = {
         {kBefore, {0, rows_before}}, {kProbe, positions}, {kAfter, {0, rows_after}}};
-    const Batch batch = buffers_.append(buffers_.uniform(0, 0), chunks,
-                                        {.tokens = tokens_.data(), .stride = kMaxRows});
-    decoder_.forward(batch, batch);
+    const Batch batch = forward(chunks);
     decoder_.logits(logits_.top(batch.rows));
     const int rows = std::min(positions.size(), kComparedRows);
     const Matrix kept = logits_.view().slice(rows_before + positions.size() - rows, rows);
@@ -56,6 +73,15 @@ class ProbedModel {
   }
 
  private:
+  Batch forward(std::span<const Chunk> chunks, std::span<const StateSave> saves = {}) {
+    const Batch none = buffers_.uniform(0, 0);
+    const Batch batch =
+        buffers_.append(none, chunks, {.tokens = tokens_.data(), .stride = kMaxRows});
+    decoder_.open_states(none, chunks, saves);
+    decoder_.forward(batch, batch);
+    return batch;
+  }
+
   Device& device_;
   std::unique_ptr<Communicator> communicator_ = make_communicator(device_);
   std::unique_ptr<Ops> ops_ = make_ops(device_);
@@ -64,11 +90,13 @@ class ProbedModel {
   BatchBuffers buffers_{device_, kMaxRows};
   Buffer<TokenId> tokens_{device_, size_t{kRoles} * kMaxRows};
   Buffer<int32_t> pages_{device_, size_t{kRoles} * kSlotPages};
+  bool has_snapshot_ = false;
 };
 
 std::vector<float> one_row_at_a_time(ProbedModel& model) {
   std::vector<float> last_rows;
   std::vector<float> previous;
+  model.rewind(0);
   for (int position = 0; position < kProbeTokens; ++position) {
     std::vector<float> row = model.run(0, {position, position + 1}, 0);
     ensure(std::ranges::all_of(row, [](float x) { return std::isfinite(x); }) && row != previous,
@@ -93,6 +121,7 @@ int check_row_invariance(Device& device, const EngineConfig& config) {
       const int others = rows - own;
       if (others < 0) continue;
       for (const int before : {0, others / 2, others}) {
+        model.rewind(kProbeTokens - own);
         const auto got = model.run(before, {kProbeTokens - own, kProbeTokens}, others - before);
         const float* expected = &standard[standard.size() - got.size()];
         ensure(std::memcmp(got.data(), expected, got.size() * sizeof(float)) == 0, own,

@@ -39,11 +39,12 @@ EngineConfig bench_config(const std::string& folder, int sequences,
 }
 
 // With lookup too, as by default.
-SpeculationOptions drafting(const std::string& drafter, int drafts) {
-  return {.method = DraftMethod::kDraftModel,
+SpeculationOptions drafting(const std::string& drafter, int drafts,
+                            std::optional<DraftMethod> method = {}) {
+  return {.method = method.value_or(DraftMethod::kDraftModel),
           .model_folder = drafter,
           .max_drafts = drafts,
-          .detects_method = true,
+          .detects_method = !method,
           .lookup = true};
 }
 
@@ -65,6 +66,13 @@ class StepBench {
     time_fp8(eagle3);
     time_experts("experts", shapes / "qwen3-30b-a3b");
     time_experts("experts_fp8", shapes / "qwen3-30b-a3b-fp8");
+    const std::filesystem::path hybrid = shapes / "qwen3.5-27b-fp8";
+    time_hybrid(hybrid);
+    time_drafter("hybrid_mtp", hybrid, drafting(hybrid, 3, DraftMethod::kMtp));
+    time_drafter("hybrid_dflash2", hybrid, drafting(shapes / "qwen3.5-27b-dflash2", 7));
+    time_experts("hybrid_experts", shapes / "qwen3.5-35b-a3b-fp8");
+    check_promise("promise_hybrid", hybrid);
+    check_promise("promise_hybrid_experts", shapes / "qwen3.5-35b-a3b-fp8");
     check_promise("promise", folder_);
     check_promise("promise_fp8", folder_, Quantization::kFp8);
     check_promise("promise_experts", shapes / "qwen3-30b-a3b");
@@ -175,7 +183,24 @@ class StepBench {
             .decode_ms(1, kShortContext, eagle3.max_drafts);
   }
 
-  // The baseline reads the weights that the last timed step touched and, at batch 64, its KV.
+  // What 64 sequences of 1,024 tokens keep.
+  static size_t cache_bytes_at_b64(const Decoder& target) {
+    return 64 * (1024 * target.kv_bytes_per_token() + target.state_bytes());
+  }
+
+  void time_hybrid(const std::string& folder) {
+    if (!wanted("hybrid_b1_over_read")) return;
+    read_ms(0);  // while there is room for it
+    StepTimer timer(*device_, *alone_, bench_config(folder, 64));
+    const size_t weight_bytes = timer.target().weights().one_row_bytes();
+    report("hybrid_b1", timer.decode_ms(1, kShortContext), "read", read_ms(weight_bytes));
+    figures_["hybrid_b8_ms"] = timer.decode_ms(8, 1024);
+    report("hybrid_b64", timer.decode_ms(64, 1024), "read",
+           read_ms(weight_bytes + cache_bytes_at_b64(timer.target())));
+    figures_["hybrid_prefill_ms"] = timer.prefill_ms(kPrefillTokens);
+  }
+
+  // The baseline reads the weights that the last timed step touched and, at batch 64, its caches.
   void time_experts(const std::string& name, const std::string& folder) {
     if (!wanted(name + "_b1_over_read")) return;
     read_ms(0);  // while there is room for it
@@ -184,8 +209,7 @@ class StepBench {
     report(name + "_b1", timer.decode_ms(1, kShortContext), "read",
            read_ms(weights.one_row_bytes()));
     const double ms = timer.decode_ms(64, 1024);
-    size_t bytes =
-        weights.all_rows_bytes() + size_t{64} * 1024 * timer.target().kv_bytes_per_token();
+    size_t bytes = weights.all_rows_bytes() + cache_bytes_at_b64(timer.target());
     double woken_share = 0;
     for (const Layer& layer : weights.layers) {
       const auto& experts = dynamic_cast<const Experts&>(*layer.feed_forward);

@@ -43,6 +43,21 @@ def test_a_server_that_fails_costs_no_other_its_figures(rig, tmp_path, monkeypat
     assert found["outrider_eagle3"]["accepted_length"] > 1
 
 
+def test_a_hybrid_shape_races_without_a_head(rig, tmp_path, monkeypatch):
+    config = json.loads((REPOSITORY / "bench/shapes/qwen3.5-27b-fp8/config.json").read_text())
+    config["text_config"] |= {"vocab_size": 1024, "hidden_size": 128, "intermediate_size": 128}
+    config["text_config"] |= {"num_hidden_layers": 4, "max_position_embeddings": 256}
+    config["text_config"] |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(race, "WARM_UP", [])
+    monkeypatch.setattr(race, "LOADS", {"chat": Load(2, 2, 16, 8)})
+    results = Results(tmp_path / "race.json")
+    with open_rig(rig.build_dir, tmp_path, rig.device, tmp_path) as hybrid:
+        race.measure(hybrid, results, ["outrider"], ["chat"], ["--cpu-threads", "1"])
+    assert json.loads((tmp_path / "race.json").read_text())["outrider"]["chat"]["token_ms"] >= 0
+    assert not results.failures
+
+
 def test_both_programs_are_asked_for_the_same(rig):
     for name in ("outrider_fp8_eagle3", "vllm_fp8_eagle3"):
         line = " ".join(servers.launch_line(ENTRANTS[name], rig, 1))

@@ -20,7 +20,8 @@ ModelConfig config_of(const std::string& model_type, const std::string& keys = "
 }
 
 std::vector<int> sizes_of(const ModelConfig& config) {
-  const auto& [attention, mlp] = config.layers.back();
+  const AttentionSpec& attention = *config.find_attention();
+  const auto& mlp = config.layers.back().feed_forward;
   return {config.vocab_size,    config.hidden_size,    std::get<MlpSpec>(mlp).width,
           config.layer_count(), attention.query_heads, attention.kv_heads,
           attention.head_dim,   config.max_positions};
@@ -175,6 +176,18 @@ TEST(ModelConfigTest, TheNewerFamiliesHaveDefaultsOfTheirOwn) {
   EXPECT_EQ(attention_of(config_of("granitemoe")).scale, 1);
 }
 
+TEST(ModelConfigTest, ReadsAHybridFromItsTextConfig) {
+  const ModelConfig config =
+      config_of("qwen3_5", R"("tie_word_embeddings": true, "dtype": "float16",
+      "text_config": {"num_hidden_layers": 8, "mtp_num_hidden_layers": 1, "eos_token_id": 7})");
+  EXPECT_THAT(sizes_of(config), ElementsAre(248320, 4096, 12288, 8, 16, 4, 256, 32768));
+  for (int layer = 0; layer < 8; ++layer) EXPECT_EQ(config.layers[layer].attends(), layer % 4 == 3);
+  EXPECT_TRUE(config.tied_embeddings && config.is_recurrent() && config.dtype == DType::kFloat16);
+  EXPECT_THAT((std::vector{config.rotated_dim(), config.mtp_layers, config.eos_token_ids.at(0)}),
+              ElementsAre(64, 1, 7));
+  EXPECT_EQ(config_of("qwen3_5_moe_text").model_type, "qwen3_5_moe");
+}
+
 TEST(ModelConfigTest, RefusesByNameAQuantizationThatItLacks) {
   const std::string compressed =
       R"("quant_method": "compressed-tensors", "format": "float-quantized", )";
@@ -219,6 +232,15 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
       {"llama", R"("hidden_act": "gelu")", R"(hidden_act is "gelu")"},
       {"qwen3_moe", R"("num_experts": 4)", "num_experts_per_tok is absent: 8 is more than the 4"},
       {"qwen3_moe", R"("num_local_experts": 2000)", "num_local_experts is 2000"},
+      {"qwen3_5", R"("text_config": {"linear_conv_kernel_dim": 3})",
+       "text_config.linear_conv_kernel_dim is 3"},
+      {"qwen3_5_text", R"("output_gate_type": "sigmoid")", R"(output_gate_type is "sigmoid")"},
+      {"qwen3_5_text", R"("linear_num_value_heads": 24)", "linear_num_value_heads is 24"},
+      {"qwen3_5_text", R"("num_hidden_layers": 3)", "layer_types is absent: at least one"},
+      {"qwen3_next", R"("layer_types": ["full_attention"])", "layer_types is"},
+      {"qwen3_next", R"("num_hidden_layers": 1, "layer_types": ["mamba"])",
+       R"(layer_types[0] is "mamba")"},
+      {"qwen3_next", R"("partial_rotary_factor": 0.001)", "partial_rotary_factor is 0.001"},
       {"granitemoe", R"("logits_scaling": 0)", "logits_scaling is 0"},
       {"granitemoe", R"("attention_bias": true)", "attention_bias is true"},
       {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers is"},

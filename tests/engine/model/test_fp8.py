@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import FineGrainedFP8Config
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, hybrid_model, write_model
 from tests.engine.model.fp8_checkpoints import (
     WEIGHTS,
     compress,
@@ -47,6 +47,19 @@ EXPERTS = {
 MOE = replace(DENSE, architecture="qwen3_moe", settings=tuple(EXPERTS.items()))
 GRANITE_KEYS = {"num_local_experts": 3, "num_experts_per_tok": 2, "attention_multiplier": 0.125}
 GRANITE = TinyModel(architecture="granitemoe", layers=1, settings=tuple(GRANITE_KEYS.items()))
+HYBRID = hybrid_model(
+    with_vision=True, head_dim=256, settings={"layer_types": ["linear_attention", "full_attention"]}
+)
+HYBRID_EXPERTS = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "num_experts": 3,
+    "moe_intermediate_size": 128,
+    "shared_expert_intermediate_size": 128,
+}
+HYBRID_MOE = hybrid_model(
+    "qwen3_5_moe_text", with_vision=True, head_dim=128, settings=HYBRID_EXPERTS
+)
+NEXT = hybrid_model("qwen3_next", head_dim=128, settings=HYBRID_EXPERTS)
 
 
 def quantized_while_loading(source, folder):
@@ -73,6 +86,10 @@ CHECKPOINTS = {
     "blocks-experts": (MOE, write_blocks, [1, 2, 4]),
     "blocks-stacked-experts": (replace(MOE, original_names=False), write_blocks, [2]),
     "blocks-granite": (GRANITE, write_blocks, [1]),
+    "blocks-qwen3.5": (HYBRID, write_blocks, [1, 2, 4]),
+    "blocks-qwen3.5-experts": (HYBRID_MOE, write_blocks, [1, 2]),
+    "blocks-qwen3-next": (NEXT, write_blocks, [1, 4]),
+    "while-loading-qwen3.5": (HYBRID, quantized_while_loading, [1]),
     "compressed-tensor": (RAGGED, by(write_compressed_tensors, "FP8"), [1]),
     "compressed-channel": (RAGGED, by(write_compressed_tensors, "FP8_DYNAMIC"), [1, 2]),
     "compressed-partial-blocks": (RAGGED, by(write_compressed_tensors, "FP8_BLOCK"), [1, 2]),

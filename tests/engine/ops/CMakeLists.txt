@@ -1,9 +1,9 @@
 outrider_test(ops
   SOURCES rig.cc sequences.cc attention_problem.cc test_weight.cc activation_test.cc
-          attention_test.cc attention_invariance_test.cc cpu_test.cc embed_test.cc experts_test.cc
-          fp8_test.cc layer_test.cc linear_test.cc
+          attention_test.cc attention_invariance_test.cc cpu_test.cc delta_net_problem.cc
+          delta_net_test.cc embed_test.cc experts_test.cc fp8_test.cc layer_test.cc linear_test.cc
           norm_test.cc rope_test.cc
-  LIBRARIES outrider::ops)
+  LIBRARIES outrider::cache outrider::ops)
 if(OUTRIDER_WITH_CUDA)
   target_sources(ops_test PRIVATE cuda/gemm_test.cc cuda/products_test.cc)
 endif()

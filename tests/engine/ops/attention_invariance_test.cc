@@ -131,8 +131,11 @@ TEST_P(OpsTest, AttentionIsRowInvariant) {
       {{1, 7, 64}, {4000, 4380}, {4096, 4160, 4352}},
       {{1, 3, 32}, {8150, 8730}, {8192, 8448, 8704}},
       {{8, 4, 128}, {0, 600}, {64, 128, 512}},
+      {{2, 6, 256, true}, {1950, 2330}, {2016, 2048, 2304}},
+      {{2, 4, 64, false, 200}, {100, 600}, {200, 264, 328, 456}},
       // So many queries that a GPU does not split the keys of the long span.
-      {{4, 8, 64}, {8150, 8730}, {8192, 8704}}};
+      {{4, 8, 64}, {8150, 8730}, {8192, 8704}},
+      {{4, 6, 256, true}, {0, 600}, {32, 128, 512}}};
   for (const InvarianceCase& test : cases) {
     run_large_case(concat(test.heads.name(), ", context ", test.positions.end),
                    [&](Rig& rig) { check_invariance(rig, test); });

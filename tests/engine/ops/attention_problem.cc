@@ -13,6 +13,7 @@ AttentionProblem::AttentionProblem(Rig& rig, const Heads& heads, const std::vect
       keys_(pages_.keys().rows, heads.dim, NAN),
       values_(keys_),
       queries_(rig.blank(max_rows, heads.query_cols())),
+      gates_(heads.has_gates ? rig.blank(max_rows, kColumnUnit + heads.query_cols()) : Matrix()),
       out_(rig.blank(max_rows, heads.query_cols())) {
   for (int slot = 0; slot < std::ssize(lengths); ++slot) {
     const Table keys = rig.random(lengths[slot] * heads.kv, heads.dim);
@@ -43,13 +44,23 @@ void AttentionProblem::upload_pages() {
 
 void AttentionProblem::attend(const Table& queries, const Activations& out) {
   rig_.write(queries_, queries);
+  if (gates_.present()) {
+    Table gates(queries.rows, gates_.cols, NAN);
+    for (int row = 0; row < gates.rows; ++row) {
+      std::ranges::copy(queries[row], gates[row].begin() + kColumnUnit);
+    }
+    rig_.write(gates_, gates);
+  }
   Batch batch = batch_.view();
   batch.settled = true;  // an upload has ended before any later kernel starts
   rig_.ops().attention({.batch = batch,
                         .queries = queries_.top(batch_.rows()),
                         .kv = pages_.layer(),
                         .out = out.values,
-                        .out_fp8 = out.fp8});
+                        .out_fp8 = out.fp8,
+                        .gates = gates_,
+                        .gate_column = kColumnUnit,
+                        .window = heads_.window});
 }
 
 Table AttentionProblem::attend(const Table& queries) {
@@ -71,9 +82,10 @@ std::vector<Expected> AttentionProblem::reference(const Table& queries, int row,
   const int dim = heads_.dim;
   const std::span<const float> query = queries[row].subspan(head * dim, dim);
 
-  std::vector<double> scores(length);
+  std::vector<double> scores(length, -INFINITY);
   double score_error = 0;
-  for (int position = 0; position < length; ++position) {
+  for (int position = heads_.window > 0 ? std::max(0, length - heads_.window) : 0;
+       position < length; ++position) {
     const std::span<const float> k = key(slot, position, head / heads_.group);
     const Expected product = reference_dot(query, k);
     scores[position] = product.value / std::sqrt(dim);
@@ -93,6 +105,10 @@ std::vector<Expected> AttentionProblem::reference(const Table& queries, int row,
       out[i].value += share * v[i];
       out[i].slack += share * std::abs(v[i]) * error;
     }
+  }
+  for (int i = 0; heads_.has_gates && i < dim; ++i) {
+    out[i].value /= 1 + std::exp(-double{query[i]});
+    out[i].slack /= 1 + std::exp(-double{query[i]});
   }
   return out;
 }

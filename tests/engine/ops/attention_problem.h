@@ -35,6 +35,7 @@ class AttentionProblem {
   Table keys_;
   Table values_;
   Matrix queries_;
+  Matrix gates_;  // the queries again, behind other columns
   Matrix out_;
 };
 

@@ -19,9 +19,11 @@ std::vector<Piece> tails(const std::vector<int>& lengths, int rows) {
 }
 
 // A key that a mistake at a boundary would miss, or, just past the row, would wrongly see.
-int telling_position(Rig& rig, int position, int length) {
+int telling_position(Rig& rig, int position, int length, int window) {
   const int any = rig.random_below(position + 1);
-  const int choices[] = {position, position + 1, 0, any, any / 64 * 64, any / 64 * 64 - 1};
+  const int choices[] = {
+      position,          position + 1,         0, any, any / 64 * 64, any / 64 * 64 - 1,
+      position - window, position - window + 1};
   return std::clamp(choices[rig.random_below(std::size(choices))], 0, length - 1);
 }
 
@@ -39,7 +41,7 @@ Table pointed_queries(Rig& rig, AttentionProblem& problem, const Heads& heads,
     const int slot = batch.slot(row);
     const double strength = 3 * (std::log(batch.position(row) + 1) + 1) / std::sqrt(heads.dim);
     for (int head = 0; head < heads.queries(); ++head) {
-      const int target = telling_position(rig, batch.position(row), lengths[slot]);
+      const int target = telling_position(rig, batch.position(row), lengths[slot], heads.window);
       const std::span<const float> key = problem.key(slot, target, head / heads.group);
       for (int i = 0; i < heads.dim; ++i) queries[row][head * heads.dim + i] += strength * key[i];
     }
@@ -104,7 +106,8 @@ TEST_P(OpsTest, AttentionMatchesTheReference) {
       run_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
     }
     for (const Heads heads :
-         {Heads{5, 3, 64}, Heads{2, 4, 128}, Heads{1, 8, 128}, Heads{2, 8, 32}}) {
+         {Heads{5, 3, 64}, Heads{2, 4, 128}, Heads{1, 8, 128}, Heads{2, 8, 32},
+          Heads{2, 6, 256, true}, Heads{2, 2, 64, true, 9}, Heads{1, 4, 128, false, 70}}) {
       run_large_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
     }
   }
@@ -116,6 +119,8 @@ TEST_P(OpsTest, AttentionMatchesTheReferenceInLongContexts) {
       {{1, 7, 64}, tails({2050, 4099}, 17)},
       {{1, 8, 32}, tails({8195, 8710}, 9)},
       {{2, 3, 64}, tails({4130}, 70)},
+      {{1, 6, 256, true}, tails({2050, 8300}, 8)},
+      {{1, 4, 128, false, 2048}, tails({2100, 4200, 9000}, 16)},
       {{1, 1, 128}, tails({1060}, 100)}};
   for (const auto& test : cases) {
     run_large_case(test.first.name(),

@@ -16,6 +16,7 @@ struct ExpertsCase {
   int max_rows = 0;
   bool renormalizes = false;
   Fp8Blocks blocks;
+  int shared = 0;  // or 1, which is counted in the experts and in top_k
 
   std::string name() const {
     return concat(top_k, " of ", experts, " experts, ", hidden, " x ", width,
@@ -76,7 +77,8 @@ class ExpertsProblem {
                rig_.upload(in),
                routing,
                sorted,
-               gate_up_.weight});
+               gate_up_.weight,
+               test_.shared > 0});
     ops.gated_linear({sorted.values, gate_up_.weight, gate_up, sorted.fp8, routing}, activated);
     ops.linear({activated.values, down_.weight, results, activated.fp8, routing, true});
     ops.combine({routing, results, out});
@@ -88,27 +90,33 @@ class ExpertsProblem {
     const std::span<const float> scores = scores_[row];
     std::vector<int> order(test_.experts);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int a, int b) { return scores[a] > scores[b]; });
+    std::stable_sort(order.begin(), order.end() - test_.shared,
+                     [&](int a, int b) { return scores[a] > scores[b]; });
     const auto weight_of = [&](int rank) {
       return std::exp(static_cast<double>(scores[order[rank]]));
     };
     double total = 0;
-    for (int rank = 0; rank < (test_.renormalizes ? test_.top_k : test_.experts); ++rank)
+    for (int rank = 0; rank < (test_.renormalizes ? test_.top_k : test_.experts) - test_.shared;
+         ++rank)
       total += weight_of(rank);
 
     std::vector<Expected> out(test_.hidden);
     for (int rank = 0; rank < test_.top_k; ++rank) {
-      const Table activated = activate(row, order[rank]);
+      const bool is_shared = rank == test_.top_k - test_.shared;
+      const int expert = is_shared ? order.back() : order[rank];
+      const double share =
+          is_shared ? 1 / (1 + std::exp(-double{scores[expert]})) : weight_of(rank) / total;
+      const Table activated = activate(row, expert);
       for (int col = 0; col < test_.hidden; ++col) {
-        const int weight_row = order[rank] * test_.hidden + col;
+        const int weight_row = expert * test_.hidden + col;
         double squares = 0;
         for (int i = 0; i < test_.width; ++i)
           squares += std::pow(activated[0][i] * down_.values[weight_row][i], 2);
         const Expected result = down_.dot(rig_, activated[0], weight_row);
         const double flips =
             rig_.ops().quantizes_inputs(down_.weight) ? 0.125 : 8 * epsilon_of(rig_.dtype()) + 1e-5;
-        out[col].value += weight_of(rank) / total * result.value;
-        out[col].slack += weight_of(rank) / total * (result.slack + flips * std::sqrt(squares));
+        out[col].value += share * result.value;
+        out[col].slack += share * (result.slack + flips * std::sqrt(squares));
       }
     }
     return out;
@@ -177,6 +185,8 @@ TEST_P(OpsTest, ExpertsAreAccurateAndRowInvariant) {
   for (const ExpertsCase& test :
        {ExpertsCase{5, 2, 72, 40, 200, false}, ExpertsCase{3, 3, 32, 8, 70, true},
         ExpertsCase{1024, 32, 16, 8, 70, false}, ExpertsCase{160, 9, 16, 16, 70, true},
+        ExpertsCase{257, 9, 16, 16, 200, true, {}, 1},
+        ExpertsCase{513, 11, 16, 8, 70, false, {}, 1},
         ExpertsCase{6, 2, 80, 48, 200, true, kRowScales}}) {
     run_case(test.name(), [&](Rig& rig) { check_experts(rig, test); });
   }

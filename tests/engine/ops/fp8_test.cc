@@ -3,6 +3,7 @@
 
 #include "core/fp8.h"
 #include "tests/engine/ops/attention_problem.h"
+#include "tests/engine/ops/delta_net_problem.h"
 #include "tests/engine/ops/test_weight.h"
 
 namespace outrider {
@@ -123,16 +124,29 @@ TEST_P(FusedQuantization, InSwiglu) {
 }
 
 TEST_P(FusedQuantization, InAttention) {
-  for (const int head_dim : {64, 128}) {
+  for (const int head_dim : {64, 128, 256}) {
     for (const int rows : {3, 700}) {
       run_case(concat(rows, " rows of ", head_dim), [&](Rig& rig) {
-        AttentionProblem problem(rig, {2, 2, head_dim}, {900}, rows);
+        AttentionProblem problem(rig, {2, 2, head_dim, head_dim == 256}, {900}, rows);
         problem.load({{0, 900 - rows, rows}});
         const Table queries = rig.random(rows, 4 * head_dim);
         check_fused_quantization(rig, rows, queries.cols,
                                  [&](const Activations& out) { problem.attend(queries, out); });
       });
     }
+  }
+}
+
+TEST_P(FusedQuantization, InDeltaNet) {
+  for (const int rows : {3, 90}) {
+    run_case(concat(rows, " rows"), [&](Rig& rig) {
+      const DeltaHeads heads{1, 3, 128, 128};
+      DeltaNetProblem problem(rig, heads, rows);
+      check_fused_quantization(rig, rows, heads.value_cols(), [&](const Activations& out) {
+        problem.states().admit(0, 0, kNoState, 0);
+        problem.run({.chunks = {{0, {0, rows}}}, .out_fp8 = out.fp8, .out = out.values});
+      });
+    });
   }
 }
 

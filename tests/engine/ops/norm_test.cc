@@ -7,6 +7,7 @@ struct NormCase {
   int hidden = 0;
   bool starts_stream = false;
   std::vector<int32_t> select;
+  std::optional<DType> weight_dtype;
 };
 
 constexpr float kNormEpsilon = 1e-5F;
@@ -46,7 +47,7 @@ void check_add_norm(Rig& rig, const NormCase& test) {
       .branch = rig.upload(branch),
       .residual = rig.upload(residual, DType::kFloat32),
       .starts_stream = test.starts_stream,
-      .weight = rig.upload(weight),
+      .weight = rig.upload(weight, test.weight_dtype),
       .epsilon = kNormEpsilon,
       .out = rig.blank(selects ? static_cast<int>(test.select.size()) : kNormRows, test.hidden),
       .select = selects ? rig.upload(test.select) : nullptr};
@@ -86,7 +87,12 @@ TEST_P(OpsTest, AddNormUpdatesTheResidualAndNormsIt) {
                [&](Rig& rig) { check_add_norm(rig, {.hidden = hidden, .starts_stream = starts}); });
     }
   }
-  run_large_case("hidden 16384", [](Rig& rig) { check_add_norm(rig, {.hidden = 16384}); });
+  for (const int hidden : {2048, 5120, 16384, 32768}) {
+    run_large_case(concat("hidden ", hidden), [&](Rig& rig) {
+      check_add_norm(rig, {.hidden = hidden});
+      check_add_norm(rig, {.hidden = hidden, .weight_dtype = DType::kFloat32});
+    });
+  }
 }
 
 TEST_P(OpsTest, AddNormSelectsRowsAndLeavesTheResidual) {

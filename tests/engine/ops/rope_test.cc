@@ -9,7 +9,10 @@ struct RopeCase {
   Heads heads;
   bool bias = false;
   bool norm = false;
+  int unturned = 0;  // elements at the end of each head
 
+  int turned() const { return heads.dim - unturned; }
+  int first_key() const { return heads.qkv_cols() / heads.dim - 2 * heads.kv; }
   std::string name() const {
     return concat(heads.name(), bias ? ", bias" : "", norm ? ", norm" : "");
   }
@@ -27,10 +30,10 @@ class RopeProblem {
         bias_(rig.random(1, qkv_.cols, test.bias ? 1 : 0)),
         q_norm_(rig.random(1, test.heads.dim, 2)),
         k_norm_(rig.random(1, test.heads.dim, 2)),
-        rotation_(rotation_table(pages_.layer().table.stride * kPageTokens, test.heads.dim)) {}
+        rotation_(rotation_table(pages_.layer().table.stride * kPageTokens, test.turned())) {}
 
   int value_col(int head) const {
-    return (test_.heads.queries() + test_.heads.kv + head) * test_.heads.dim;
+    return (test_.first_key() + test_.heads.kv + head) * test_.heads.dim;
   }
   Table& qkv() { return qkv_; }
   Table& bias() { return bias_; }
@@ -39,11 +42,12 @@ class RopeProblem {
     rig_.round(qkv_);
     rig_.round(bias_);
     const Matrix queries = rig_.blank(batch_.rows(), test_.heads.query_cols());
+    const DType norm_dtype = test_.heads.has_gates ? DType::kFloat32 : rig_.dtype();
     rig_.ops().rope({.batch = batch_.view(),
                      .qkv = rig_.upload(qkv_),
                      .bias = test_.bias ? rig_.upload(bias_) : Matrix{},
-                     .q_norm = test_.norm ? rig_.upload(q_norm_) : Matrix{},
-                     .k_norm = test_.norm ? rig_.upload(k_norm_) : Matrix{},
+                     .q_norm = test_.norm ? rig_.upload(q_norm_, norm_dtype) : Matrix{},
+                     .k_norm = test_.norm ? rig_.upload(k_norm_, norm_dtype) : Matrix{},
                      .epsilon = kEpsilon,
                      .rotation = rig_.upload(rotation_, DType::kFloat32),
                      .queries = queries,
@@ -74,9 +78,11 @@ class RopeProblem {
     const std::span<const float> rotation = rotation_[batch_.position(row)];
     std::vector<Expected> result(dim);
     for (int i = 0; i < dim; ++i) {
-      const int j = i % (dim / 2);
-      const double own = head[i] * rotation[j];
-      const double other = (i == j ? -head[j + dim / 2] : head[j]) * rotation[dim / 2 + j];
+      const int half = test_.turned() / 2;
+      const int j = i % half;
+      const bool turns = i < test_.turned();
+      const double own = head[i] * (turns ? rotation[j] : 1);
+      const double other = turns ? (i == j ? -head[j + half] : head[j]) * rotation[half + j] : 0;
       result[i] = {own + other, (std::abs(own) + std::abs(other)) * float_error(dim)};
     }
     return result;
@@ -97,7 +103,7 @@ class RopeProblem {
 
   void check_stored(const Table& keys, const Table& values, int row, int head) {
     const int stored = pages_.row_of(batch_.slot(row), batch_.position(row), head);
-    const std::vector<Expected> key = rotated(row, test_.heads.queries() + head, k_norm_);
+    const std::vector<Expected> key = rotated(row, test_.first_key() + head, k_norm_);
     const std::vector<double> value = biased(row, value_col(head));
     const double limit = rig_.dtype() == DType::kFloat16 ? 65520 : INFINITY;
     const bool finite =
@@ -148,6 +154,8 @@ TEST_P(OpsTest, RopeRotatesQueriesAndFillsPages) {
                                  {{2, 7, 64}, true, false},
                                  {{2, 4, 128}, false, true},
                                  {{3, 8, 32}, true, true},
+                                 {{2, 3, 256, true}, false, true, 192},
+                                 {{1, 2, 64, true}, true, true, 48},
                                  {{2, 0, 128}, true, true}};  // keys and values alone
   if (on_cpu()) cases.push_back({{2, 2, 24}, true, true});
   for (const RopeCase& test : cases) {

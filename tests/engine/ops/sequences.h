@@ -47,11 +47,16 @@ struct Heads {
   int kv = 1;
   int group = 1;  // query heads to a KV head
   int dim = 64;
+  bool has_gates = false;
+  int window = 0;
 
   int queries() const { return kv * group; }
   int query_cols() const { return queries() * dim; }
-  int qkv_cols() const { return (queries() + 2 * kv) * dim; }
-  std::string name() const { return concat(queries(), "/", kv, " heads of ", dim); }
+  int qkv_cols() const { return ((has_gates ? 2 : 1) * queries() + 2 * kv) * dim; }
+  std::string name() const {
+    return concat(queries(), "/", kv, " heads of ", dim, has_gates ? ", gated" : "", ", window ",
+                  window);
+  }
 };
 
 // A blank KV pool in which each slot has shuffled pages for its length. Page 0 is spare, and the
