@@ -7,6 +7,7 @@
 #include "sampling/passes/head.h"
 #include "sampling/passes/probabilities.h"
 #include "sampling/passes/rank.h"
+#include "sampling/passes/top_tokens.h"
 #include "sampling/scan.h"
 
 namespace outrider {
@@ -161,6 +162,14 @@ void Pipeline::score(const PlannedRows& planned, Logprobs* logprobs, int32_t* to
            RankPass{{batch, mailbox(memory_->logprobs, batch.count), counts},
                     {batch, counts, token_ranks}},
            counts);
+}
+
+// The lists borrow the histograms' memory, which every search clears before it starts.
+void Pipeline::list_top_tokens(const PlannedRows& planned, int k, TokenLogit* top) {
+  static_assert(kMaxListedTopK <= kBins);
+  const RowBatch batch = scan(planned);
+  const Mailbox<Standing> lists = mailbox(memory_->histograms, batch.count, k);
+  exchange(batch.count, TopTokensPass{{batch, lists}, {lists, top}}, lists);
 }
 
 void Pipeline::write_probabilities(const PlannedRows& planned, float* probabilities, int stride) {

@@ -54,6 +54,9 @@ class Pipeline {
   // For rows that were planned with their tokens, in place of pick().
   void score(const PlannedRows& planned, Logprobs* logprobs, int32_t* token_ranks);
 
+  // Also in place of pick(). `top` is [planned.count, k].
+  void list_top_tokens(const PlannedRows& planned, int k, TokenLogit* top);
+
   Mailbox<Standing> winners(int rows) const { return mailbox(memory_->winners, rows); }
 
   // Runs a race for each of `rows` rows, and gathers the winners. With 0 tiles it chooses how many.

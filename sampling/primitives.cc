@@ -35,14 +35,18 @@ struct Primitives::State {
   Buffer<Row> rows{device, static_cast<size_t>(options.max_rows)};
   Buffer<Row> draft_rows{device, rows.size()};
 
-  // Fills in the rest of `plan`, and finds its rows' picks.
-  PlannedRows pick(PlanPlainRows plan, Pick* picks = nullptr) {
+  // Fills in the rest of `plan`, and runs it.
+  PlannedRows plan_rows(PlanPlainRows plan) {
     if (!plan.intent.greedy) require_controls(plan.controls);
     plan.shard = options.shard;
     plan.soft_cap = SoftCap::at(options.soft_cap);
     if (plan.sequences == 0) plan.sequences = plan.logits.count;
     if (plan.rows == nullptr) plan.rows = rows.data();
-    const PlannedRows planned = pipeline.plan(plan, plan.logits);
+    return pipeline.plan(plan, plan.logits);
+  }
+
+  PlannedRows pick(const PlanPlainRows& plan, Pick* picks = nullptr) {
+    const PlannedRows planned = plan_rows(plan);
     pipeline.pick(planned, picks);
     return planned;
   }
@@ -89,6 +93,12 @@ Primitives::~Primitives() = default;
 
 void Primitives::argmax(const FloatRows& logits, Pick* picks) {
   state_->pick({.logits = logits, .intent = kGreedy}, picks);
+}
+
+void Primitives::top_tokens(const FloatRows& logits, int k, TokenLogit* top) {
+  require(k >= 1 && k <= kMaxListedTopK, "k must be from 1 to ", kMaxListedTopK, ", not ", k);
+  state_->pipeline.list_top_tokens(state_->plan_rows({.logits = logits, .intent = kGreedy}), k,
+                                   top);
 }
 
 void Primitives::sample_token(const FloatRows& logits, const SequenceControls& controls,

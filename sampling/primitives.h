@@ -29,6 +29,11 @@ struct SequenceControls {
   SamplerStages stages = 0;            // the union of the controls' stages
 };
 
+struct TokenLogit {
+  TokenId id = kNoToken;
+  float logit = 0;
+};
+
 struct CategoricalArgs {
   FloatRows weights;          // need not sum to 1; only positive ones count
   SequenceControls controls;  // for the seeds and positions alone
@@ -52,6 +57,9 @@ class Primitives {
 
   // The largest logit of each row; ties go to the smallest id.
   void argmax(const FloatRows& logits, Pick* picks);
+  // The k largest logits of each row as [logits.count, k], in that order, for k up to
+  // kMaxListedTopK. A token at -inf is listed as kNoToken, and so is all of a row with NaN or +inf.
+  void top_tokens(const FloatRows& logits, int k, TokenLogit* top);
   // A sample of each row after temperature and filters.
   void sample_token(const FloatRows& logits, const SequenceControls& controls, Pick* picks);
   // The distributions that sample_token draws from, as [logits.count, logits.stride].

@@ -10,6 +10,7 @@
 #include "sampling/passes/probabilities.h"
 #include "sampling/passes/rank.h"
 #include "sampling/passes/ratio.h"
+#include "sampling/passes/top_tokens.h"
 
 namespace outrider {
 
@@ -32,6 +33,7 @@ template void cuda_for_each_team(Device&, int, const CommitCorrections&);
 template void cuda_for_each_team(Device&, int, const Race<StoredWeights>&);
 template void cuda_for_each_team(Device&, int, const LogprobsPass&);
 template void cuda_for_each_team(Device&, int, const RankPass&);
+template void cuda_for_each_team(Device&, int, const TopTokensPass&);
 template void cuda_for_each_team(Device&, int, const WriteProbabilities&);
 
 }  // namespace outrider

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "distributed/shard.h"
 #include "tests/sampling/cases.h"
@@ -104,6 +105,52 @@ TEST_P(PrimitivesTest, ArgmaxProbabilitiesAndSampleTokenAgreeWithTheReference) {
     const Logits own(expected.begin() + copies.shard.begin, expected.begin() + copies.shard.end);
     EXPECT_THAT(out.download(), testing::Pointwise(testing::FloatNear(1e-6F), own));
   });
+}
+
+// What top_tokens() should give for a row, by a stable sort.
+Tokens top_ids(const Logits& row, int k) {
+  Tokens ids(row.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  const bool spoiled = std::ranges::any_of(row, [](float logit) { return !(logit < INFINITY); });
+  std::erase_if(ids, [&](TokenId id) { return spoiled || row[id] == -INFINITY; });
+  std::ranges::stable_sort(ids, std::greater(), [&](TokenId id) { return row[id]; });
+  ids.resize(k, kNoToken);
+  return ids;
+}
+
+TEST_P(PrimitivesTest, TopTokensAreThoseOfASortOnAnyNumberOfRanks) {
+  constexpr int kVocabSize = 9001;
+  std::mt19937 random(5);
+  std::vector<Logits> rows(24);
+  for (Logits& row : rows) row = random_logits(kVocabSize, random);
+  rows[0].assign(kVocabSize, 0);
+  rows[1].assign(kVocabSize, -INFINITY);
+  rows[1][7] = rows[1][kVocabSize - 1] = 1;
+  rows[2][kVocabSize - 2] = NAN;
+  rows[3][3] = INFINITY;
+  const int count = static_cast<int>(rows.size());
+  for (const int ranks : {1, 2}) {
+    on_rank_threads(GetParam(), ranks, [&](Device& device, Communicator& communicator) {
+      const Range shard = shard_range(kVocabSize, communicator.rank(), ranks);
+      Logits columns;
+      for (const Logits& row : rows) {
+        columns.insert(columns.end(), row.begin() + shard.begin, row.begin() + shard.end);
+      }
+      const Buffer<float> logits(device, columns);
+      Primitives primitives(device, communicator, {kVocabSize, shard, count});
+      for (const int k : {1, 16, kMaxListedTopK}) {
+        const Buffer<TokenLogit> top(device, rows.size() * k);
+        primitives.top_tokens({logits.data(), shard.size(), count}, k, top.data());
+        std::vector<Tokens> ids(count);
+        for (int place = 0; const auto& [id, logit] : top.download()) {
+          const int row = place++ / k;
+          ids[row].push_back(id);
+          EXPECT_EQ(logit, id == kNoToken ? -INFINITY : rows[row][id]);
+        }
+        for (int row = 0; row < count; ++row) EXPECT_EQ(ids[row], top_ids(rows[row], k)) << row;
+      }
+    });
+  }
 }
 
 TEST_P(PrimitivesTest, ARowWhoseStagesAreLeftOutGetsNoToken) {
