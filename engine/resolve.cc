@@ -195,6 +195,11 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
   if (options.speculation.method != DraftMethod::kNone) {
     resolution.config.speculation = options.speculation;
     choose_drafter(model, resolution);
+  } else if (about("model", options.model_folder,
+                   [&] { return has_native_mtp(model, options.load_format); })) {
+    resolution.notes.emplace_back(
+        "this checkpoint has an MTP layer, which can draft for it without changing any reply: "
+        "start with --speculative-config.method mtp");
   }
   audit_models(resolution);
   if (resolution.config.device == DeviceKind::kCpu) fit_into_host_memory(resolution);

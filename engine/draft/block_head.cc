@@ -22,22 +22,29 @@ BlockHead::BlockHead(const DrafterParts& parts, const HeadSpec& spec)
   correction_ = output_of(weights_.markov_out, sequences);
   hidden_confidence_ = output_of(weights_.confidence_hidden, spec.model.max_logit_rows);
   markov_confidence_ = output_of(weights_.confidence_markov, sequences);
+  if (config_.selector.top_k > 0) selector_.emplace(parts, config_.selector, weights_.selector);
 }
 
 void BlockHead::observe(const Batch& batch, const TokenTable& /*table*/) {
-  fuse_taps(stream_.branch(batch.rows));
-  stack_.store_context(batch, stream_.start(weights_.hidden_norm, batch.rows));
+  const Matrix context = stream_.branch(batch.rows);
+  fuse_taps(context);
+  ops_.norm(context, weights_.hidden_norm, epsilon(), context);
+  stack_.store_context(batch, {context});
 }
 
 void BlockHead::run_block(const DraftStep& step) {
   const Batch block = batch_.uniform(step.sequences, config_.block_rows);
   for_each(device_, block.rows,
            PlaceBlockRow{step, config_.block_rows, config_.first_draft_row, max_positions_,
-                         batch_.writer(), block_end_.data(), input_row_.data(), draft_row_.data()});
+                         batch_.writer(), block_end_.data(), context_end_.data(), input_row_.data(),
+                         draft_row_.data()});
   stream_.embed(picker_.rows(step), embedding_);
   ops_.copy_rows(stream_.branch(step.sequences), inputs_.view().slice(1, step.sequences));
   ops_.gather_rows(inputs_.view(), input_row_.data(), stream_.branch(block.rows));
-  stack_.forward({.batch = block, .wanted = block, .horizon = block_end_.data()});
+  stack_.forward({.batch = block,
+                  .wanted = block,
+                  .horizon = block_end_.data(),
+                  .window_position = drafts_window_position()});
   stream_.peek({.weight = weights_.final_norm,
                 .epsilon = epsilon(),
                 .out = final_.top(step.depth * step.sequences),
@@ -54,7 +61,9 @@ DraftLogits BlockHead::propose(const DraftStep& step) {
     ops_.linear({states, weights_.confidence_hidden, hidden_confidence_.top(states.rows)});
   }
   const bool is_plain = !weights_.markov_in.present() && !weights_.confidence_hidden.present();
-  if (is_plain && picker_.can_pick_all(step)) {
+  if (selector_) {
+    selector_->pick_all(step, states, picker_);
+  } else if (is_plain && picker_.can_pick_all(step)) {
     picker_.pick_all(step);
   } else {
     for (int index = 0; index < step.depth; ++index) pick_with_markov_and_confidence(step, index);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/draft/candidate_selector.h"
 #include "engine/draft/head_drafter.h"
 
 namespace outrider {
@@ -11,9 +12,10 @@ struct PlaceBlockRow {
   int first_draft_row;
   int max_positions;
   BatchWriter batch;
-  int32_t* block_end;  // [rows] the last position of the row's block
-  int32_t* input_row;  // [rows] in a table of the mask's embedding and then the anchors'
-  int32_t* draft_row;  // [depth, sequences] the row that predicts each draft
+  int32_t* block_end;    // [rows] the last position of the row's block
+  int32_t* context_end;  // [rows] the last position before that block
+  int32_t* input_row;    // [rows] in a table of the mask's embedding and then the anchors'
+  int32_t* draft_row;    // [depth, sequences] the row that predicts each draft
 
   OUTRIDER_PORTABLE void operator()(int row) const {
     const int sequence = row / block_rows;
@@ -25,6 +27,7 @@ struct PlaceBlockRow {
     batch.slot[row] = real ? step.slot(sequence) : kNoSlot;
     batch.position[row] = real ? anchor + place : 0;
     block_end[row] = real ? anchor + rows - 1 : 0;
+    context_end[row] = real ? anchor - 1 : 0;
     input_row[row] = place == 0 ? 1 + sequence : 0;
     const int index = place - first_draft_row;
     if (index >= 0 && index < step.depth)
@@ -32,8 +35,9 @@ struct PlaceBlockRow {
   }
 };
 
-// DFlash and DSpark. One pass over a whole block gives the logits of every draft, however many are
-// wanted. The block's keys and values lie in the pages ahead until real context replaces them.
+// DFlash, DFlash 2 and DSpark. One pass over a whole block gives the logits of every draft, however
+// many are wanted. The block's keys and values lie in the pages ahead until real context replaces
+// them.
 class BlockHead final : public HeadDrafter {
  public:
   BlockHead(const DrafterParts& parts, const HeadSpec& spec);
@@ -55,6 +59,7 @@ class BlockHead final : public HeadDrafter {
   MatrixBuffer correction_;         // float32 [sequences, head rows]
   MatrixBuffer hidden_confidence_;  // float32 [depth * sequences, kColumnUnit]
   MatrixBuffer markov_confidence_;  // float32 [sequences, kColumnUnit]
+  std::optional<CandidateSelector> selector_;
 };
 
 }  // namespace outrider

@@ -51,6 +51,7 @@ Matrix ChainHead::enter_eagle3(const Batch& batch, const Matrix& features) {
 
 void ChainHead::run_layers(const Batch& batch, const Matrix& features, bool context_only) {
   Pass pass{.batch = batch, .wanted = batch, .context_only = context_only};
+  if (!context_only) pass.window_position = drafts_window_position();
   if (is_mtp()) {
     enter_mtp(batch, features);
   } else {
@@ -82,7 +83,8 @@ DraftLogits ChainHead::propose(const DraftStep& step) {
                            {step.table, config_.blanks_first_embedding},
                            newest_row_.data(),
                            batch_.writer(),
-                           feature_row_.data()});
+                           feature_row_.data(),
+                           context_end_.data()});
     if (index == 0) {
       ops_.gather_rows(observed_, feature_row_.data(), features);
     } else if (!config_.feeds_back_normed) {

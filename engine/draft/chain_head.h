@@ -38,6 +38,7 @@ struct PlaceChainRow {
   const int32_t* newest_row;
   BatchWriter batch;
   int32_t* feature_row;
+  int32_t* context_end;  // the last position before the anchor
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
     Chunk chunk;
@@ -46,6 +47,7 @@ struct PlaceChainRow {
       chunk = {step.slot(sequence), {position, position + 1}};
     }
     batch.place(sequence, {sequence, sequence + 1}, chunk, step.table);
+    context_end[sequence] = chunk.slot == kNoSlot ? 0 : step.length(sequence) - 2;
     feature_row[sequence] = chunk.slot == kNoSlot ? -1 : newest_row[chunk.slot];
     if (chunk.slot != kNoSlot) batch.token[sequence] = shift.at(chunk.slot, chunk.positions.begin);
   }

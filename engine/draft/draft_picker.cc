@@ -8,10 +8,6 @@ namespace {
 
 float* floats_of(const Matrix& matrix) { return static_cast<float*>(matrix.data); }
 
-int max_draft_rows(const EngineConfig& config) {
-  return config.max_num_seqs * config.speculation.max_drafts;
-}
-
 }  // namespace
 
 DraftPicker::DraftPicker(const DrafterParts& parts, const Shape& shape)
@@ -30,12 +26,14 @@ DraftPicker::DraftPicker(const DrafterParts& parts, const Shape& shape)
       device_, DType::kFloat32,
       all_at_once_ ? ops.padded_rows(all_rows) : kept_rows - sequences + ops.padded_rows(sequences),
       shape.head_width);
-  if (shape.head_ids == nullptr) return;
+  if (shape.head_ids == nullptr && !shape.has_sparse_rows) return;
 
   const ModelShard& shard = parts.target.shard();
-  std::vector<int32_t> columns = *shape.head_ids;
-  for (int32_t& column : columns) column -= shard.vocab.begin;
-  columns_ = Buffer<int32_t>(device_, columns);
+  if (shape.head_ids != nullptr) {
+    std::vector<int32_t> columns = *shape.head_ids;
+    for (int32_t& column : columns) column -= shard.vocab.begin;
+    columns_ = Buffer<int32_t>(device_, columns);
+  }
   spread_ = MatrixBuffer(device_, DType::kFloat32, kept_rows, shard.vocab_width);
   const std::vector<float> barred(shard.vocab_width, -INFINITY);
   for (int row = 0; row < kept_rows; ++row) {
@@ -52,18 +50,30 @@ Matrix DraftPicker::head_output(const DraftStep& step, int index, int count) con
   return output_.view().slice(keeps_all ? index * step.sequences : 0, count * step.sequences);
 }
 
+Matrix DraftPicker::sparse_rows(const DraftStep& step, int index) const {
+  return spread_.view().slice(kept_row(step, index), step.sequences);
+}
+
+int DraftPicker::kept_row(const DraftStep& step, int index) const {
+  return sampler_.needs_draft_logits() ? index * step.sequences : 0;
+}
+
 void DraftPicker::pick(const DraftStep& step, int index, const Matrix& correction,
                        const Confidence& confidence) {
   const Matrix output = head_output(step, index);
   const bool reduced = spread_.view().present();
-  const int kept_row = sampler_.needs_draft_logits() ? index * step.sequences : 0;
-  const Matrix logits = reduced ? spread_.view().slice(kept_row, step.sequences) : output;
+  const Matrix logits = reduced ? sparse_rows(step, index) : output;
   if (reduced || correction.present()) {
     const int count = reduced ? static_cast<int>(columns_.size()) : output.cols;
     for_each(device_, step.sequences * count,
              SpreadLogit{floats_of(output), floats_of(correction), output.cols, count,
                          columns_.data(), floats_of(logits), logits.cols});
   }
+  pick_from(step, index, logits, confidence);
+}
+
+void DraftPicker::pick_from(const DraftStep& step, int index, const Matrix& logits,
+                            const Confidence& confidence) {
   sampler_.draft(
       {.rows = {floats_of(logits), logits.cols, logits.rows, slot_.data(), position_.data()},
        .index = index,

@@ -109,6 +109,10 @@ struct SpreadLogit {
   }
 };
 
+inline int max_draft_rows(const EngineConfig& config) {
+  return config.max_num_seqs * config.speculation.max_drafts;
+}
+
 // Turns a drafter's logits into graded drafts in the table. A head with a reduced vocabulary is
 // spread over the target's, with -inf between, so that the sampler and its noise know target ids
 // alone.
@@ -118,6 +122,7 @@ class DraftPicker {
     bool all_at_once = false;  // the logits of every index are made before the first pick
     const std::vector<TokenId>* head_ids = nullptr;  // of a reduced vocabulary
     int head_width = 0;
+    bool has_sparse_rows = false;  // which a reduced vocabulary implies
   };
 
   DraftPicker(const DrafterParts& parts, const Shape& shape);
@@ -127,10 +132,18 @@ class DraftPicker {
   // Where the head is to write the logits of `count` indices from `index` on.
   Matrix head_output(const DraftStep& step, int index, int count = 1) const;
 
+  // Rows as wide as the target's shard, and -inf at first, for the logits of one index.
+  Matrix sparse_rows(const DraftStep& step, int index) const;
+  // Where those start. Every index has the same rows, unless verification reads them.
+  int kept_row(const DraftStep& step, int index) const;
+
   void begin(const DraftStep& step) { advance(step, 0, {}); }
   // `correction` is optional, and shaped like head_output().
   void pick(const DraftStep& step, int index, const Matrix& correction = {},
             const Confidence& confidence = {});
+  // The same from logits by target id: head_output() or sparse_rows().
+  void pick_from(const DraftStep& step, int index, const Matrix& logits,
+                 const Confidence& confidence = {});
   // Does the work of pick() for every index in one call of the sampler, where that is possible.
   bool can_pick_all(const DraftStep& step) const;
   void pick_all(const DraftStep& step);
@@ -147,9 +160,8 @@ class DraftPicker {
   Buffer<int32_t> position_;
   Buffer<Pick> picks_;
   MatrixBuffer output_;
-  // With a reduced vocabulary.
-  MatrixBuffer spread_;
-  Buffer<int32_t> columns_;
+  MatrixBuffer spread_;      // the sparse rows, if any
+  Buffer<int32_t> columns_;  // of a reduced vocabulary's logits in them
 };
 
 }  // namespace outrider

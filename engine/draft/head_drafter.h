@@ -25,21 +25,28 @@ class HeadDrafter : public Drafter {
   float epsilon() const { return config_.decoder.norm_epsilon; }
   // Projects the taps of the target's last pass through fc.
   void fuse_taps(const Matrix& out);
+  // Pass::window_position for the rows that draft.
+  const int32_t* drafts_window_position() const {
+    return config_.window_is_anchored ? context_end_.data() : nullptr;
+  }
 
   Device& device_;
   Ops& ops_;
   HeadConfig config_;
   HeadWeights weights_;
   Matrix embedding_;  // its own or the target's
-  Weight lm_head_;    // the same
+  Weight lm_head_;    // the same, or an FP8 copy of the target's
   LayerStack stack_;
   Stream& stream_ = stack_.stream();
   MatrixBuffer tapped_;  // [target rows, taps * target hidden]
   MatrixBuffer final_;   // [logit rows, hidden] the LM head's input
   BatchBuffers batch_;
+  Buffer<int32_t> context_end_;  // for each row that drafts, the last position before the anchor
   DraftPicker picker_;
 
  private:
+  void round_lm_head_to_fp8();
+
   std::vector<Tap> taps_;
 };
 

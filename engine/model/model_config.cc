@@ -122,17 +122,8 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
 
 }  // namespace
 
-// A head runs for as long as its target does, so its context cannot end at a window.
 ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
-  const Family& family = require_family(root["model_type"], default_type);
-  ModelConfig config = read_layers(root, family);
-  constexpr std::string_view kReason = "sliding-window attention is not supported in a head";
-  for (const ConfigField& type : root["layer_types"].items()) {
-    type.check(type.text() != "sliding_attention", kReason);
-  }
-  const std::optional<int> window = read_sliding_window(root, family, config.layer_count());
-  root["sliding_window"].check(!window || *window >= config.max_positions, kReason);
-  return config;
+  return read_layers(root, require_family(root["model_type"], default_type));
 }
 
 void require_causal(const ConfigField& root) {

@@ -60,16 +60,16 @@ TEST(Resolve, AccountsForEveryTensor) {
                                    "but config.json implies [64]"));
 }
 
-TEST(Resolve, RefusesAHeadWhoseNormIsTooWideForTheGpu) {
+TEST(Resolve, TheGpuTakesNormBeforeFcAtTheWidthOfA70b) {
   const TempFolder folder;
   const std::string layers = R"("model_type": "llama", "vocab_size": 64, "hidden_size": 8192,
       "intermediate_size": 64, "num_attention_heads": 1, "head_dim": 64)";
   folder.write("target/config.json", concat("{", layers, R"(, "num_hidden_layers": 12})"));
-  const auto refusal = [&](const char* normed) {
+  const auto refusal = [&](const char* taps) {
     folder.write("head/config.json",
                  concat(R"({"speculators_model_type": "eagle3", "draft_vocab_size": 64,
-                     "norm_before_fc": )",
-                        normed, R"(, "transformer_layer_config": {)", layers,
+                     "norm_before_fc": true, "eagle_aux_hidden_state_layer_ids": )",
+                        taps, R"(, "transformer_layer_config": {)", layers,
                         R"(, "num_hidden_layers": 1}})"));
     return refusal_of(
         {.model_folder = folder.path() / "target",
@@ -77,8 +77,9 @@ TEST(Resolve, RefusesAHeadWhoseNormIsTooWideForTheGpu) {
          .device = DeviceKind::kCuda,
          .speculation = {.method = DraftMethod::kEagle3, .model_folder = folder.path() / "head"}});
   };
-  EXPECT_EQ(refusal("false"), "(no error)");
-  EXPECT_THAT(refusal("true"), HasSubstr("norm_before_fc asks for a norm of 24576 values"));
+  EXPECT_EQ(refusal("[2, 6, 9]"), "(no error)");
+  EXPECT_THAT(refusal("[1, 2, 3, 4, 5]"),
+              HasSubstr("norm_before_fc asks for a norm of 40960 values"));
 }
 
 TEST(Resolve, RefusesWhatCannotRunByKey) {

@@ -1,9 +1,13 @@
 """Tiny seeded drafters made of other people's classes, and the logits that those compute for them.
 
-The classes come from vLLM's `speculators`, z-lab's `dflash` and SGLang's `specforge`. Importing
-this module skips the importing tests where those are missing.
+The classes come from vLLM's `speculators`, z-lab's `dflash`, SGLang's `specforge` and Tencent's
+`angelslim`. A missing package is an error. Only a run on a GPU, whose machine may have no way to
+install them, skips instead.
 """
 
+import importlib
+import importlib.metadata
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -19,12 +23,27 @@ from transformers.models.qwen2 import modeling_qwen2 as qwen2
 from bench.tiny_models import random_weight
 from bench.train.llama import TargetPass
 
+
+def _reference(name: str) -> types.ModuleType:
+    if os.environ.get("OUTRIDER_TEST_DEVICE") == "cuda":
+        pytest.importorskip(name, reason=f"the reference {name} is missing from this GPU machine")
+    return importlib.import_module(name)
+
+
+def angelslim_dflash() -> types.ModuleType:
+    """Loaded from its folder alone, since the packages above it import a whole training stack."""
+    package = sys.modules.setdefault("angelslim_draft", types.ModuleType("angelslim_draft"))
+    root = importlib.metadata.distribution("angelslim").locate_file("angelslim")
+    package.__path__ = [str(root / "compressor/speculative/train/models/draft")]
+    return importlib.import_module("angelslim_draft.qwen_dflash")
+
+
 # The models import one type alias from this module, which would bring `datasets` and `openai`.
 sys.modules.setdefault("speculators.train.data", types.SimpleNamespace(BatchType=dict))
-_, speculators, zlab, specforge = (
-    pytest.importorskip(name, reason=f"the reference {name} is missing; see requirements-dev.txt")
-    for name in ("loguru", "speculators", "dflash.model", "specforge.modeling.draft")
+_, speculators, zlab, specforge = map(
+    _reference, ("loguru", "speculators", "dflash.model", "specforge.modeling.draft")
 )
+mtp_converter = _reference("speculators.convert.mtp.converter")
 
 # (the target's pass over the committed tokens, the drafts) -> [drafts, the target's vocabulary]
 StepLogits = Callable[[TargetPass, list[int]], Tensor]
@@ -83,7 +102,22 @@ def randomise(model: nn.Module) -> None:
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
         kind = "norm.weight" if weight.dim() == 1 and not name.endswith(".bias") else name
-        weight.data.copy_(random_weight(kind, weight.shape, generator).bfloat16())
+        values = random_weight(kind, weight.shape, generator)
+        if name.endswith("base_kernel"):
+            values *= (weight.shape[2] / weight.shape[1]) ** 0.5 / 2
+        if name.endswith("kernel_projection.weight"):
+            values /= 2
+        if name.endswith("_codebook"):
+            values *= weight.shape[1] ** 0.25  # so that the selector counts as much as the logits
+        weight.data.copy_(values.bfloat16())
+
+
+def round_to_fp8(model: nn.Module, names: tuple[str, ...]) -> None:
+    """With a scale for each row, in the weights whose names end so."""
+    for name, weight in model.named_parameters():
+        if name.endswith(names):
+            scale = weight.data.abs().amax(1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
+            weight.data = (weight.data / scale).to(torch.float8_e4m3fn).float() * scale
 
 
 def by_target_id(model: nn.Module, logits: Tensor) -> Tensor:
@@ -134,7 +168,9 @@ def specforge_eagle3_logits(model, taps: list[int]) -> StepLogits:
     return logits
 
 
-def mtp_logits(model, *, tap: int = -1, blanks_first_embedding: bool = False) -> StepLogits:
+def mtp_logits(
+    model, *, tap: int = -1, blanks_first_embedding: bool = False, reads_normed: bool = False
+) -> StepLogits:
     """By the package's layer, run over the context and the step so far.
 
     Its training pass is no reference beyond the first draft: there, a later draft attends to the
@@ -146,9 +182,14 @@ def mtp_logits(model, *, tap: int = -1, blanks_first_embedding: bool = False) ->
         if blanks_first_embedding:
             embeddings[:, 0] = 0
         features = text.streams[tap][:, :-1]
+        if reads_normed:
+            features = text.target.model.norm(features)
         for _ in drafts:
             rows = features.shape[1]
-            rope = model.rotary_emb(features, torch.arange(rows)[None])
+            positions = torch.arange(rows)[None]
+            if hasattr(model.rotary_emb, "mrope_section"):
+                positions = positions.expand(3, -1, -1)  # text has one position on all three axes
+            rope = model.rotary_emb(features, positions)
             out = model.mtp_layers[0](features, embeddings[:, :rows], position_embeddings=rope)
             features = torch.cat([features, out[:, -1:]], 1)
         return model.lm_head(features[0, -len(drafts) :])
@@ -156,13 +197,18 @@ def mtp_logits(model, *, tap: int = -1, blanks_first_embedding: bool = False) ->
     return logits
 
 
-def _block_outputs(model, taps: list[int], text: TargetPass, drafts: list[int]) -> tuple:
-    """What the package's training pass hands to its loss, with the one anchor that we want."""
+def _block_inputs(model, taps: list[int], text: TargetPass, drafts: list[int]) -> tuple:
+    """For the package's training pass, with the one anchor that we want."""
     ids = _then(text, drafts + model.block_size * [0])
     anchor = torch.arange(ids.shape[1])[None] == text.tokens.shape[1] - 1
     features, last = (_padded(x, ids.shape[1]) for x in (text.tapped(taps), text.streams[-1]))
+    return features, ids, anchor, last, torch.zeros_like(ids)
+
+
+def _block_outputs(model, taps: list[int], text: TargetPass, drafts: list[int]) -> tuple:
+    """What that pass hands to its loss."""
     with mock.patch(f"{type(model).__module__}.compute_metrics", return_value=(0, {})) as loss:
-        model(features, ids, anchor, last, torch.zeros_like(ids), max_anchors=1)
+        model(*_block_inputs(model, taps, text, drafts), max_anchors=1)
     return loss.call_args.args
 
 
@@ -182,20 +228,92 @@ def block_confidences(model, taps: list[int]) -> StepLogits:
     return lambda text, drafts: _block_outputs(model, taps, text, drafts)[2][0]
 
 
+def _tokens_before(text: TargetPass, drafts: list[int]) -> Tensor:
+    """The token before each draft."""
+    return _then(text, drafts)[0, -len(drafts) - 1 : -1]
+
+
+def _at_candidates(logits: Tensor, candidates: Tensor, scores: Tensor) -> Tensor:
+    return torch.full_like(logits, -torch.inf).scatter(-1, candidates, scores)
+
+
+def dflash2_logits(model, taps: list[int], *, follows_drafts: bool = True) -> StepLogits:
+    """The selector's scores, and -inf for the tokens that are no candidates."""
+    first = 0 if model.config.sample_from_anchor else 1
+
+    def logits(text, drafts):
+        outputs = model._backbone_forward(*_block_inputs(model, taps, text, drafts), max_anchors=1)
+        hidden, unary = (rows[0, first : first + len(drafts)] for rows in outputs[:2])
+        before = _tokens_before(text, drafts)
+        before = before if follows_drafts else before[:1].expand_as(before)
+        return _at_candidates(unary, *model.candidate_selector.select(unary, hidden, before))
+
+    return logits
+
+
+def _block_states(model, text: TargetPass, scale: float = 1, **options) -> Tensor:
+    """[block_size, hidden], from z-lab's class or one that keeps its signature."""
+    block = _then(text, (model.block_size - 1) * [model.mask_token_id])
+    return model(
+        position_ids=torch.arange(block.shape[1])[None],
+        noise_embedding=zlab._raw_input_embeddings(
+            text.target, block[:, -model.block_size :], scale
+        ),
+        target_hidden=zlab.extract_context_feature(text.streams, model.target_layer_ids)[:, :-1],
+        **options,
+    )[0]
+
+
 def zlab_logits(folder: Path) -> StepLogits:
     """By the authors' own reading of the folder."""
     model = zlab.DFlashDraftModel.from_pretrained(folder, dtype=torch.float32)
 
     def logits(text, drafts):
-        block = _then(text, (model.block_size - 1) * [model.mask_token_id])
-        hidden = model(
-            position_ids=torch.arange(block.shape[1])[None],
-            noise_embedding=text.target.model.embed_tokens(block[:, -model.block_size :]),
-            target_hidden=zlab.extract_context_feature(text.streams, model.target_layer_ids)[
-                :, :-1
-            ],
+        hidden = _block_states(model, text)[1 : 1 + len(drafts)]
+        return model.compute_logits(hidden, text.target.lm_head)
+
+    return logits
+
+
+def zlab_dflash2_logits(folder: Path) -> StepLogits:
+    """The same for DFlash 2. Its selector shows its scores only to its sampler."""
+    model = zlab.DFlash2DraftModel.from_pretrained(folder, dtype=torch.float32)
+    scale = zlab._draft_value(model.config, "input_embedding_scale", 1)
+
+    def logits(text, drafts):
+        hidden = _block_states(model, text, scale)[1 : 1 + len(drafts), None]
+        with mock.patch.object(zlab, "_sampling_probs", wraps=zlab._sampling_probs) as sampler:
+            before = _tokens_before(text, drafts)
+            _, candidates, _ = model.propose(hidden, before, text.target.lm_head, temperature=1)
+        shape = text.logits[0, :1].expand(len(drafts), -1)
+        return _at_candidates(shape, candidates[:, 0], sampler.call_args.args[0][:, 0])
+
+    return logits
+
+
+def angelslim_logits(model) -> StepLogits:
+    return lambda text, drafts: text.target.lm_head(_block_states(model, text)[1 : 1 + len(drafts)])
+
+
+def specforge_dspark_logits(model) -> StepLogits:
+    """With the masks and the rows of SpecForge's training, where the anchor's row drafts too."""
+    make_mask = _reference(
+        "specforge.algorithms.common.dflash_family_model"
+    ).create_dflash_sdpa_mask
+
+    def logits(text, drafts):
+        anchor = text.tokens.shape[1] - 1
+        block = (torch.tensor([[anchor]]), torch.tensor([[True]]), anchor, model.block_size, "cpu")
+        masks = {
+            "full_attention": make_mask(*block),
+            "sliding_attention": make_mask(*block, model.sliding_window),
+        }
+        hidden = _block_states(model, text, attention_mask=masks)[: len(drafts)]
+        return model.apply_logits_head(
+            text.target.lm_head(hidden),
+            prev_token_ids=_tokens_before(text, drafts),
+            hidden_states=hidden,
         )
-        return model.compute_logits(hidden[0, 1 : 1 + len(drafts)], text.target.lm_head)
 
     return logits
 

@@ -51,6 +51,7 @@ HeadConfig read_eagle3_config(const HeadFolder& folder, const ModelConfig& targe
                                     : folder.decoder()["hidden_size"];
   require_targets(tap_width, tap_width.integer(1, INT32_MAX, config.decoder.hidden_size),
                   target.hidden_size);
+  read_windows(folder, config.decoder);
   read_flags(folder.root, config);
   config.taps = read_eagle3_taps(folder, target.layer_count());
   if (folder.layout == HeadLayout::kAuthors) follow_original_layout(folder, config);
@@ -59,8 +60,7 @@ HeadConfig read_eagle3_config(const HeadFolder& folder, const ModelConfig& targe
   tensors.hidden_norm = tensors.first_layer + "hidden_norm.weight";
   tensors.embedding_norm = tensors.first_layer + "input_layernorm.weight";
   const bool can_borrow = config.decoder.hidden_size == target.hidden_size;
-  tensors.embedding = can_borrow ? Ownership::kOwnIfStored : Ownership::kOwn;
-  tensors.head = Ownership::kOwn;
+  tensors.embedding = tensors.head = can_borrow ? Ownership::kOwnIfStored : Ownership::kOwn;
   return config;
 }
 

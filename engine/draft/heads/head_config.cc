@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/checkpoint/formats/quantization_config.h"
 #include "engine/draft/heads/head_reader.h"
 
 namespace outrider {
@@ -21,13 +22,13 @@ std::optional<int> suggested_drafts(const ConfigField& root) {
 }
 
 HeadConfig read_by_method(const HeadFolder& folder, const std::string& path,
-                          const ModelConfig& target) {
+                          const ModelConfig& target, LoadFormat format) {
   if (folder.method == DraftMethod::kEagle3) return read_eagle3_config(folder, target);
   if (folder.method == DraftMethod::kDflash || folder.method == DraftMethod::kDspark) {
     return read_block_config(folder, target);
   }
   if (folder.layout == HeadLayout::kSpeculators) return read_speculators_mtp_config(folder, target);
-  return native_mtp_config(read_model_config(path), target);
+  return native_mtp_config(read_model_config(path), target, format);
 }
 
 }  // namespace
@@ -43,9 +44,10 @@ HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelCo
   const HeadFolder folder(path, format);
   require(wants_mtp || folder.method != DraftMethod::kDraftModel, path,
           " holds an ordinary language model, not a head that reads the target's hidden states");
-  HeadConfig config = read_by_method(folder, path, target);
-  config.taps_after_final_norm =
+  HeadConfig config = read_by_method(folder, path, target, format);
+  config.taps_after_final_norm |=
       config.method == DraftMethod::kMtp && speculation.mtp_after_final_norm;
+  config.target_is_fp8 = read_quantization_config(target.folder).is_fp8;
 
   const bool is_block = config.block_rows > 0;
   const int most = is_block ? std::min(config.block_drafts(), kMaxDrafts) : kMaxDrafts;

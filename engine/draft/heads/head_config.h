@@ -29,16 +29,33 @@ struct HeadTensors {
   bool confidence_reads_markov = false;
 };
 
+// DFlash 2's convolutions around each sublayer.
+struct ConvolutionSpec {
+  int taps = 0;        // 0 for none
+  int group_size = 0;  // the channels that share the per-row part of a filter
+};
+
+// DFlash 2's candidate selector.
+struct SelectorSpec {
+  int top_k = 0;  // 0 for none
+  int rank = 0;
+  float logit_scale = 1;
+  float soft_cap = 0;  // 0 for none
+};
+
 // A head is a drafter that reads the target's hidden states. This describes one, whatever layout it
 // was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a block head
-// (DFlash, DSpark) all of them in one.
+// (DFlash, DFlash 2, DSpark) all of them in one.
 struct HeadConfig {
   DraftMethod method = DraftMethod::kNone;
   ModelConfig decoder;  // its own layers
   // The target's residual stream after this many layers, shallowest first. 0 is the embedding.
   std::vector<int> taps;
   bool taps_after_final_norm = false;  // with the target's own final norm applied
-  int default_drafts = 0;              // for a config that does not say how many
+  // A sliding layer's window ends, for all drafts of a step, at the last position before the
+  // anchor. Otherwise it ends at each row's own position.
+  bool window_is_anchored = false;
+  int default_drafts = 0;  // for a config that does not say how many
 
   // Chain heads.
   bool residual_is_normed = false;  // the layer's residual starts from the feature after its norm
@@ -50,10 +67,15 @@ struct HeadConfig {
   int block_rows = 0;
   TokenId mask_token = 0;
   int first_draft_row = 0;  // 0 if the anchor's own row predicts the first draft, else 1
+  ConvolutionSpec convolution;
+  SelectorSpec selector;
 
   // For loading.
-  std::string layout;  // for the log: "original", "speculators", "DeepSpec", "z-lab" or "native"
+  std::string layout;  // for the log, such as "speculators" or "z-lab"
   HeadTensors tensors;
+  // Beside an FP8 checkpoint a head drafts in FP8 too, or its 16-bit GEMMs would cost as much as
+  // several of the target's layers each. That cannot change a reply.
+  bool target_is_fp8 = false;
   ModelConfig target;
 
   int block_drafts() const { return block_rows - first_draft_row; }
@@ -62,6 +84,10 @@ struct HeadConfig {
 // Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model, and
 // kMtp if it is one with MTP layers.
 DraftMethod detect_draft_method(const std::string& folder, LoadFormat format);
+
+// Whether a model's own checkpoint holds an MTP layer. Its tensors decide: Transformers drops them
+// but keeps the key that counts them, and Qwen3-Next has them without the key.
+bool has_native_mtp(const ModelConfig& model, LoadFormat format);
 
 // Throws, with the reason, if the head is of a kind that we lack or does not fit the target.
 HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelConfig& target,

@@ -6,6 +6,8 @@ namespace outrider {
 namespace {
 
 constexpr int kSpeculatorsDraftVocabulary = 32000;  // that package's default
+constexpr int kQwenFirstSlidingLayer = 28;          // Transformers' defaults
+constexpr int kQwenWindow = 4096;
 
 bool mentions(const std::string& text, const char* word) {
   return text.find(word) != std::string::npos;
@@ -13,17 +15,31 @@ bool mentions(const std::string& text, const char* word) {
 
 DraftMethod speculators_method(const ConfigField& type) {
   if (type.text() == "eagle3") return DraftMethod::kEagle3;
-  if (type.text() == "dflash") return DraftMethod::kDflash;
+  if (type.text() == "dflash" || type.text() == "dflash2") return DraftMethod::kDflash;
   if (type.text() == "dspark") return DraftMethod::kDspark;
   if (type.text() == "mtp") return DraftMethod::kMtp;
-  type.refuse("the supported types are eagle3, dflash, dspark and mtp");
+  type.refuse("the supported types are eagle3, dflash, dflash2, dspark and mtp");
 }
 
 // DeepSpec publishes DFlash as DSpark with neither of the extra heads.
-DraftMethod deepspec_block_method(const ConfigField& root) {
-  const bool has_extras =
-      root["markov_rank"].number(0) > 0 || root["enable_confidence_head"].flag();
+DraftMethod dspark_class_method(const HeadFolder& folder) {
+  const bool has_extras = folder.block_option("markov_rank").number(0) > 0 ||
+                          folder.block_option("enable_confidence_head").flag() ||
+                          folder.block_option("confidence_head_alpha").number(0) > 0;
   return has_extras ? DraftMethod::kDspark : DraftMethod::kDflash;
+}
+
+void require_known_dflash(const ConfigField& architecture) {
+  const std::string name = architecture.text();
+  architecture.check(
+      name == "DFlashDraftModel" || name == "DFlash2DraftModel" || name == "QwenDFlashDraftModel",
+      "the supported kinds of DFlash are DFlashDraftModel, DFlash2DraftModel and "
+      "QwenDFlashDraftModel");
+}
+
+bool names_mtp_layers(const ConfigField& model) {
+  return model["num_nextn_predict_layers"].number(0) > 0 ||
+         model["mtp_num_hidden_layers"].number(0) > 0;
 }
 
 // The EAGLE authors' config calls the head a LlamaForCausalLM, so only its tensors are sure to
@@ -34,10 +50,12 @@ bool looks_like_eagle3(const HeadFolder& folder) {
          folder.has_tensor("layers.0.hidden_norm.weight");
 }
 
-const char* name_of(HeadLayout layout, DraftMethod method) {
-  if (layout == HeadLayout::kSpeculators) return "speculators";
-  if (layout == HeadLayout::kDeepSpec) return "DeepSpec";
-  return method == DraftMethod::kEagle3 ? "original" : "z-lab";
+const char* layout_name(const HeadFolder& folder) {
+  if (folder.layout == HeadLayout::kSpeculators) return "speculators";
+  if (folder.layout == HeadLayout::kDeepSpec) return "DeepSpec";
+  if (folder.method == DraftMethod::kEagle3) return "original";
+  if (folder.is_dspark_class()) return "SpecForge";
+  return folder.architecture == "QwenDFlashDraftModel" ? "AngelSlim" : "z-lab";
 }
 
 }  // namespace
@@ -46,18 +64,15 @@ HeadFolder::HeadFolder(const std::string& folder, LoadFormat format)
     : root(ConfigField::read(folder)) {
   if (format != LoadFormat::kRandom) checkpoint.emplace(folder);
   const std::vector<ConfigField> architectures = root["architectures"].items();
-  const std::string architecture = architectures.empty() ? "" : architectures.front().text();
+  if (!architectures.empty()) architecture = architectures.front().text();
   if (root["speculators_model_type"].given()) {
     layout = HeadLayout::kSpeculators;
     method = speculators_method(root["speculators_model_type"]);
-  } else if (mentions(architecture, "DSpark")) {
-    layout = HeadLayout::kDeepSpec;
-    method = deepspec_block_method(root);
+  } else if (is_dspark_class()) {
+    if (!root["dflash_config"].given()) layout = HeadLayout::kDeepSpec;
+    method = dspark_class_method(*this);
   } else if (mentions(architecture, "DFlash") || root["dflash_config"].given()) {
-    for (const ConfigField& name : architectures) {
-      name.check(name.text() == "DFlashDraftModel",
-                 "DFlash 2 and other variants of DFlashDraftModel are not supported");
-    }
+    for (const ConfigField& name : architectures) require_known_dflash(name);
     method = DraftMethod::kDflash;
   } else if (mentions(architecture, "Eagle3") || looks_like_eagle3(*this)) {
     if (root["target_layer_ids"].given()) layout = HeadLayout::kDeepSpec;
@@ -65,7 +80,7 @@ HeadFolder::HeadFolder(const std::string& folder, LoadFormat format)
   } else {
     require(!has_tensor("fc.weight"), folder, " has the tensor fc.weight but no hidden_norm, ",
             "like a head for EAGLE-1 or EAGLE-2, which are not supported");
-    if (root["num_nextn_predict_layers"].number(0) > 0) method = DraftMethod::kMtp;
+    if (names_mtp_layers(root) || names_mtp_layers(root["text_config"])) method = DraftMethod::kMtp;
   }
 }
 
@@ -80,12 +95,31 @@ ConfigField HeadFolder::decoder() const {
   return nested;
 }
 
+ConfigField HeadFolder::block_option(const std::string& key) const {
+  const ConfigField nested = root["dflash_config"][key];
+  const bool belongs_there = root["dflash_config"].given() && !root[key].given();
+  return nested.given() || belongs_there ? nested : root[key];
+}
+
+bool HeadFolder::is_dflash2() const {
+  return layout == HeadLayout::kSpeculators ? root["speculators_model_type"].text() == "dflash2"
+                                            : architecture == "DFlash2DraftModel";
+}
+
+bool HeadFolder::is_dspark_class() const { return mentions(architecture, "DSpark"); }
+
 HeadConfig read_common_config(const HeadFolder& folder, const ModelConfig& target) {
   const bool is_speculators = folder.layout == HeadLayout::kSpeculators;
-  HeadConfig config{.method = folder.method,
-                    .decoder = read_decoder_config(folder.decoder(), is_speculators ? "qwen3" : ""),
-                    .layout = name_of(folder.layout, folder.method),
-                    .target = target};
+  const bool is_qwen3_by_default = is_speculators || folder.method != DraftMethod::kEagle3;
+  HeadConfig config{
+      .method = folder.method,
+      .decoder = read_decoder_config(folder.decoder(), is_qwen3_by_default ? "qwen3" : ""),
+      .window_is_anchored = is_speculators,
+      .layout = layout_name(folder),
+      .target = target};
+  folder.decoder()["model_type"].check(
+      folder.method == DraftMethod::kMtp || !config.decoder.is_recurrent(),
+      "a draft head's own layers must all be attention layers");
   require_targets(folder.decoder()["vocab_size"], config.decoder.vocab_size, target.vocab_size);
   const ConfigField target_layers = folder.root["num_target_layers"];
   target_layers.check(target_layers.number(target.layer_count()) == target.layer_count(),
@@ -94,6 +128,34 @@ HeadConfig read_common_config(const HeadFolder& folder, const ModelConfig& targe
   config.tensors.head_rows = folder.root["draft_vocab_size"].integer(
       1, target.vocab_size, reduced_by_default ? kSpeculatorsDraftVocabulary : target.vocab_size);
   return config;
+}
+
+std::vector<bool> read_windows(const HeadFolder& folder, ModelConfig& decoder) {
+  const ConfigField layers = folder.decoder();
+  const std::vector<ConfigField> types = layers["layer_types"].items();
+  layers["layer_types"].check(types.empty() || types.size() == decoder.layers.size(),
+                              "expected a type for each of the ", decoder.layers.size(), " layers");
+  for (const ConfigField& type : types) {
+    type.check(type.text() == "sliding_attention" || type.text() == "full_attention",
+               "the supported types are full_attention and sliding_attention");
+  }
+  std::vector<bool> listed(decoder.layers.size());
+  for (int index = 0; index < decoder.layer_count(); ++index) {
+    listed[index] = types.empty()
+                        ? layers["use_sliding_window"].flag() &&
+                              index >= layers["max_window_layers"].number(kQwenFirstSlidingLayer)
+                        : types[index].text() == "sliding_attention";
+  }
+  const bool all_slide =
+      folder.block_option("use_swa").flag() && std::ranges::count(listed, true) == 0;
+  const ConfigField own_size = folder.block_option("swa_window_size");
+  const ConfigField size = own_size.given() ? own_size : layers["sliding_window"];
+  for (int index = 0; index < decoder.layer_count(); ++index) {
+    if (!listed[index] && !all_slide) continue;
+    decoder.layers[index].attention().window =
+        size.absent() ? kQwenWindow : size.integer(1, kMaxModelPositions);
+  }
+  return listed;
 }
 
 void require_targets(const ConfigField& field, int size, int targets_size) {

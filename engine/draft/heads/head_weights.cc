@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/draft/heads/convolved_layer.h"
 #include "engine/ops/ops.h"
 
 namespace outrider {
@@ -40,11 +41,11 @@ class HeadLoader {
     load_inputs();
     load_layers();
     if (tensors_.head_rows < config_.decoder.vocab_size) reduce_vocabulary();
-    if (owns(tensors_.head, kHeadName))
-      weights_.head = source_.load_weight(by_head_rows(kHeadName, hidden_));
+    load_lm_head();
     if (config_.block_rows > 0) load_mask_embedding();
     if (tensors_.markov_rank > 0) load_markov_head();
     if (tensors_.confidence) load_confidence_head();
+    if (config_.selector.top_k > 0) load_selector();
     // What only training needs, and copies of what is taken from the target.
     for (const char* name : {"d2t", "t2d", "verifier_lm_head.weight", "verifier_norm.weight",
                              kEmbeddingName, kHeadName}) {
@@ -90,6 +91,9 @@ class HeadLoader {
     for (size_t layer = 1; layer < specs.size(); ++layer) {
       weights_.layers.push_back(load_layer(specs[layer], loader_, concat("layers.", layer, ".")));
     }
+    for (size_t layer = 0; config_.convolution.taps > 0 && layer < specs.size(); ++layer) {
+      add_convolutions(weights_.layers[layer], config_, loader_, concat("layers.", layer, "."));
+    }
     weights_.final_norm = loader_.vector(tensors_.final_norm, hidden_);
   }
 
@@ -107,6 +111,38 @@ class HeadLoader {
     return {head_width_, cols, {output_slice(name, tensors_.head_rows, cols, head_rows_)}};
   }
 
+  WeightSource open_target() const {
+    return {{config_.target.folder, origin_.random, origin_.dtype}, device_};
+  }
+
+  void load_lm_head() {
+    if (owns(tensors_.head, kHeadName) || (weights_.head_ids && origin_.random)) {
+      weights_.head = source_.load_weight(by_head_rows(kHeadName, hidden_));
+    } else if (weights_.head_ids) {
+      gather_targets_lm_head(*weights_.head_ids);
+    } else if (origin_.quantizes) {
+      weights_.borrows_head_in_fp8 = true;
+      weights_.bytes += head_width_ * (hidden_ + sizeof(float));
+    }
+  }
+
+  // A reduced vocabulary without an LM head takes those rows of the target's.
+  void gather_targets_lm_head(const std::vector<TokenId>& ids) {
+    WeightSource target = open_target();
+    const bool is_tied = config_.target.tied_embeddings && !target.has(kHeadName);
+    const std::string name = is_tied ? embedding_name(config_.target, target) : kHeadName;
+    WeightSpec spec{head_width_, hidden_};
+    for (int row = 0; row < std::ssize(ids); ++row) {
+      if (row == 0 || ids[row] != ids[row - 1] + 1) {
+        spec.slices.push_back(
+            output_slice(name, config_.target.vocab_size, hidden_, {ids[row], ids[row]}, row));
+      }
+      ++spec.slices.back().rows.end;
+    }
+    weights_.head = target.load(spec);
+    keep_memory(target);
+  }
+
   void load_mask_embedding() {
     const auto load_row = [&](WeightSource& source, const std::string& name) {
       const Range row{config_.mask_token, config_.mask_token + 1};
@@ -114,7 +150,7 @@ class HeadLoader {
           {1, hidden_, {{name, {config_.decoder.vocab_size, hidden_}, row, {0, hidden_}}}});
     };
     if (owns(tensors_.embedding, kEmbeddingName)) return load_row(source_, kEmbeddingName);
-    WeightSource target({config_.target.folder, origin_.random, origin_.dtype}, device_);
+    WeightSource target = open_target();
     load_row(target, embedding_name(config_.target, target));
     keep_memory(target);
   }
@@ -135,6 +171,21 @@ class HeadLoader {
     weights_.confidence_hidden = part({0, hidden_});
     if (width > hidden_) weights_.confidence_markov = part({hidden_, width});
     weights_.confidence_bias = source_.read_number("confidence_head.proj.bias").value_or(0);
+  }
+
+  void load_selector() {
+    const int rank = config_.selector.rank;
+    const std::string prefix = "candidate_selector.";
+    // A codebook is a parameter in published files, and an embedding in what z-lab's class saves.
+    const auto codebook = [&](const char* name) {
+      return source_.has(concat(prefix, name, ".weight")) ? concat(prefix, name, ".weight")
+                                                          : prefix + name;
+    };
+    weights_.selector = {
+        source_.load(whole_matrix(prefix + "hidden_projection.weight", rank, hidden_)),
+        source_.load(
+            whole_matrix(codebook("predecessor_codebook"), config_.decoder.vocab_size, rank)),
+        source_.load(by_head_rows(codebook("successor_codebook"), rank))};
   }
 
   void keep_memory(WeightSource& source) {
@@ -159,7 +210,9 @@ class HeadLoader {
 
 HeadWeights load_head_weights(const WeightOrigin& origin, const HeadConfig& config,
                               const ModelShard& shard, Device* device) {
-  return HeadLoader(origin, config, shard, device).load();
+  WeightOrigin rounded = origin;
+  rounded.quantizes |= config.target_is_fp8;
+  return HeadLoader(rounded, config, shard, device).load();
 }
 
 }  // namespace outrider

@@ -7,6 +7,12 @@
 
 namespace outrider {
 
+struct SelectorWeights {
+  Matrix projection;    // [rank, hidden]
+  Matrix predecessors;  // [the target's vocab_size or more, rank], by target id
+  Matrix successors;    // [vocab_width, rank]
+};
+
 // One rank's shard of a head. Its layers, embedding and LM head are cut like the target's. The rest
 // is small, and whole on every rank. Any matrix may be absent where the method has none.
 struct HeadWeights {
@@ -22,7 +28,8 @@ struct HeadWeights {
   std::vector<Layer> layers;
   Matrix final_norm;
 
-  Weight head;  // [head rows, hidden]; absent to borrow the target's
+  Weight head;                       // [head rows, hidden]; absent to borrow the target's
+  bool borrows_head_in_fp8 = false;  // through a copy that the caller makes, counted in `bytes`
   // With a reduced vocabulary: the target id of each of the head's rows, which are those whose ids
   // lie in this rank's shard (maybe none), padded with zero rows to a multiple of 32, at least 32.
   std::optional<std::vector<TokenId>> head_ids;
@@ -32,6 +39,7 @@ struct HeadWeights {
   Matrix confidence_hidden;  // [kColumnUnit, hidden]; rows after the first are zero
   Matrix confidence_markov;  // [kColumnUnit, rank]; the same
   float confidence_bias = 0;
+  SelectorWeights selector;
 
   size_t bytes = 0;
   std::vector<Memory> memory;

@@ -41,8 +41,9 @@ enum class WindowRule : uint8_t {
 
 // How a family names and wires its multi-token-prediction layers.
 struct MtpLayout {
-  std::string_view all_layers;   // the prefix of every MTP tensor
-  std::string_view first_layer;  // the prefix of the first MTP layer's, and so of those below
+  std::string_view all_layers;  // the prefix of every MTP tensor
+  std::string_view
+      first_layer;  // the prefix of the first MTP layer's attention, MLP and their norms
   std::string_view fc;
   std::string_view hidden_norm;
   std::string_view embedding_norm;
@@ -50,6 +51,7 @@ struct MtpLayout {
   bool hidden_first = false;  // these three as in HeadConfig
   bool feeds_back_normed = false;
   bool blanks_first_embedding = false;
+  bool reads_normed = false;  // it takes the target's state after the target's final norm
 };
 
 // A model type, told by how it differs from Llama.

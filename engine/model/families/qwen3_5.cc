@@ -86,7 +86,14 @@ Family qwen3_5_family() {
                        .rotated_share = 0.25},
           .window_rule = WindowRule::kNever,
           .describe = describe_dense,
-          .mtp = MtpLayout{.all_layers = "mtp."},
+          .mtp = MtpLayout{.all_layers = "mtp.",
+                           .first_layer = "mtp.layers.0.",
+                           .fc = "mtp.fc.weight",
+                           .hidden_norm = "mtp.pre_fc_norm_hidden.weight",
+                           .embedding_norm = "mtp.pre_fc_norm_embedding.weight",
+                           .final_norm = "mtp.norm.weight",
+                           .feeds_back_normed = true,
+                           .reads_normed = true},
           .other_towers = "model.visual."};
 }
 

@@ -21,7 +21,11 @@ TEST_F(HeadConfigTest, DetectsTheMethod) {
       {deepspec("DSpark", R"("markov_rank":8)"), DraftMethod::kDspark},
       {speculators("eagle3"), DraftMethod::kEagle3},
       {speculators("dflash"), DraftMethod::kDflash},
+      {speculators("dflash2"), DraftMethod::kDflash},
       {speculators("dspark"), DraftMethod::kDspark},
+      {zlab(R"("architectures":["QwenDFlashDraftModel"])"), DraftMethod::kDflash},
+      {zlab(R"("architectures":["DSparkDraftModel"],"dflash_config":{"markov_rank":8})"),
+       DraftMethod::kDspark},
       {speculators("mtp"), DraftMethod::kMtp}};
   for (const auto& [config, method] : cases) {
     head_.write("config.json", config);
@@ -95,6 +99,46 @@ TEST_F(HeadConfigTest, WiringOfChainHeads) {
   EXPECT_TRUE(read_native_mtp(LoadFormat::kRandom, true).taps_after_final_norm);
 }
 
+TEST_F(HeadConfigTest, WindowsAndCausalLayers) {
+  const std::string two = R"("num_hidden_layers":2,"sliding_window":9)";
+  const std::string mixed = two + R"(,"layer_types":["sliding_attention","full_attention"])";
+  const auto options = [](const char* keys) {
+    return concat(R"(,"dflash_config":{"mask_token_id":0,)", keys, "}");
+  };
+  // Each layer's window, and "c" if it is causal.
+  const std::pair<std::string, const char*> cases[] = {
+      {zlab(two), "0 0 "},
+      {zlab(mixed), "9c 0 "},
+      {zlab(mixed + R"(,"is_causal":false)" + options(R"("causal":true)")), "9 0 "},
+      {zlab(mixed + options(R"("causal":true)")), "9c 0c "},
+      {zlab(two + options(R"("use_swa":true,"swa_window_size":5)")), "5 5 "},
+      {zlab(two + R"(,"use_sliding_window":true,"max_window_layers":1)"), "0 9c "},
+      {deepspec("DSpark", mixed), "9c 0 "},
+      {speculators("dspark", "", mixed), "9c 0 "},
+      {speculators("dflash", R"("sliding_window_non_causal":true)", mixed), "9 0 "},
+      {speculators("dflash2", "", mixed), "9 0 "},
+      {speculators("eagle3", "", mixed), "9 0 "}};
+  for (const auto& [text, expected] : cases) {
+    std::string layers;
+    for (const LayerSpec& layer : read(text).decoder.layers) {
+      layers += concat(layer.attention().window, layer.attention().causal ? "c " : " ");
+    }
+    EXPECT_EQ(layers, expected) << text;
+  }
+}
+
+TEST_F(HeadConfigTest, AHybridsMtpLayerAttendsAndReadsTheNormedState) {
+  const std::string hybrid = R"("model_type":"qwen3_5_text","mtp_num_hidden_layers":1,)";
+  set_target(hybrid + R"("num_hidden_layers":6)");  // whose last layer is recurrent
+  EXPECT_EQ(detect_draft_method(target_.path(), LoadFormat::kRandom), DraftMethod::kMtp);
+  const HeadConfig config = read_native_mtp(LoadFormat::kRandom);
+  ASSERT_EQ(config.decoder.layer_count(), 1);
+  EXPECT_TRUE(config.decoder.layers[0].attention().has_gate);
+  EXPECT_TRUE(config.taps_after_final_norm);
+  EXPECT_THAT(error_of([&] { read(layers(hybrid + R"("num_hidden_layers":4)")); }),
+              HasSubstr("cannot be a draft model"));
+}
+
 TEST_F(HeadConfigTest, AHeadKeepsItsOwnRope) {
   set_target(R"("rope_theta":500000)");
   EXPECT_EQ(read(original()).decoder.rope.theta, 10000);
@@ -104,15 +148,23 @@ TEST_F(HeadConfigTest, AHeadKeepsItsOwnRope) {
 TEST_F(HeadConfigTest, RefusesByKey) {
   const std::pair<std::string, const char*> cases[] = {
       {layers(), "holds an ordinary language model"},
-      {speculators("dflash2"), R"(speculators_model_type is "dflash2")"},
+      {speculators("peagle"), R"(speculators_model_type is "peagle")"},
+      {speculators("dflash2", R"("draft_vocab_size":50)"), "DFlash 2 needs the target's whole"},
+      {speculators("dflash2", R"("conv_group_size":5)"), "conv_group_size is 5: it must divide"},
+      {speculators("dflash2", R"("conv_kernel_size":9)"), "conv_kernel_size is 9"},
+      {speculators("dflash2", R"("selector_top_k":65)"), "selector_top_k is 65"},
+      {speculators("dflash2", R"("selector_rank":12)"), "selector_rank is 12"},
       {speculators("eagle3", R"("transformer_layer_config":null)"), "transformer_layer_config is"},
       {speculators("eagle3", "", R"("vocab_size":99)"), "config.vocab_size is 99: the target's"},
       {speculators("eagle3", R"("fc_norm":true,"norm_before_fc":true)"), "fc_norm is true"},
-      {speculators("eagle3", "", R"("partial_rotary_factor":0.5)"), "partial_rotary_factor"},
       {speculators("eagle3", R"("eagle_aux_hidden_state_layer_ids":[13])"), "ids[0] is 13"},
-      {speculators("mtp", "", R"("model_type":"qwen3_next")"), R"(model_type is "qwen3_next")"},
+      {speculators("mtp", "", R"("model_type":"qwen2")"), R"(model_type is "qwen2")"},
+      {speculators("dflash", "", R"("model_type":"qwen3_5_text","num_hidden_layers":4)"),
+       "must all be attention layers"},
+      {zlab(R"("layer_types":["sliding_attention"],"sliding_window":null)"),
+       "sliding_window is null"},
+      {zlab(R"("layer_types":["full_attention","full_attention"])"), "a type for each of the 1"},
       {speculators("mtp", "", R"("model_type":"qwen3")"), "num_hidden_layers is 1"},
-      {speculators("dflash", "", R"("layer_types":["sliding_attention"])"), "sliding_attention"},
       {speculators("dflash", R"("mask_token_id":null)"), "mask_token_id is null"},
       {speculators("dflash", R"("block_size":1)"), "block_size is 1"},
       {speculators("dspark", R"("markov_head_type":"gated")"), R"(markov_head_type is "gated")"},
@@ -131,9 +183,10 @@ TEST_F(HeadConfigTest, RefusesByKey) {
       {zlab(R"("hidden_size":32)"), "hidden_size is 32"},
       {zlab(R"("num_target_layers":36)"), "num_target_layers is 36: the target has 12"},
       {zlab(R"("attention_bias":true)"), "attention_bias is true"},
-      {zlab(R"("is_causal":true)"), "is_causal is true"},
-      {zlab(R"("architectures":["DFlash2DraftModel"])"), "DFlash 2"},
-      {zlab(R"("dflash_config":{"causal":true})"), "causal is true"},
+      {zlab(R"("architectures":["DFlash2DraftModel"])"), "dflash_config.conv_kernel_size is"},
+      {zlab(R"("architectures":["QwenDFlareDraftModel"])"), "the supported kinds of DFlash"},
+      {zlab(R"("dflash_config":{"projector_type":"domino"})"), R"(its key "projector_type")"},
+      {zlab(R"("dflash_config":{"output_multiplier":2})"), R"(its key "output_multiplier")"},
       {zlab(R"("dflash_config":{"selector_rank":4})"), R"(its key "selector_rank")"}};
   for (const auto& test : cases) {
     EXPECT_THAT(error_of([&] { read(test.first); }), HasSubstr(test.second));

@@ -244,6 +244,19 @@ TEST_F(HeadWeightsTest, MimoAndItsFirstMtpLayerShareACheckpoint) {
   EXPECT_THAT(error_of([&] { load(config, origin); }), HasSubstr("gate.weight in"));
 }
 
+TEST_F(HeadWeightsTest, ACheckpointThatWasSavedWithoutItsMtpLayerSaysSo) {
+  set_target(R"("model_type":"qwen3_5_text","mtp_num_hidden_layers":1)");
+  add("model.norm.weight", {kHidden});
+  write(target_);
+  const ModelConfig model = read_model_config(target_.path());
+  EXPECT_FALSE(has_native_mtp(model, LoadFormat::kSafetensors));
+  EXPECT_THAT(error_of([&] { read_native_mtp(LoadFormat::kSafetensors); }),
+              HasSubstr("has no tensor mtp.fc.weight: it was saved without its MTP layer"));
+  add("mtp.fc.weight", {kHidden, int64_t{2} * kHidden});
+  write(target_);
+  EXPECT_TRUE(has_native_mtp(model, LoadFormat::kSafetensors));
+}
+
 TEST_F(HeadWeightsTest, SpeculatorsMtp) {
   add_mtp("mtp_layers.0.", LayerKind::kQwen3);
   write(head_);

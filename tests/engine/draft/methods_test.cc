@@ -16,6 +16,13 @@
 namespace outrider {
 namespace {
 
+std::vector<std::string> every_drafter() {
+  std::vector<std::string> names(std::begin(RandomModels::kMethods),
+                                 std::end(RandomModels::kMethods));
+  names.emplace_back("dflash2");
+  return names;
+}
+
 // The last request repeats itself, which gives lookup something to find, and runs into the limit.
 std::vector<Request> method_requests(int count, int max_tokens) {
   std::vector<Request> requests = varied_requests(count, max_tokens);
@@ -38,7 +45,7 @@ void check_methods(Device& device, Communicator& communicator, const std::vector
   EngineOptions plain_options = models.plain();
   plain_options.quantization = quantization;
   const Outcome plain = Rig(device, communicator, plain_options).run(requests, traffics[0]);
-  for (const char* method : RandomModels::kMethods) {
+  for (const std::string& method : every_drafter()) {
     for (const bool eager : eager_modes) {
       EngineOptions options = models.with(method);
       options.quantization = quantization;
@@ -51,7 +58,8 @@ void check_methods(Device& device, Communicator& communicator, const std::vector
         const Outcome outcome = rig.run(requests, traffics[index]);
         ASSERT_EQ(outcome.replies, plain.replies);
         if (traffics[index].costs) {
-          EXPECT_GT(outcome.accepted, 0);
+          // A random DFlash 2 can only draft its candidates, which few short replies may all miss.
+          EXPECT_GT(method == "dflash2" ? outcome.drafted : outcome.accepted, 0);
         }
       }
     }
@@ -137,7 +145,7 @@ TEST_P(Methods, KeepThePromiseOnTwoRankProcesses) {
 
 TEST_P(Methods, DraftAlikeWithChunksAndPreemption) {
   const std::vector<Request> requests = method_requests(6, 48);
-  for (const char* method : RandomModels::kMethods) {
+  for (const std::string& method : every_drafter()) {
     SCOPED_TRACE(method);
     const Outcome whole = run(models_.with(method), requests, {.one_at_a_time = true});
     EXPECT_GT(whole.accepted, 0);
@@ -198,6 +206,29 @@ TEST_P(Methods, ScarceRowsGoToTheLikeliestDrafts) {
   EXPECT_LT(outcome.replies[3].steps, 170 / 3);
 }
 
+// As many values as three taps of a 70B have.
+TEST_P(Methods, NormBeforeFcTakes24576Values) {
+  const TempFolder folder;
+  const std::string shape = R"("model_type": "llama", "dtype": "bfloat16", "vocab_size": 301,
+      "hidden_size": 512, "intermediate_size": 8, "num_attention_heads": 1, "head_dim": 32,
+      "max_position_embeddings": 176)";
+  std::string taps = "0";
+  for (int layer = 1; layer < 48; ++layer) taps += concat(",", layer);
+  folder.write("target/config.json", concat("{", shape, R"(, "num_hidden_layers": 48})"));
+  folder.write("head/config.json",
+               concat("{", shape, R"(, "num_hidden_layers": 1, "draft_vocab_size": 301,
+                   "norm_before_fc": true, "eagle_aux_hidden_state_layer_ids": [)",
+                      taps, "]}"));
+  EngineOptions plain = models_.plain();
+  EngineOptions drafting = models_.with("eagle3");
+  plain.model_folder = drafting.model_folder = folder.path() / "target";
+  drafting.speculation.model_folder = folder.path() / "head";
+  const std::vector<Request> requests = {{{1, 2, 3}, {.logit_bias = {{1, 100}, {2, 98}}}, 12}};
+  const Outcome outcome = run(drafting, requests);
+  EXPECT_EQ(outcome.replies, run(plain, requests).replies);
+  EXPECT_GT(outcome.accepted, 0);
+}
+
 OUTRIDER_ON_BOTH_BACKENDS(Methods);
 
 TEST(MethodNotes, SayWhatAHeadBorrowsFromTheTarget) {
@@ -214,6 +245,19 @@ TEST(MethodNotes, SayWhatAHeadBorrowsFromTheTarget) {
     EXPECT_FALSE(borrows("draft_model", part));
   }
   EXPECT_FALSE(borrows("eagle3", "LM head"));
+}
+
+TEST(MethodNotes, TellHowToTurnOnAnUnusedMtpLayer) {
+  const auto advises = [](EngineOptions options) {
+    options.device = DeviceKind::kCpu;
+    return std::ranges::any_of(resolve(options, GpuPolicy::kMustExist).notes, [](const auto& note) {
+      return note.ends_with("--speculative-config.method mtp");
+    });
+  };
+  const RandomModels with_layer;
+  EXPECT_TRUE(advises(with_layer.plain()));
+  EXPECT_FALSE(advises(with_layer.with("mtp")));
+  EXPECT_FALSE(advises(RandomModels(176, R"("model_type": "llama")").plain()));
 }
 
 TEST(MethodsOnCpuRanks, KeepThePromiseOnFourRanks) {

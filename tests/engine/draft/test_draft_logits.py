@@ -27,7 +27,7 @@ from tests.engine.draft.checkpoints import (
     Written,
     write_target,
 )
-from tests.engine.model.parity import excess, load_reference, rounding_error
+from tests.engine.model.parity import excess, fp8_input_error, load_reference, rounding_error
 from tests.support import reference_drafters as references
 from tests.support.programs import output_of
 
@@ -36,6 +36,19 @@ EAGLE3_QWEN3 = Head("eagle3", taps=[1, 2, 4, 6, 7], own_embedding=True)
 DFLASH = Head("dflash", settings={"block_size": DRAFTS + 1}, layers=2, taps=[2, 6])
 DFLASH_FROM_ANCHOR = DFLASH.but(settings={"block_size": DRAFTS, "sample_from_anchor": True})
 DSPARK = DFLASH.but(method="dspark", settings={"block_size": DRAFTS, "markov_rank": 16})
+SELECTOR = {"block_size": DRAFTS + 1, "selector_rank": 24, "selector_top_k": 16}
+DFLASH2 = DFLASH.but(method="dflash2", settings=SELECTOR)
+# What the speculators package trains unless it is told otherwise, but for the sizes.
+TRAINED_EAGLE3 = EAGLE3.but(
+    settings=dict.fromkeys(("norm_before_residual", "norm_before_fc", "norm_output"), True),
+    sliding=(0,),
+)
+ZLAB_SLIDING = DFLASH.but(layout="z-lab", sliding=(0,))
+SCALED_AND_CAPPED = {
+    "input_embedding_scale": 3.0,
+    "output_multiplier": 0.7,
+    "final_logit_softcapping": 2.0,
+}
 
 # Each with its target's architecture.
 DRAFTERS = {
@@ -68,10 +81,51 @@ DRAFTERS = {
         "qwen3",
     ),
     "dspark-deepspec": (DSPARK.but(layout="deepspec"), "qwen3"),
+    "dspark-specforge": (DSPARK.but(layout="specforge-dspark"), "qwen3"),
+    "dflash-angelslim": (DFLASH.but(layout="angelslim"), "qwen3"),
+    "eagle3-no-lm-head": (EAGLE3.but(own_lm_head=False, reduced=False), "llama"),
+    "eagle3-no-lm-head-reduced": (EAGLE3.but(own_lm_head=False), "llama"),
+    "dflash2": (DFLASH2, "qwen3"),
+    "dflash2-odd-sizes": (
+        DFLASH2.but(
+            settings={"block_size": 6, "conv_kernel_size": 3, "conv_group_size": 128}
+            | {"selector_rank": 264, "selector_top_k": 37, "sample_from_anchor": True}
+        ),
+        "llama",
+    ),
+    "dflash2-z-lab": (DFLASH2.but(layout="z-lab-dflash2"), "qwen3"),
+    "dflash2-z-lab-scaled": (
+        DFLASH2.but(
+            layout="z-lab-dflash2",
+            settings=SELECTOR | {"conv_group_size": 4},
+            keys={"dflash_config": SCALED_AND_CAPPED},
+        ),
+        "qwen3",
+    ),
+    "eagle3-sliding": (TRAINED_EAGLE3, "llama"),
+    "eagle3-second-layer-sliding": (EAGLE3.but(layers=2, sliding=(1,)), "llama"),
+    "dflash-sliding": (DFLASH.but(sliding=(0, 1)), "qwen3"),
+    "dflash2-sliding": (DFLASH2.but(sliding=(0, 1)), "qwen3"),
+    "dspark-sliding": (DSPARK.but(sliding=(1,)), "qwen3"),
+    "dflash-z-lab-sliding": (ZLAB_SLIDING, "qwen3"),
+    "dflash-z-lab-causal": (ZLAB_SLIDING.but(keys={"is_causal": True}), "qwen3"),
+    "dflash2-z-lab-sliding": (
+        DFLASH2.but(layout="z-lab-dflash2", sliding=(0, 1), keys={"is_causal": False}),
+        "qwen3",
+    ),
+    "dspark-specforge-sliding": (DSPARK.but(layout="specforge-dspark", sliding=(0,)), "qwen3"),
+    "dflash2-beside-fp8": (DFLASH2.but(fp8_target=True), "qwen3"),
     "eagle3-on-granite": (EAGLE3.but(taps=[0, 3, 6]), "granitemoe"),
     "dflash-on-qwen3-moe": (DFLASH, "qwen3_moe"),
 }
-ONE_OF_EACH_METHOD = ["draft-model", "eagle3", "mtp-mimo", "dflash", "dspark"]
+ONE_OF_EACH_METHOD = [
+    "draft-model",
+    "eagle3",
+    "mtp-mimo",
+    "dflash",
+    "dflash2",
+    "dspark",
+]
 
 # The same weights in another layout.
 RESPELLINGS = {
@@ -82,7 +136,10 @@ RESPELLINGS = {
     "dflash-z-lab": "dflash",
     "dflash-z-lab-default-taps": "dflash",
     "dflash-deepspec": "dflash-from-anchor",
+    "dflash-angelslim": "dflash",
+    "dflash2-z-lab": "dflash2",
     "dspark-deepspec": "dspark",
+    "dspark-specforge": "dspark",
 }
 
 
@@ -140,18 +197,25 @@ class Runs:
                 if step["drafts"]
             ]
         )
-        known = np.isfinite(expected[0])
-        if not np.isneginf(dump.logits[:, ~known]).all():
+        dtype = self.settle(case).dtype
+        # Rounding to 16 bits may swap DFlash 2's last candidates with the next best.
+        swaps = 0.1 if drafter.method == "dflash2" and dtype != "float32" else 0
+        ours, theirs = ~np.isneginf(dump.logits), np.isfinite(expected)
+        if (ours.sum(1) != theirs.sum(1)).any() or (ours & ~theirs).sum() > swaps * ours.sum():
             return math.inf
+        actual = np.where(ours, dump.logits, expected)[theirs].reshape(len(ours), -1)
         # A head inherits the error of the target's layers, and a chain that of its earlier passes.
         passes = DRAFTS if drafter.method in ("eagle3", "mtp") else 1
         before = 0 if drafter.method == "draft_model" else TARGET.layers
         path = SimpleNamespace(
             num_hidden_layers=before + passes * drafter.layers,
+            hidden_size=target.config.hidden_size,
             intermediate_size=TARGET.intermediate_size,
         )
-        error = rounding_error(path, self.settle(case).dtype, len(dump.tokens))
-        return excess(dump.logits[:, known], expected[:, known], error)
+        error = rounding_error(path, dtype, len(dump.tokens))
+        if self._device == "cuda" and drafter.fp8_target:
+            error += fp8_input_error(SimpleNamespace(num_hidden_layers=passes * drafter.layers))
+        return excess(actual, expected[theirs].reshape(actual.shape), error)
 
     def _write_drafter(self, name: str) -> Written:
         drafter, architecture = DRAFTERS[name]
@@ -199,7 +263,8 @@ def test_logits_match_the_reference(case, runs):
 
     dump = runs.dump(case)
     drafts = [draft for step in dump.steps for draft in step["drafts"]]
-    assert drafts == [FAVOURED_IDS[i] for i in dump.logits[:, FAVOURED_IDS].argmax(1)]
+    bias = 100 * np.isin(np.arange(dump.logits.shape[1]), FAVOURED_IDS)
+    assert drafts == (dump.logits + bias).argmax(1).tolist()
     assert dump.tokens == PROMPT_IDS + REPLY_IDS
     assert any(0 < step["accepted"] < len(step["drafts"]) for step in dump.steps[:-2])
     assert {step["accepted"] for step in dump.steps[:-2] if step["drafts"]} == {*range(DRAFTS + 1)}
@@ -219,6 +284,12 @@ def test_neither_layout_nor_chunked_prefill_changes_a_bit(case, twin, runs):
     assert dump.logits.tobytes() == expected.logits.tobytes()
 
 
+def test_the_makers_windows_are_told_apart(runs):
+    """Speculators measures a window from the anchor, and z-lab from each row."""
+    model = runs.written("dflash-z-lab-sliding").model
+    assert runs.excess(Case("dflash-z-lab-sliding"), references.block_logits(model, [2, 6])) > 1
+
+
 FAULTS = {
     "eagle3-tap": ("eagle3", lambda model: references.eagle3_logits(model, [2, 4, 6])),
     "mtp-tap": (
@@ -227,6 +298,10 @@ FAULTS = {
     ),
     "dflash-tap": ("dflash", lambda model: references.block_logits(model, [1, 5])),
     "dflash-row": ("dflash", lambda m: references.block_logits(m, DFLASH.taps, row_shift=-1)),
+    "dflash2-predecessor": (
+        "dflash2",
+        lambda model: references.dflash2_logits(model, DFLASH2.taps, follows_drafts=False),
+    ),
     "dspark-row": ("dspark", lambda m: references.block_logits(m, DSPARK.taps, row_shift=1)),
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
@@ -36,11 +37,14 @@ class RatioRule : public BackendTest {
     options.max_num_seqs = 88;
     std::vector<Request> requests(kReplies, {make_prompt(3, 2), {.top_k = 2}, kReplyTokens});
     for (Request& request : requests) {
+      if (!bias_.empty()) request.sampling = {.logit_bias = bias_};
       request.sampling.seed = first_seed++;
       request.prediction = prediction;
     }
     return Rig(device(), *make_communicator(device()), options).run(requests, traffic);
   }
+
+  std::vector<LogitBias> bias_;  // if any, it limits the tokens in place of top_k
 };
 
 TEST_P(RatioRule, RepliesFollowTheTargetsDistribution) {
@@ -79,6 +83,18 @@ TEST_P(RatioRule, StaysExactWithAdaptiveLengthAndLookup) {
     EXPECT_GT(outcome.accepted, kReplies / 4);
     EXPECT_LT(outcome.drafted, all_rows.drafted / 2);
   }
+}
+
+// Its q is zero outside each row's candidates, which hold only some of the three likely tokens.
+TEST_P(RatioRule, StaysExactWithTheCandidatesOfDflash2) {
+  const RandomModels models;
+  bias_ = {{1, 100}, {2, 99}, {3, 99}};
+  EngineOptions options = models.with("dflash2");
+  options.speculation.rule = VerificationRule::kRatio;
+  const Outcome outcome = sample(options, kReplies);
+  EXPECT_LT(distance(sample(models.plain(), 0).replies, outcome.replies), 4);
+  EXPECT_GT(outcome.accepted, outcome.drafted / 10);
+  EXPECT_LT(outcome.accepted, outcome.drafted * 8 / 10);
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(RatioRule);

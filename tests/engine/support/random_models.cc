@@ -23,6 +23,10 @@ RandomModels::RandomModels(int max_positions, const std::string& target_keys)
                      "eagle_aux_hidden_state_layer_ids": [0, 1])");
   write("dflash", R"("model_type": "qwen3", "num_hidden_layers": 2, "block_size": 6,
                      "dflash_config": {"mask_token_id": 300, "target_layer_ids": [0]})");
+  write("dflash2", R"("model_type": "qwen3", "num_hidden_layers": 2,
+                      "architectures": ["DFlash2DraftModel"], "dflash_config": {"block_size": 6,
+                      "mask_token_id": 300, "target_layer_ids": [0], "conv_kernel_size": 2,
+                      "conv_group_size": 16, "selector_rank": 16, "selector_top_k": 64})");
   write("dspark", R"("model_type": "qwen3", "num_hidden_layers": 1, "block_size": 5,
                      "architectures": ["Qwen3DSparkModel"], "mask_token_id": 300,
                      "target_layer_ids": [-1, 0], "markov_rank": 16,

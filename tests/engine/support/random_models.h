@@ -19,7 +19,7 @@ class RandomModels {
   explicit RandomModels(int max_positions = 176, const std::string& target_keys = "");
 
   EngineOptions plain() const;
-  // One of kMethods, or "none".
+  // One of kMethods, "dflash2" or "none".
   EngineOptions with(const std::string& method) const;
 
  private:
