@@ -1,7 +1,7 @@
 """The accepted length of each drafter from bench.train: `outrider serve` beside PyTorch.
 
 Accepted length is tokens per step, in greedy replies to held-out prompts at a fixed draft length.
-The server's must be within 3% of PyTorch's for the same weights and tokens, and the tokens must be
+The server's must be within 2% of PyTorch's for the same weights and tokens, and the tokens must be
 those of plain decoding. A cramped server, which chunks every prefill and preempts, must take the
 very same steps. Prints flat JSON, and exits with 1 on a miss.
 """
@@ -17,18 +17,20 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer
-from transformers import LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from bench.client import Client, Reply, Stream
 from bench.paths import BUILD_DIR
 from bench.server import serve
-from bench.train.distil import DRAFTERS
+from bench.train.__main__ import train_all
+from bench.train.distil import drafters_for
 from bench.train.drafter import DRAFTS, from_anchors
 from bench.train.llama import run_target
 from bench.train.loop import Figures
+from bench.train.sizes import SIZES
 
-TOLERANCE = 0.03
+TOLERANCE = 0.02
 PROMPT_TOKENS = 24
 SHARED_GPU_REPLY_TOKENS = 12  # ranks on one GPU take turns, so each collective costs milliseconds
 CRAMPED_PROMPTS = 12
@@ -46,6 +48,7 @@ class Workload:
     ranks: int
     prompts: list[list[int]]
     reply_tokens: int
+    quantization: str | None
 
     @property
     def context_tokens(self) -> int:
@@ -103,6 +106,7 @@ class Workload:
             "speculative-config": json.dumps(speculation),
             "device": self.device,
             **placement,
+            **({"quantization": self.quantization} if self.quantization else {}),
             "tensor-parallel-size": self.ranks,
             "max-model-len": self.context_tokens,
             "max-num-seqs": sequences,
@@ -119,9 +123,10 @@ class Reference:
     """The same checkpoints in PyTorch, in float32."""
 
     def __init__(self, models: Path, device: str) -> None:
-        target = LlamaForCausalLM.from_pretrained(models / "target", dtype=torch.float32)
+        target = AutoModelForCausalLM.from_pretrained(models / "target", dtype=torch.float32)
         self._target = target.to(device)
-        self._drafters = {name: kind.load(models / name, target) for name, kind in DRAFTERS.items()}
+        kinds = drafters_for(target.config)
+        self._drafters = {name: kind.load(models / name, target) for name, kind in kinds.items()}
 
     @torch.no_grad()
     def steps(self, name: str, prompts: list[list[int]], replies: list[Reply]) -> int:
@@ -177,14 +182,13 @@ def is_miss(key: str, value: float) -> bool:
 
 def measure(workload: Workload, also_cramped: bool) -> tuple[Figures, Reply]:
     """The figures of every drafter, and the reply to the first prompt."""
-    with ThreadPoolExecutor(2 * len(DRAFTERS)) as pool:
-        roomy = {name: pool.submit(workload.run_roomy, name) for name in DRAFTERS}
-        cramped = {
-            name: pool.submit(workload.run_cramped, name) for name in DRAFTERS if also_cramped
-        }
+    names = list(drafters_for(AutoConfig.from_pretrained(workload.models / "target")))
+    with ThreadPoolExecutor(2 * len(names)) as pool:
+        roomy = {name: pool.submit(workload.run_roomy, name) for name in names}
+        cramped = {name: pool.submit(workload.run_cramped, name) for name in names if also_cramped}
         reference = Reference(workload.models, workload.device)
     figures: Figures = {}
-    for name in DRAFTERS:
+    for name in names:
         drafted, plain = roomy[name].result()
         found = compare(drafted, plain, reference.steps(name, workload.prompts, drafted))
         if also_cramped:
@@ -209,6 +213,7 @@ def measure_all(options: argparse.Namespace) -> Figures:
             ranks=ranks,
             prompts=prompts[: options.prompts],
             reply_tokens=SHARED_GPU_REPLY_TOKENS if brief else options.tokens,
+            quantization=options.quantization,
         )
         if brief:
             print(f"{ranks} ranks share a GPU: short replies, no cramped server", file=sys.stderr)
@@ -226,6 +231,8 @@ def rank_counts(text: str) -> list[int]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.acceptance", description=__doc__)
     parser.add_argument("models", type=Path, help="the output folder of bench.train")
+    parser.add_argument("--train", choices=SIZES, help="first run bench.train at this size")
+    parser.add_argument("--seconds", type=float, default=50, help="for --train (50)")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--ranks", type=rank_counts, default=[1, 2], help="(1,2)")
     parser.add_argument("--prompts", type=int, default=96, help="at most (96)")
@@ -235,15 +242,23 @@ def main(arguments: list[str] | None = None) -> int:
         action="store_true",
         help="whole replies and a cramped server even where ranks share a GPU; takes minutes",
     )
+    parser.add_argument(
+        "--quantization", choices=("fp8",), help="of the server's models; PyTorch's stay unrounded"
+    )
     parser.add_argument("--build-dir", type=Path, default=BUILD_DIR)
     options = parser.parse_args(arguments)
-    if min(options.prompts, options.tokens, *options.ranks) < 1:
-        parser.error("--prompts, --tokens and --ranks must be positive")
+    if min(options.prompts, options.tokens, options.seconds, *options.ranks) <= 0:
+        parser.error("--prompts, --tokens, --seconds and --ranks must be positive")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; --device cpu runs without one")
 
     disable_progress_bar()
-    figures = measure_all(options)
+    figures: Figures = {}
+    if options.train:
+        size, device = SIZES[options.train], torch.device(options.device)
+        figures = train_all(options.models, size, device, options.seconds)
+        torch.cuda.empty_cache()
+    figures |= measure_all(options)
     print(json.dumps({key: round(value, 4) for key, value in figures.items()}))
     misses = {key: value for key, value in figures.items() if is_miss(key, value)}
     for key, value in misses.items():

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from bench.train.drafter import DRAFTS, Drafter, cross_entropy, from_anchors, write_checkpoint
 from bench.train.layers import Layer, Norm, Rope
@@ -21,8 +21,9 @@ MARKOV_RANK = 64
 
 class BlockHead(Drafter):
     block_size: int
+    window: int | None = None  # of every layer, back from each row's own position
 
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.taps = (2, config.num_hidden_layers // 2 + 1, config.num_hidden_layers - 1)
         self.fc = nn.Linear(len(self.taps) * config.hidden_size, config.hidden_size, bias=False)
@@ -36,7 +37,10 @@ class BlockHead(Drafter):
         positions = torch.arange(length, device=anchors.device)
         starts = anchors.repeat_interleave(self.block_size)
         offsets = positions[: self.block_size].repeat(len(anchors))
-        sees = torch.cat([positions < starts[:, None], starts == starts[:, None]], 1)
+        context_seen = positions < starts[:, None]
+        if self.window is not None:
+            context_seen &= positions > (starts + offsets)[:, None] - self.window
+        sees = torch.cat([context_seen, starts == starts[:, None]], 1)
         context_rope, rope = Rope(self.config, positions), Rope(self.config, starts + offsets)
 
         context = self.hidden_norm(self.fc(text.tapped(self.taps)))
@@ -72,7 +76,7 @@ class Dflash(BlockHead):
         logits: Tensor = text.target.lm_head(self.blocks(text, anchors)[:, :, 1:])
         return logits
 
-    def save(self, folder: Path, target: LlamaForCausalLM) -> None:
+    def save(self, folder: Path, target: PreTrainedModel) -> None:
         settings = {
             "architectures": ["DFlashDraftModel"],
             **self._body_settings(),
@@ -87,12 +91,12 @@ class Dspark(BlockHead):
     block_size = DRAFTS
 
     @classmethod
-    def create(cls, job: Job, target: LlamaForCausalLM) -> Self:
+    def create(cls, job: Job, target: PreTrainedModel) -> Self:
         head = super().create(job, target)
         head.get_parameter("markov_head.markov_w2.weight").data.zero_()  # no noise to unlearn
         return head
 
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.markov_head = nn.ModuleDict(
             {
@@ -120,7 +124,7 @@ class Dspark(BlockHead):
         miscalibration = functional.binary_cross_entropy_with_logits(confidence.float(), chance)
         return cross_entropy(logits, wanted) + miscalibration
 
-    def save(self, folder: Path, target: LlamaForCausalLM) -> None:
+    def save(self, folder: Path, target: PreTrainedModel) -> None:
         settings = {
             "architectures": ["Qwen3DSparkModel"],
             **self._body_settings(),

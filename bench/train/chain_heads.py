@@ -1,17 +1,19 @@
 """EAGLE-3 and MTP: one layer that drafts a token for each pass, fed with its own output."""
 
+import json
 import math
 from abc import abstractmethod
 from pathlib import Path
 from typing import Self
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from bench.train.drafter import DRAFTS, Drafter, write_checkpoint
 from bench.train.layers import Layer, Norm, Rope
-from bench.train.llama import TargetPass
+from bench.train.llama import TargetPass, save_model
 from bench.train.loop import Job
 
 
@@ -25,7 +27,7 @@ class ChainLayer(Layer):
         return residual
 
     def unroll(
-        self, config: LlamaConfig, features: Tensor, embeddings: Tensor, anchors: Tensor
+        self, config: PreTrainedConfig, features: Tensor, embeddings: Tensor, anchors: Tensor
     ) -> Tensor:
         """The outputs [rows, anchors, DRAFTS, hidden].
 
@@ -49,7 +51,7 @@ class ChainLayer(Layer):
 
 
 class Eagle3Layer(ChainLayer):
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config, inputs=2)
         self.hidden_norm = Norm(config)
 
@@ -65,7 +67,7 @@ class Eagle3(Drafter):
     t2d: Tensor  # which of the target's ids have a draft id
 
     @classmethod
-    def create(cls, job: Job, target: LlamaForCausalLM) -> Self:
+    def create(cls, job: Job, target: PreTrainedModel) -> Self:
         head = super().create(job, target)
         counts = job.corpus.training.bincount(minlength=len(head.t2d))
         ids = counts.topk(len(head.d2t)).indices.sort().values
@@ -74,7 +76,7 @@ class Eagle3(Drafter):
         head.lm_head.weight.data.copy_(target.lm_head.weight[ids])
         return head
 
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.taps = (2, config.num_hidden_layers // 2, config.num_hidden_layers - 3)
         self.fc = nn.Linear(len(self.taps) * config.hidden_size, config.hidden_size, bias=False)
@@ -93,7 +95,7 @@ class Eagle3(Drafter):
             -1, ids, logits
         )
 
-    def save(self, folder: Path, target: LlamaForCausalLM) -> None:
+    def save(self, folder: Path, target: PreTrainedModel) -> None:
         settings = {
             "architectures": ["LlamaForCausalLM"],
             "model_type": "llama",
@@ -104,7 +106,7 @@ class Eagle3(Drafter):
 
 
 class MtpLayer(ChainLayer):
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.hidden_layernorm = Norm(config)
         self.token_layernorm = Norm(config)
@@ -124,7 +126,7 @@ class MtpLayer(ChainLayer):
 class Mtp(Drafter):
     """Saved inside a copy of the target, as MiMo ships it. MiMo is a Qwen2, so it has biases."""
 
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.layer = MtpLayer(config)
 
@@ -138,7 +140,7 @@ class Mtp(Drafter):
         logits: Tensor = text.target.lm_head(hidden)
         return logits
 
-    def save(self, folder: Path, target: LlamaForCausalLM) -> None:
+    def save(self, folder: Path, target: PreTrainedModel) -> None:
         tensors = dict(target.named_parameters()) | self.published_tensors()
         for name, weight in list(tensors.items()):
             if name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
@@ -150,3 +152,50 @@ class Mtp(Drafter):
             "tie_word_embeddings": self.config.tie_word_embeddings,
         }
         write_checkpoint(folder, self.config, settings, tensors)
+
+
+class HybridMtpLayer(ChainLayer):
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__(config, qk_norm=True)
+        self.pre_fc_norm_embedding = Norm(config)
+        self.pre_fc_norm_hidden = Norm(config)
+        self.fc = nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
+        self.norm = Norm(config)
+
+    def enter(self, features: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        parts = [self.pre_fc_norm_embedding(embeddings), self.pre_fc_norm_hidden(features)]
+        residual = self.fc(torch.cat(parts, -1))
+        return residual, self.input_layernorm(residual)
+
+    def leave(self, residual: Tensor) -> Tensor:
+        normed: Tensor = self.norm(residual)
+        return normed
+
+
+class HybridMtp(Drafter):
+    """Saved inside a copy of the target, as Qwen3.5 ships it."""
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__(config)
+        self.layer = HybridMtpLayer(config)
+
+    def published_tensors(self) -> dict[str, Tensor]:
+        outside_the_layer = ("pre_fc_norm_", "fc.", "norm.")
+        return {
+            ("mtp." if name.startswith(outside_the_layer) else "mtp.layers.0.") + name: tensor
+            for name, tensor in self.layer.state_dict().items()
+        }
+
+    def forward(self, text: TargetPass, anchors: Tensor) -> Tensor:
+        features = text.target.model.norm(text.streams[-1][:, :-1])
+        hidden = self.layer.unroll(self.config, features, text.streams[0][:, 1:], anchors)
+        logits: Tensor = text.target.lm_head(hidden)
+        return logits
+
+    def save(self, folder: Path, target: PreTrainedModel) -> None:
+        save_model(target, folder)
+        weights, config = folder / "model.safetensors", folder / "config.json"
+        own = {name: t.to("cpu", torch.bfloat16) for name, t in self.published_tensors().items()}
+        save_file(load_file(weights) | own, weights, {"format": "pt"})
+        settings = json.loads(config.read_text()) | {"mtp_num_hidden_layers": 1}
+        config.write_text(json.dumps(settings, indent=2))

@@ -2,12 +2,14 @@
 
 import torch
 from torch import Tensor, nn
-from transformers import LlamaForCausalLM
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from bench.train.block_heads import Dflash, Dspark
-from bench.train.chain_heads import Eagle3, Mtp
+from bench.train.chain_heads import Eagle3, HybridMtp, Mtp
+from bench.train.dflash2 import Dflash2
 from bench.train.draft_model import DraftModel
 from bench.train.drafter import DRAFTS, Drafter, from_anchors
+from bench.train.hybrid import is_hybrid
 from bench.train.llama import mixed_precision, run_target
 from bench.train.loop import Figures, Job, optimise
 
@@ -19,10 +21,17 @@ DRAFTERS: dict[str, type[Drafter]] = {
     "dflash": Dflash,
     "dspark": Dspark,
 }
+HYBRID_DRAFTERS: dict[str, type[Drafter]] = {"mtp": HybridMtp, "dflash2": Dflash2}
 
 
-def train(job: Job, target: LlamaForCausalLM) -> tuple[dict[str, Drafter], Figures]:
-    drafters = {name: kind.create(job, target) for name, kind in DRAFTERS.items()}
+def drafters_for(target: PreTrainedConfig) -> dict[str, type[Drafter]]:
+    return HYBRID_DRAFTERS if is_hybrid(target) else DRAFTERS
+
+
+def train(job: Job, target: PreTrainedModel) -> tuple[dict[str, Drafter], Figures]:
+    drafters = {
+        name: kind.create(job, target) for name, kind in drafters_for(target.config).items()
+    }
 
     def loss_of(windows: Tensor) -> Tensor:
         anchors = _random_anchors(windows)

@@ -8,13 +8,14 @@ from torch import Tensor
 from transformers import LlamaForCausalLM
 
 from bench.train.drafter import Drafter, from_anchors
-from bench.train.llama import TargetPass, new_llama, save_llama
+from bench.train.llama import TargetPass, new_llama, save_model
 from bench.train.loop import Job
 
 
 class DraftModel(Drafter):
     @classmethod
     def create(cls, job: Job, target: LlamaForCausalLM) -> Self:
+        assert job.size.draft is not None
         return cls(new_llama(job.size.draft, job.size, job.device))
 
     @classmethod
@@ -31,4 +32,4 @@ class DraftModel(Drafter):
         return logits
 
     def save(self, folder: Path, target: LlamaForCausalLM) -> None:
-        save_llama(self.llama, folder)
+        save_model(self.llama, folder)

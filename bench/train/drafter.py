@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from bench.train.llama import TargetPass
 from bench.train.loop import Job
@@ -19,12 +19,12 @@ DRAFTS = 4  # for each step
 
 class Drafter(nn.Module, ABC):
     @classmethod
-    def create(cls, job: Job, target: LlamaForCausalLM) -> Self:
+    def create(cls, job: Job, target: PreTrainedModel) -> Self:
         """One that is ready to train."""
         return cls(target.config).to(job.device)
 
     @classmethod
-    def load(cls, folder: Path, target: LlamaForCausalLM) -> Self:
+    def load(cls, folder: Path, target: PreTrainedModel) -> Self:
         """Reads what save() wrote, in float32."""
         drafter = cls(target.config)
         stored = load_file(folder / "model.safetensors")
@@ -32,7 +32,7 @@ class Drafter(nn.Module, ABC):
             tensor.copy_(stored[name])
         return drafter.to(target.device)
 
-    def __init__(self, config: LlamaConfig) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__()
         self.config = config  # a head's layers have the shape of the target's
 
@@ -46,7 +46,7 @@ class Drafter(nn.Module, ABC):
         """
 
     @abstractmethod
-    def save(self, folder: Path, target: LlamaForCausalLM) -> None: ...
+    def save(self, folder: Path, target: PreTrainedModel) -> None: ...
 
     def published_tensors(self) -> dict[str, Tensor]:
         """Its own tensors, by their names in its checkpoint."""
@@ -69,7 +69,10 @@ def cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
 
 
 def write_checkpoint(
-    folder: Path, shape: LlamaConfig, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    folder: Path,
+    shape: PreTrainedConfig,
+    settings: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
 ) -> None:
     """Writes bfloat16 tensors, and a config.json of `shape` with `settings` laid over it."""
     copied = (

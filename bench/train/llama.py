@@ -1,4 +1,4 @@
-"""Makes, runs and saves Transformers' Llama models."""
+"""Makes Transformers' Llama, and runs and saves any of its language models."""
 
 import copy
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedModel
 
 from bench.train.sizes import HEAD_DIM, LlamaShape, Size
 from bench.train.tokenizer import EOS_TOKEN_ID
@@ -38,7 +38,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 class TargetPass:
     """What the target computes for some text."""
 
-    target: LlamaForCausalLM
+    target: PreTrainedModel
     tokens: torch.Tensor  # [rows, length]
     streams: list[torch.Tensor]  # [rows, length, hidden] after 0, 1, ... layers, none normed
     logits: torch.Tensor  # [rows, length, vocab]
@@ -48,7 +48,7 @@ class TargetPass:
 
 
 @torch.no_grad()
-def run_target(target: LlamaForCausalLM, tokens: torch.Tensor) -> TargetPass:
+def run_target(target: PreTrainedModel, tokens: torch.Tensor) -> TargetPass:
     # Transformers' own hidden_states would give the last stream after the final norm.
     streams: list[torch.Tensor] = []
     hooks = [
@@ -61,5 +61,5 @@ def run_target(target: LlamaForCausalLM, tokens: torch.Tensor) -> TargetPass:
     return TargetPass(target, tokens, streams, logits)
 
 
-def save_llama(model: LlamaForCausalLM, folder: Path) -> None:
+def save_model(model: PreTrainedModel, folder: Path) -> None:
     copy.deepcopy(model).to("cpu", torch.bfloat16).save_pretrained(folder)

@@ -1,14 +1,20 @@
 """Trains the target to predict the next token."""
 
 import torch
-from transformers import LlamaForCausalLM
+from transformers import PreTrainedModel
 
+from bench.train.hybrid import new_hybrid
 from bench.train.llama import mixed_precision, new_llama
 from bench.train.loop import Figures, Job, optimise
+from bench.train.sizes import HybridShape
 
 
-def train(job: Job) -> tuple[LlamaForCausalLM, Figures]:
-    model = new_llama(job.size.target, job.size, job.device)
+def train(job: Job) -> tuple[PreTrainedModel, Figures]:
+    shape = job.size.target
+    if isinstance(shape, HybridShape):
+        model = new_hybrid(shape, job.size, job.device)
+    else:
+        model = new_llama(shape, job.size, job.device)
 
     def loss_of(windows: torch.Tensor) -> torch.Tensor:
         with mixed_precision(job.device):

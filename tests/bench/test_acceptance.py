@@ -56,9 +56,9 @@ def test_the_server_takes_the_steps_that_pytorch_predicts(models, build_dir, cap
 @pytest.mark.parametrize(
     ("figure", "status"),
     [
-        ({"over_pytorch": 1.029}, 0),
-        ({"over_pytorch": 1.031}, 1),
-        ({"over_pytorch": 0.969}, 1),
+        ({"over_pytorch": 1.019}, 0),
+        ({"over_pytorch": 1.021}, 1),
+        ({"over_pytorch": 0.979}, 1),
         ({"replies_unlike_plain": 1}, 1),
         ({"cramped_replies_changed": 1}, 1),
         ({"cramped_preemptions": 0}, 1),

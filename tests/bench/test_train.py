@@ -7,10 +7,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, hybrid_model, write_model
 from bench.train import loop
 from bench.train.__main__ import main
-from bench.train.distil import DRAFTERS
+from bench.train.distil import DRAFTERS, HYBRID_DRAFTERS
 from bench.train.drafter import DRAFTS
 from bench.train.llama import run_target
 from bench.train.sizes import SIZES
@@ -53,7 +53,7 @@ def test_trains_a_target_and_every_drafter(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture(scope="module")
 def references():
-    from tests.support import reference_drafters  # skips where the packages are missing
+    from tests.support import reference_drafters
 
     return reference_drafters
 
@@ -118,3 +118,27 @@ def test_our_heads_give_the_logits_of_the_speculators_package(name, references, 
         confidences = references.block_confidences(model, ours.taps)
         expected = torch.stack([references.evaluate(confidences, text, *step) for step in steps])
         torch.testing.assert_close(ours.logits_and_confidence(text, anchors)[1][0], expected)
+
+
+@pytest.mark.parametrize("name", HYBRID_DRAFTERS)
+def test_a_hybrids_heads_give_the_logits_of_their_makers_code(name, references, tmp_path):
+    types = 3 * ["linear_attention", "full_attention"]
+    folder = write_model(tmp_path / "target", hybrid_model(settings={"layer_types": types}))
+    target = load_reference(folder).requires_grad_(False)
+    ours = HYBRID_DRAFTERS[name](target.config).requires_grad_(False)
+    references.randomise(ours)
+    ours.save(tmp_path / name, target)
+    if name == "mtp":
+        model = references.new_speculator(name, folder, target.config, DRAFTS)
+        tensors = references.mtp_converter.MTPConverter().convert_to_state_dict(tmp_path / name)
+        assert not model.load_state_dict(tensors, strict=False).unexpected_keys
+        model.load_verifier_weights()
+        reference = references.mtp_logits(model, reads_normed=True)
+    else:
+        reference = references.zlab_dflash2_logits(tmp_path / name)
+
+    tokens = torch.randint(TOKENIZER_SIZE, (1, 64), generator=torch.Generator().manual_seed(0))
+    text, anchors = run_target(target, tokens), torch.tensor([9, 1, 10, 57])
+    steps = [(p + 1, tokens[0, p + 1 : p + 1 + DRAFTS].tolist()) for p in anchors.tolist()]
+    expected = torch.cat([references.evaluate(reference, text, *step) for step in steps])
+    torch.testing.assert_close(ours(text, anchors).flatten(0, 2), expected, atol=1e-4, rtol=1e-4)
