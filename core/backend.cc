@@ -34,6 +34,13 @@ std::string gpu_obstacle([[maybe_unused]] int index) {
 #endif
 }
 
+size_t gpu_memory_bytes([[maybe_unused]] int index) {
+#if OUTRIDER_WITH_CUDA
+  if (cuda_obstacle(index).empty()) return cuda_memory_bytes(index);
+#endif
+  return 0;
+}
+
 GpuSurvey survey_gpus() {
   GpuSurvey survey;
 #if OUTRIDER_WITH_CUDA

@@ -18,6 +18,9 @@ GpuSurvey survey_gpus();
 // Why this build cannot run on that GPU. Empty if it can.
 std::string gpu_obstacle(int index);
 
+// All of that GPU's memory, or 0 if it cannot be used. The caller gets no context on it.
+size_t gpu_memory_bytes(int index);
+
 struct DeviceSpec {
   DeviceKind kind = DeviceKind::kCpu;
   int gpu_index = 0;

@@ -28,17 +28,23 @@ std::vector<char*> c_strings(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// NCCL refuses two ranks on one GPU unless it takes them for different hosts, and then it
-// connects them by sockets. Of two variables with one name, getenv takes the first.
-std::vector<std::string> rank_environment(int rank, const std::vector<int>& gpus) {
+// Of two variables with one name, getenv takes the first. So the user's win over those appended.
+std::vector<std::string> rank_environment(const Peers& peers, const std::vector<int>& gpus) {
   std::vector<std::string> variables;
   for (char** variable = environ; *variable != nullptr; ++variable)
     variables.emplace_back(*variable);
+  if (gpus.empty()) return variables;
+  // NCCL is to make all its connections at the start, within the deadline and before the pools take
+  // the memory, and to leave the buffers of captured graphs unregistered.
+  variables.insert(variables.end(), {"NCCL_RUNTIME_CONNECT=0", "NCCL_GRAPH_REGISTER=0"});
+  // NCCL refuses two ranks on one GPU unless it takes them for different hosts, and then it
+  // connects them by sockets.
   if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) {
     variables.insert(variables.begin(),
-                     {concat("NCCL_HOSTID=outrider-rank-", rank), "NCCL_IB_DISABLE=1"});
-    variables.emplace_back("NCCL_SOCKET_IFNAME=lo");
+                     {concat("NCCL_HOSTID=outrider-rank-", peers.rank), "NCCL_IB_DISABLE=1"});
   }
+  // Or it would listen on the host's outside address.
+  if (std::ssize(gpus) == peers.size()) variables.emplace_back("NCCL_SOCKET_IFNAME=lo");
   return variables;
 }
 
@@ -98,7 +104,7 @@ std::vector<RankProcess> spawn_ranks(const std::vector<std::string>& command,
     std::vector<std::string> arguments = command;
     arguments.push_back(std::to_string(own.rank));
     for (const int descriptor : inherited) arguments.push_back(std::to_string(descriptor));
-    const pid_t pid = spawn(arguments, rank_environment(own.rank, gpus), inherited);
+    const pid_t pid = spawn(arguments, rank_environment(own, gpus), inherited);
     processes.emplace_back(pid, Socket(std::move(near), concat("rank ", own.rank)));
   }
   return processes;

@@ -4,6 +4,8 @@
 #include "engine/draft/lookup.h"
 #include "engine/ops/cuda/ops.h"
 #include "engine/schedule/drafter_traits.h"
+#include "engine/step/grammar_masks.h"
+#include "engine/step/prompt_scorer.h"
 #include "engine/step/sequence_tables.h"
 #include "engine/step/specs.h"
 
@@ -35,61 +37,95 @@ void add_layers(const ModelSpec& spec, std::span<const Layer> layers, size_t log
                 MemoryEstimate& memory) {
   memory.workspace_bytes += LayerStack::workspace_bytes(spec, layers) + sizeof(float) * logits;
   memory.kv_bytes_per_token += bytes_per_token(LayerStack::kv_shapes(layers));
+  memory.state_bytes += LayerStack::state_bytes(spec, layers);
 }
 
-ModelShard audit_decoder(std::string_view role, const ModelSpec& spec, size_t logit_rows,
-                         Resolution& resolution) {
-  const ModelShard shard = first_shard(spec, resolution.config);
-  const ModelWeights weights = load_weights(spec.origin, spec.config, shard, nullptr);
-  add_layers(spec, weights.layers, logit_rows * shard.vocab_width, resolution.memory);
-  resolution.memory.weight_bytes += weights.bytes;
-  if (weights.head_is_embedding) {
-    resolution.notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
+int draft_logit_rows(const EngineConfig& config) {
+  const SpeculationOptions& speculation = config.speculation;
+  const bool keeps_all = needs_draft_logits(speculation.rule, speculation.draft_method);
+  return config.max_num_seqs * (keeps_all ? speculation.max_drafts : 1);
+}
+
+// Adds one model's memory under the limits of a config.
+using MemoryPart = std::function<void(const EngineConfig&, MemoryEstimate&)>;
+
+std::shared_ptr<const ModelWeights> audit_decoder(std::string_view role, const ModelSpec& spec,
+                                                  const ModelShard& shard,
+                                                  std::vector<std::string>& notes) {
+  auto weights =
+      std::make_shared<const ModelWeights>(load_weights(spec.origin, spec.config, shard, nullptr));
+  if (weights->head_is_embedding) {
+    notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
   }
-  return shard;
+  return weights;
 }
 
-void audit_head(int logit_rows, Resolution& resolution) {
-  const auto [head, spec] = head_spec(resolution.config);
-  const ModelShard shard = first_shard(spec, resolution.config);
-  const HeadWeights weights = load_head_weights(spec.origin, head, shard, nullptr);
-  const size_t rows = std::max(logit_rows, spec.max_logit_rows);
-  add_layers(spec, weights.layers, rows * shard.vocab_width, resolution.memory);
-  require(resolution.config.device == DeviceKind::kCpu ||
-              weights.joined_taps_norm.cols <= kMaxCudaHiddenSize,
-          "norm_before_fc asks for a norm of ", weights.joined_taps_norm.cols,
-          " values, but the CUDA back end stops at ", kMaxCudaHiddenSize);
-  resolution.memory.weight_bytes += weights.bytes;
-  resolution.memory.workspace_bytes +=
-      size_of(spec.origin.dtype) * spec.max_rows * (weights.fc.cols + 3 * spec.config.hidden_size);
-  if (weights.embedding.rows == 0)
-    resolution.notes.emplace_back("the drafter borrows the target's embedding");
-  if (weights.head.rows == 0)
-    resolution.notes.emplace_back("the drafter borrows the target's LM head");
+MemoryPart audit_target(const EngineConfig& audited, std::vector<std::string>& notes) {
+  const ModelShard shard = first_shard(target_spec(audited), audited);
+  const auto weights = audit_decoder("target", target_spec(audited), shard, notes);
+  return [=](const EngineConfig& config, MemoryEstimate& memory) {
+    const ModelSpec spec = target_spec(config);
+    const size_t rows = spec.max_logit_rows;
+    add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
+    memory.weight_bytes += weights->bytes;
+    memory.workspace_bytes +=
+        rows * (size_of(config.dtype) * spec.config.hidden_size + sizeof(Logprobs)) +
+        sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
+        SequenceTables::bytes(config.max_num_seqs, config.max_model_len) +
+        GrammarMasks::device_bytes(config, shard.vocab) + PromptScorer::device_bytes(spec) +
+        (config.speculation.lookup ? lookup_memory_bytes(config) : 0);
+  };
+}
+
+MemoryPart audit_draft_model(const EngineConfig& audited, std::vector<std::string>& notes) {
+  const ModelShard shard = first_shard(draft_model_spec(audited), audited);
+  const auto weights = audit_decoder("draft model", draft_model_spec(audited), shard, notes);
+  return [=](const EngineConfig& config, MemoryEstimate& memory) {
+    const size_t rows = draft_logit_rows(config);
+    add_layers(draft_model_spec(config), weights->layers, rows * shard.vocab_width, memory);
+    memory.weight_bytes += weights->bytes;
+  };
+}
+
+MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& notes) {
+  const HeadSpec head = head_spec(audited);
+  const ModelShard shard = first_shard(head.model, audited);
+  const auto weights = std::make_shared<const HeadWeights>(
+      load_head_weights(head.model.origin, head.head, shard, nullptr));
+  require(
+      audited.device == DeviceKind::kCpu || weights->joined_taps_norm.cols <= kMaxCudaHiddenSize,
+      "norm_before_fc asks for a norm of ", weights->joined_taps_norm.cols,
+      " values, but the CUDA back end stops at ", kMaxCudaHiddenSize);
+  if (weights->embedding.rows == 0)
+    notes.emplace_back("the drafter borrows the target's embedding");
+  if (weights->head.rows == 0) notes.emplace_back("the drafter borrows the target's LM head");
+  return [=](const EngineConfig& config, MemoryEstimate& memory) {
+    const ModelSpec spec = head_spec(config, head.head).model;
+    const size_t rows = std::max(draft_logit_rows(config), spec.max_logit_rows);
+    add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
+    memory.weight_bytes += weights->bytes;
+    memory.workspace_bytes +=
+        size_of(config.dtype) * spec.max_rows * (weights->fc.cols + 3 * spec.config.hidden_size);
+  };
 }
 
 }  // namespace
 
-void audit_models(Resolution& resolution) {
-  const EngineConfig& config = resolution.config;
-  about("model", config.model_folder, [&] {
-    const ModelSpec spec = target_spec(config);
-    const ModelShard shard = audit_decoder("target", spec, spec.max_logit_rows, resolution);
-    resolution.memory.workspace_bytes +=
-        sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
-        SequenceTables::bytes(config.max_num_seqs, config.max_model_len);
-  });
+MemoryModel audit_models(const EngineConfig& config, std::vector<std::string>& notes) {
+  std::vector<MemoryPart> parts;
+  about("model", config.model_folder, [&] { parts.push_back(audit_target(config, notes)); });
   const SpeculationOptions& speculation = config.speculation;
-  if (speculation.lookup) resolution.memory.workspace_bytes += lookup_memory_bytes(config);
-  const int passes =
-      needs_draft_logits(speculation.rule, speculation.draft_method) ? speculation.max_drafts : 1;
   about("speculative_config.model", speculation.model_folder, [&] {
-    if (is_head(speculation.method)) audit_head(passes * config.max_num_seqs, resolution);
+    if (is_head(speculation.method)) parts.push_back(audit_head(config, notes));
     if (speculation.method == DraftMethod::kDraftModel) {
-      audit_decoder("draft model", draft_model_spec(config), passes * config.max_num_seqs,
-                    resolution);
+      parts.push_back(audit_draft_model(config, notes));
     }
   });
+  return [parts = std::move(parts)](const EngineConfig& limits) {
+    MemoryEstimate memory;
+    for (const MemoryPart& part : parts) part(limits, memory);
+    return memory;
+  };
 }
 
 }  // namespace outrider

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <functional>
+
 #include "engine/resolve.h"
 
 namespace outrider {
 
-// Checks every tensor of the models that a settled config names, and adds up their memory.
-void audit_models(Resolution& resolution);
+// The memory of the audited models under a config that differs at most in its limits.
+using MemoryModel = std::function<MemoryEstimate(const EngineConfig&)>;
+
+// Checks every tensor of the models that a settled config names.
+MemoryModel audit_models(const EngineConfig& config, std::vector<std::string>& notes);
 
 }  // namespace outrider

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <limits>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
@@ -30,6 +29,10 @@ StepResult unanimous(std::vector<FromRank> answers) {
   return first;
 }
 
+CacheSizes sizes_of(const EngineInfo& info) {
+  return {static_cast<int32_t>(info.kv_cache_tokens / kPageTokens), info.recurrent_states};
+}
+
 // One thread passes plans from the scheduler to the ranks, and their results to the sinks.
 class RankedEngine final : public Engine {
  public:
@@ -38,7 +41,7 @@ class RankedEngine final : public Engine {
       : ranks_(std::move(ranks)),
         info_(std::move(info)),
         hooks_(std::move(hooks)),
-        scheduler_(config, static_cast<int>(info_.kv_cache_tokens / kPageTokens), std::move(costs)),
+        scheduler_(config, sizes_of(info_), std::move(costs)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   ~RankedEngine() override {
@@ -198,14 +201,15 @@ std::vector<FromRank> await_answers(RankGroup& ranks,
   }
 }
 
-// The pool is as large as the fullest rank allows.
-EngineInfo agree_on_pool(const EngineConfig& config, std::vector<FromRank> answers) {
-  EngineInfo info{.kv_cache_tokens = std::numeric_limits<int64_t>::max()};
+// The pools are as large as the fullest rank allows.
+EngineInfo agree_on_pools(const EngineConfig& config, std::vector<FromRank> answers) {
+  EngineInfo info{.kv_cache_tokens = INT64_MAX, .recurrent_states = INT32_MAX};
   for (FromRank& answer : answers) {
     const auto loaded = expect<Loaded>(std::move(answer));
     info.device_name = loaded.device_name;
     info.kv_cache_tokens =
-        std::min(info.kv_cache_tokens, int64_t{loaded.kv_pages_possible} * kPageTokens);
+        std::min(info.kv_cache_tokens, int64_t{loaded.sizes_possible.kv_pages} * kPageTokens);
+    info.recurrent_states = std::min(info.recurrent_states, loaded.sizes_possible.states);
   }
   if (info.kv_cache_tokens < config.max_model_len) {
     fail(ErrorCode::kResourceExhausted, "the GPU memory that is left holds the KV of ",
@@ -228,8 +232,9 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
   StepCosts costs;
   try {
     ranks->start(hooks.rank_command, hooks.cluster, check_interruption);
-    info = agree_on_pool(config, await_answers(*ranks, check_interruption));
-    ranks->broadcast(Start{static_cast<int32_t>(info.kv_cache_tokens / kPageTokens)});
+    expect<Connected>(await_answers(*ranks, check_interruption).front());
+    info = agree_on_pools(config, await_answers(*ranks, check_interruption));
+    ranks->broadcast(Start{sizes_of(info)});
     costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;
   } catch (const Error& error) {
     ranks->dismiss_nodes(interrupted ? "" : error.what());

@@ -14,6 +14,7 @@ namespace outrider {
 struct EngineInfo {
   std::string device_name;
   int64_t kv_cache_tokens = 0;
+  int recurrent_states = 0;  // for running sequences and snapshots
 };
 
 // Turns requests into tokens. Any thread may call it.

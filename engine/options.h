@@ -64,6 +64,8 @@ struct EngineOptions {
   bool enable_prefix_caching = false;
   ClusterOptions cluster;
   Quantization quantization = Quantization::kNone;
+  std::optional<int> recurrent_states;
+  std::optional<int> gpu_memory_gb;  // of a card that the limits are to fit, in place of ours
 };
 
 // The same with nothing left open. Every rank receives it.
@@ -90,6 +92,7 @@ struct EngineConfig {
   bool enable_prefix_caching = false;
   int nodes = 1;
   Quantization quantization = Quantization::kNone;
+  int recurrent_states = 0;  // 0 takes a share of what is left, if the model has any
 
   int ranks_per_node() const { return ranks / nodes; }
   // `devices` lists this host's GPUs alone.

@@ -4,12 +4,10 @@
 #include <numeric>
 
 #include "core/backend.h"
-#include "core/cpu/device.h"
 #include "core/cpu/host_limits.h"
 #include "engine/about.h"
-#include "engine/audit.h"
 #include "engine/draft/heads/head_config.h"
-#include "engine/ops/kv_layout.h"
+#include "engine/fit.h"
 #include "engine/schedule/drafter_traits.h"
 
 namespace outrider {
@@ -21,7 +19,6 @@ struct DeviceDefaults {
 };
 constexpr DeviceDefaults kGpuDefaults{256, 2048};
 constexpr DeviceDefaults kCpuDefaults{32, 256};
-constexpr size_t kCpuKvBytes = size_t{4} << 30;
 
 // One recorded handshake lets anyone try keys at leisure.
 constexpr size_t kMinClusterKeyBytes = 16;
@@ -44,10 +41,11 @@ void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& r
   EngineConfig& config = resolution.config;
   const int local_ranks = config.ranks_per_node();
   const GpuSurvey gpus = options.device == DeviceKind::kCpu ? GpuSurvey{} : survey_gpus();
-  const bool wants_gpu = gpus.usable > 0 || !options.devices.empty();
+  const bool wants_gpu = gpus.usable > 0 || !options.devices.empty() || options.gpu_memory_gb;
   config.device = options.device.value_or(wants_gpu ? DeviceKind::kCuda : DeviceKind::kCpu);
   if (config.device == DeviceKind::kCpu) {
     require(options.devices.empty(), "devices lists GPUs, but device is cpu");
+    require(!options.gpu_memory_gb, "gpu_memory_gb is set, but device is cpu");
     if (gpus.has_hardware) {
       resolution.warnings.push_back("this machine has an NVIDIA GPU, but the CPU will be used: " +
                                     gpus.reason);
@@ -63,8 +61,10 @@ void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& r
   require(std::ssize(config.devices) == local_ranks, "devices lists ", config.devices.size(),
           " GPUs, but tensor_parallel_size is ", config.ranks,
           config.nodes > 1 ? concat(", which puts ", local_ranks, " on this host") : "");
-  if (gpus.usable == 0 && policy == GpuPolicy::kAssumed) {
-    resolution.notes.push_back("the GPUs and their memory were not checked: " + gpus.reason);
+  if (policy == GpuPolicy::kAssumed && options.gpu_memory_gb) return;
+  if (policy == GpuPolicy::kAssumed && gpus.usable == 0) {
+    resolution.notes.push_back(concat("the GPUs and their memory were not checked: ", gpus.reason,
+                                      "; --gpu-memory-gb tells what would fit a card"));
     return;
   }
   for (const int index : config.devices) {
@@ -107,6 +107,8 @@ void choose_limits(const EngineOptions& options, const ModelConfig& model, Resol
 void fit_draft_model(Resolution& resolution) {
   EngineConfig& config = resolution.config;
   const ModelConfig draft = read_model_config(config.speculation.model_folder);
+  require(!draft.is_recurrent(), "a draft model cannot have recurrent layers; take the target's ",
+          "MTP layer (speculative_config.method mtp) or a head");
   config.max_draft_len = std::min(config.max_model_len, draft.max_positions);
   if (config.max_draft_len == config.max_model_len) return;
   resolution.notes.push_back(
@@ -146,30 +148,24 @@ void choose_drafter(const ModelConfig& target, Resolution& resolution) {
           "speculative_config.num_speculative_tokens must be from 1 to ", kMaxDrafts);
 }
 
-// A GPU's pool is sized by the ranks, from what is left after loading.
-void fit_into_host_memory(Resolution& resolution) {
-  EngineConfig& config = resolution.config;
-  const MemoryEstimate& memory = resolution.memory;
-  const size_t token_bytes = config.ranks * memory.kv_bytes_per_token;
-  const size_t model_bytes = config.ranks * (memory.weight_bytes + memory.workspace_bytes);
-  const size_t limit = container_memory_bytes().value_or(SIZE_MAX);
-  if (config.kv_cache_tokens == 0) {
-    // The hosts of a cluster must agree on the pool, whatever their containers allow.
-    const size_t room = config.nodes > 1 ? SIZE_MAX : limit - std::min(limit, model_bytes);
-    config.kv_cache_tokens = std::clamp<int64_t>(
-        static_cast<int64_t>(std::min(kCpuKvBytes, room / 2) / token_bytes), config.max_model_len,
-        int64_t{config.max_num_seqs} * (config.max_model_len + 2 * kPageTokens));
+// The smallest of this host's GPUs, or 0 if there is no telling.
+size_t smallest_gpu_bytes(const EngineOptions& options, const EngineConfig& config) {
+  constexpr size_t kGigabyte =
+      1'000'000'000;  // cards hold at least so much for each GB in the name
+  if (options.gpu_memory_gb) return *options.gpu_memory_gb * kGigabyte;
+  size_t bytes = SIZE_MAX;
+  for (const int index : config.devices) bytes = std::min(bytes, gpu_memory_bytes(index));
+  return bytes;
+}
+
+void settle_memory(const EngineOptions& options, Resolution& resolution) {
+  const MemoryModel estimate = audit_models(resolution.config, resolution.notes);
+  resolution.memory = estimate(resolution.config);
+  if (resolution.memory.state_bytes == 0) resolution.config.recurrent_states = 0;
+  if (resolution.config.device == DeviceKind::kCpu) return fit_into_host_memory(resolution);
+  if (const size_t bytes = smallest_gpu_bytes(options, resolution.config); bytes > 0) {
+    fit_into_gpu(options, bytes, estimate, resolution);
   }
-  const size_t needed = (model_bytes + config.kv_cache_tokens * token_bytes) / config.nodes;
-  const auto shortage = [&](std::string_view holder, size_t bytes) {
-    return concat("the models and the KV of ", config.kv_cache_tokens, " tokens need ",
-                  needed >> 20, " MiB, but this ", holder, " has ", bytes >> 20,
-                  " MiB: lower kv_cache_tokens, max_model_len or max_num_seqs");
-  };
-  const size_t total = CpuDevice(1).memory().total_bytes;
-  if (total > 0 && needed > total) fail(ErrorCode::kResourceExhausted, shortage("machine", total));
-  // Pages take memory only once they are used, so light traffic may still fit.
-  if (needed > limit) resolution.warnings.push_back(shortage("container", limit));
 }
 
 }  // namespace
@@ -186,7 +182,8 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
                                    .rank_timeout_seconds = options.rank_timeout_seconds,
                                    .enable_prefix_caching = options.enable_prefix_caching,
                                    .nodes = options.cluster.nodes,
-                                   .quantization = options.quantization}};
+                                   .quantization = options.quantization,
+                                   .recurrent_states = options.recurrent_states.value_or(0)}};
   const ModelConfig model =
       about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);
@@ -201,8 +198,7 @@ Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
         "this checkpoint has an MTP layer, which can draft for it without changing any reply: "
         "start with --speculative-config.method mtp");
   }
-  audit_models(resolution);
-  if (resolution.config.device == DeviceKind::kCpu) fit_into_host_memory(resolution);
+  settle_memory(options, resolution);
   return resolution;
 }
 

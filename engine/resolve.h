@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "engine/schedule/cache_sizes.h"
 
 namespace outrider {
 
@@ -13,11 +14,13 @@ struct MemoryEstimate {
   size_t weight_bytes = 0;
   size_t workspace_bytes = 0;  // activations, logits and tables
   size_t kv_bytes_per_token = 0;
+  size_t state_bytes = 0;  // of one recurrent state
 };
 
 struct Resolution {
   EngineConfig config;
   MemoryEstimate memory;
+  CacheSizes pools;                   // a forecast on a GPU, and empty if its size is not known
   std::vector<std::string> notes;     // choices worth a line in the log
   std::vector<std::string> warnings;  // such as why a GPU goes unused
 };

@@ -23,7 +23,7 @@ GrammarRig::GrammarRig(const EngineOptions& options, const DrafterFactory& draft
       device_(make_device({.kind = config_.device, .cpu_threads = config_.cpu_threads})),
       communicator_(make_communicator(*device_)),
       worker_(*device_, *communicator_, config_, drafter) {
-  worker_.start(worker_.kv_pages_possible());
+  worker_.start(worker_.cache_sizes_possible());
 }
 
 std::shared_ptr<const Grammar> GrammarRig::load(
@@ -37,7 +37,7 @@ std::shared_ptr<const Grammar> GrammarRig::load(
 void GrammarRig::run(std::vector<Request> requests,
                      const std::function<bool(const StepPlan&, const StepResult&,
                                               std::span<const Output>)>& after_step) {
-  Scheduler scheduler(config_, worker_.kv_pages_possible());
+  Scheduler scheduler(config_, worker_.cache_sizes());
   for (Request& request : requests) scheduler.add(std::move(request));
   std::deque<std::pair<StepPlan, const StepReceipt*>> in_flight;
   for (bool goes_on = true; goes_on; in_flight.pop_front()) {

@@ -40,11 +40,11 @@ StepTimer::StepTimer(Device& device, Communicator& communicator, const EngineCon
         const bool idle = parts.config.speculation.method == DraftMethod::kNone;
         return idle ? std::make_unique<Drafter>() : make_drafter(parts);
       }) {
-  worker_.start(worker_.kv_pages_possible());
+  worker_.start(worker_.cache_sizes_possible());
 }
 
 double StepTimer::decode_ms(int sequences, int context, int drafts) {
-  Scheduler scheduler(config_, worker_.kv_pages_possible());
+  Scheduler scheduler(config_, worker_.cache_sizes());
   for (int i = 0; i < sequences; ++i) {
     Request request = random_request(context - kTimedSteps / 2, i, config_.vocab_size);
     request.max_draft_tokens = drafts;
@@ -69,7 +69,7 @@ double StepTimer::decode_ms(int sequences, int context, int drafts) {
 double StepTimer::prefill_ms(int tokens) {
   std::vector<double> runs_ms;
   for (int run = 0; run < kPrefillRuns; ++run) {
-    Scheduler scheduler(config_, worker_.kv_pages_possible());
+    Scheduler scheduler(config_, worker_.cache_sizes());
     Request request = random_request(tokens, run, config_.vocab_size);
     request.max_tokens = 1;
     scheduler.add(std::move(request));

@@ -54,6 +54,16 @@ MemoryInfo CpuDevice::memory() const {
 }
 
 Memory CpuDevice::allocate(size_t bytes) {
+  Memory memory = allocate_pinned(bytes);
+  *allocated_bytes_ += bytes;
+  return {memory.release(),
+          [free = memory.get_deleter(), count = allocated_bytes_, bytes](void* data) {
+            free(data);
+            *count -= bytes;
+          }};
+}
+
+Memory CpuDevice::allocate_pinned(size_t bytes) {
   ensure(recording_ == nullptr, "allocation during graph capture");
   constexpr size_t kAlignment = 256;
   // calloc leaves large blocks untouched, so an idle KV pool costs no physical memory.

@@ -18,12 +18,14 @@ class CpuDevice final : public Device {
   // The task must capture its arguments by value.
   void enqueue(Task task);
   ThreadPool& pool() { return pool_; }
+  // By allocate(), and not yet freed.
+  size_t allocated_bytes() const { return *allocated_bytes_; }
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   std::string name() const override;
   MemoryInfo memory() const override;
   Memory allocate(size_t bytes) override;
-  Memory allocate_pinned(size_t bytes) override { return allocate(bytes); }
+  Memory allocate_pinned(size_t bytes) override;
   void copy(void* destination, const void* source, size_t bytes) override;
   void fill(void* destination, uint8_t byte, size_t bytes) override;
   void upload(void* destination, const void* source, size_t bytes) override;
@@ -33,6 +35,7 @@ class CpuDevice final : public Device {
 
  private:
   ThreadPool pool_;
+  std::shared_ptr<size_t> allocated_bytes_ = std::make_shared<size_t>();  // memory may outlive us
   std::vector<Task>* recording_ = nullptr;
 };
 

@@ -55,6 +55,8 @@ CudaDevice& as_cuda(Device& device);
 // Why this build's kernels cannot run on that GPU. Empty if they can.
 std::string cuda_obstacle(int index);
 
+size_t cuda_memory_bytes(int index);
+
 // The number of GPUs, if they can run on the first. Otherwise 0, with the reason.
 int count_usable_gpus(std::string& reason);
 

@@ -39,6 +39,11 @@ std::string cuda_obstacle(int index) {
                 major == 9 ? "a" : "");
 }
 
+size_t cuda_memory_bytes(int index) {
+  cudaDeviceProp properties{};
+  return cudaGetDeviceProperties(&properties, index) == cudaSuccess ? properties.totalGlobalMem : 0;
+}
+
 int count_usable_gpus(std::string& reason) {
   int count = 0;
   if (std::string obstacle = cuda_obstacle(0); !obstacle.empty()) {

@@ -16,10 +16,10 @@ template <class Wire>
 void transfer(Wire& wire, EngineConfig& value) {
   auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
          block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-         speculation, prefix_caching, nodes, quantization] = value;
+         speculation, prefix_caching, nodes, quantization, states] = value;
   wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
        block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-       speculation, prefix_caching, nodes, quantization);
+       speculation, prefix_caching, nodes, quantization, states);
 }
 
 template <class Wire>
@@ -32,8 +32,10 @@ void transfer(Wire& wire, SamplingParams& value) {
 
 template <class Wire>
 void transfer(Wire& wire, Admission& value) {
-  auto& [slot, tokens, prompt_length, max_length, sampling, prediction, grammar] = value;
-  wire(slot, tokens, prompt_length, max_length, sampling, prediction, grammar);
+  auto& [slot, tokens, prompt_length, max_length, sampling, prediction, grammar, state, snapshot,
+         position] = value;
+  wire(slot, tokens, prompt_length, max_length, sampling, prediction, grammar, state, snapshot,
+       position);
 }
 
 template <class Wire>
@@ -45,9 +47,9 @@ void transfer(Wire& wire, PageGrant& value) {
 template <class Wire>
 void transfer(Wire& wire, StepPlan& value) {
   auto& [number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
-         verify_rows, chances, scored] = value;
+         verify_rows, chances, scored, saves] = value;
   wire(number, admissions, grants, prefills, drafter_prefills, decodes, stages, logprobs,
-       verify_rows, chances, scored);
+       verify_rows, chances, scored, saves);
 }
 
 template <class Wire>
@@ -64,14 +66,14 @@ void transfer(Wire& wire, StepResult& value) {
 
 template <class Wire>
 void transfer(Wire& wire, Loaded& value) {
-  auto& [device_name, kv_pages_possible] = value;
-  wire(device_name, kv_pages_possible);
+  auto& [device_name, sizes_possible] = value;
+  wire(device_name, sizes_possible);
 }
 
 template <class Wire>
 void transfer(Wire& wire, Ready& value) {
-  auto& [verify, draft_one, draft_all, target_context, draft_context] = value.costs;
-  wire(verify, draft_one, draft_all, target_context, draft_context);
+  auto& [verify, draft_one, draft_all, target_context, draft_context, state] = value.costs;
+  wire(verify, draft_one, draft_all, target_context, draft_context, state);
 }
 
 template <class Wire>

@@ -1,7 +1,8 @@
 #pragma once
 
 // The conversation between the server and each rank:
-//   EngineConfig -> Loaded, then Start -> Ready, then StepPlan -> StepResult over and over.
+//   EngineConfig -> Connected and Loaded, then Start -> Ready, then StepPlan -> StepResult over and
+//   over.
 // A rank also sends a Heartbeat now and then, and may answer anything with a Failure.
 // Between the plans, and apart from them: a Vocabulary, GrammarPiece... -> GrammarLoaded, and
 // DropGrammars.
@@ -11,24 +12,33 @@
 #include <variant>
 
 #include "core/error.h"
+#include "distributed/link_check.h"
 #include "distributed/wire.h"
 #include "engine/options.h"
+#include "engine/schedule/cache_sizes.h"
 #include "engine/schedule/plan.h"
 #include "engine/schedule/step_costs.h"
 
 namespace outrider {
 
 struct Start {
-  int32_t kv_pages = 0;
+  CacheSizes sizes;
 };
 
 struct Heartbeat {
   uint64_t work_done = 0;  // changes while a step advances, where the rank can tell
 };
 
+// The first exchange between the ranks has been checked. A lone rank has no times.
+struct Connected {
+  ReduceTime one_row;
+  ReduceTime many_rows;
+  double full_step_seconds = 0;  // of all the sums in a step, projected from many_rows
+};
+
 struct Loaded {
   std::string device_name;
-  int32_t kv_pages_possible = 0;
+  CacheSizes sizes_possible;
 };
 
 struct Ready {
@@ -56,7 +66,8 @@ struct Failure {
 };
 
 using ToRank = std::variant<EngineConfig, Start, StepPlan, Vocabulary, GrammarPiece, DropGrammars>;
-using FromRank = std::variant<Heartbeat, Loaded, Ready, StepResult, Failure, GrammarLoaded>;
+using FromRank =
+    std::variant<Heartbeat, Loaded, Ready, StepResult, Failure, GrammarLoaded, Connected>;
 
 std::string encode_to_rank(ToRank message);
 std::string encode_from_rank(FromRank message);

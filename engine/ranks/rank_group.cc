@@ -1,6 +1,7 @@
 #include "engine/ranks/rank_group.h"
 
 #include <poll.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <iomanip>
@@ -16,6 +17,9 @@ constexpr std::chrono::milliseconds kExitPollInterval(5);
 // A GPU shows no progress within a step, so a step gets one timeout for each whole run of this many
 // tokens that it may hold.
 constexpr int kStepTokensPerTimeout = 2048;
+constexpr const char* kNcclAdvice =
+    ". NCCL_DEBUG=INFO shows where NCCL waits. If NCCL_P2P_DISABLE=1 helps, the links between the "
+    "GPUs are at fault; between hosts, check NCCL_SOCKET_IFNAME and the firewall";
 
 std::chrono::milliseconds stall_limit(const EngineConfig& config) {
   if (config.device == DeviceKind::kCpu) return config.rank_timeout();
@@ -105,6 +109,11 @@ void RankGroup::consult_watchdog() const {
     fail(ErrorCode::kUnavailable, ranks_[silence->rank].name, " has not responded for ",
          in_seconds(silence->length));
   }
+  if (watchdog_.cannot_connect()) {
+    fail(ErrorCode::kUnavailable, "the ranks have not connected to each other within ",
+         in_seconds(watchdog_.connect_limit()), " (", Watchdog::kConnectLimits,
+         " times rank_timeout)", config_.device == DeviceKind::kCuda ? kNcclAdvice : "");
+  }
   if (!watchdog_.is_stalled()) return;
   std::string stuck;
   for (const Rank& rank : ranks_) {
@@ -136,7 +145,20 @@ std::optional<std::vector<FromRank>> RankGroup::take_answers() {
     rank.answers.pop_front();
   }
   if (std::holds_alternative<StepResult>(answers.front())) watchdog_.end_step();
+  if (const auto* links = std::get_if<Connected>(&answers.front())) note_links(*links);
   return answers;
+}
+
+void RankGroup::note_links(const Connected& links) {
+  const std::chrono::duration<double> link_time(links.full_step_seconds);
+  watchdog_.hear_connected(std::chrono::duration_cast<Watchdog::Duration>(link_time));
+  if (config_.ranks == 1) return;
+  spdlog::info(
+      "the {} ranks are connected, and their first exchange was correct: an all-reduce takes "
+      "{:.0f} us for one token ({} bytes) and {:.0f} us for {} KiB, so a full step will spend "
+      "about {:.1f} ms on them",
+      config_.ranks, links.one_row.seconds * 1e6, links.one_row.bytes,
+      links.many_rows.seconds * 1e6, links.many_rows.bytes >> 10, links.full_step_seconds * 1e3);
 }
 
 std::optional<GrammarLoaded> RankGroup::take_loaded_grammar() {

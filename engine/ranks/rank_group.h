@@ -18,7 +18,8 @@ class RankGroup {
  public:
   explicit RankGroup(const EngineConfig& config);
 
-  // Waits for the other nodes, if any, and sets every rank loading. Each answers with Loaded.
+  // Waits for the other nodes, if any, and sets every rank loading. Each answers with Connected,
+  // and then with Loaded.
   void start(const std::vector<std::string>& rank_command, const ClusterOptions& cluster,
              const std::function<void()>& check_interruption);
 
@@ -46,6 +47,7 @@ class RankGroup {
   };
 
   void hear(int index);
+  void note_links(const Connected& links);
   void consult_watchdog() const;
   [[noreturn]] void blame(const Error& symptom);
 

@@ -20,6 +20,8 @@
 namespace outrider {
 namespace {
 
+constexpr size_t kMaxCheckedBytes = size_t{4} << 20;
+
 // The processor time of the thread that makes this, for any thread to read.
 class ThreadClock {
  public:
@@ -34,6 +36,23 @@ class ThreadClock {
  private:
   clockid_t clock_{};
 };
+
+Connected check_connections(Device& device, Communicator& communicator,
+                            const EngineConfig& config) {
+  if (communicator.size() == 1) return {};
+  const ModelSpec spec = target_spec(config);
+  const size_t row_bytes = size_of(config.dtype) * spec.config.hidden_size;
+  const size_t step_bytes = row_bytes * spec.max_rows;
+  const auto time = [&](size_t bytes, int repeats) {
+    return check_links(device, communicator, round_up<size_t>(bytes, 16), repeats);
+  };
+  const ReduceTime one_row = time(row_bytes, 20);
+  const ReduceTime many_rows = time(std::min(step_bytes, kMaxCheckedBytes), 2);
+  const double sums = 2.0 * spec.config.layer_count() + 1;  // the embedding's too
+  return {one_row, many_rows,
+          sums * many_rows.seconds * static_cast<double>(step_bytes) /
+              static_cast<double>(many_rows.bytes)};
+}
 
 // One thread takes the server's messages, so that the server never waits for a busy rank. One
 // launches steps, one waits for their results, one loads grammars, and one shows that the process
@@ -61,10 +80,11 @@ class Rank {
                            .gpu_index = on_gpu ? config.gpu_of(peers_.rank) : 0,
                            .cpu_threads = config.cpu_threads});
     communicator_ = make_communicator(*device_, std::move(peers_), max_reduce_bytes(config));
+    send(check_connections(*device_, *communicator_, config));
     worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
     has_worker_ = true;
-    send(Loaded{device_->name(), worker_->kv_pages_possible()});
-    worker_->start(expect<Start>(messages_.take()).kv_pages);
+    send(Loaded{device_->name(), worker_->cache_sizes_possible()});
+    worker_->start(expect<Start>(messages_.take()).sizes);
     send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
   }
 

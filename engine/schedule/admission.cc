@@ -24,9 +24,6 @@ constexpr size_t kFullPlanIds = size_t{1} << 24;
 constexpr int kMuchShorter = 4;
 constexpr int kMuchSmaller = 8;
 
-// How many waiting sequences a step considers for the exceptions: more than one batch of siblings.
-int lookahead(const EngineConfig& config) { return 64 + config.max_num_seqs; }
-
 // The slots and pages that there will be once some running sequences have left.
 struct Vacancy {
   int slots;
@@ -45,6 +42,9 @@ struct Vacancy {
 
 }  // namespace
 
+// How many waiting sequences a step considers for the exceptions: more than one batch of siblings.
+int Scheduler::lookahead() const { return 64 + config_.max_num_seqs; }
+
 // Has sequences yield to waiting ones whose turn is earlier, if that lets those start. Returns the
 // turn of the last that has been provided for: no later one may take what is freed.
 std::optional<Turn> Scheduler::make_room() {
@@ -61,7 +61,7 @@ std::optional<Turn> Scheduler::make_room() {
   int rows = 0;
   int seen = 0;
   for (auto& [turn, sequence] : waiting_) {
-    if (rows >= config_.max_num_batched_tokens || ++seen > lookahead(config_)) break;
+    if (rows >= config_.max_num_batched_tokens || ++seen > lookahead()) break;
     if (running_.rbegin()->first < turn) break;
     if (lane.leader != nullptr && lane.leader->turn < turn && !may_join(lane, sequence)) continue;
     look_up(sequence);
@@ -105,7 +105,7 @@ Scheduler::ShortLane Scheduler::short_lane() {
 bool Scheduler::may_join(const ShortLane& lane, Sequence& sequence) const {
   if (sequence.turn.priority > lane.leader->turn.priority || !may_pass(sequence)) return false;
   // It is looked up once, and may have less left by now.
-  if (!sequence.rows_to_prefill) sequence.note_cached(std::ssize(cached_pages(sequence)));
+  if (!sequence.rows_to_prefill) sequence.note_cached(std::ssize(find_cached(sequence).pages));
   const Sequence& shortest = lane.running.empty() ? *lane.leader : *lane.running.front();
   return sequence.rows_to_prefill <= shortest.unprefilled() / kMuchShorter;
 }
@@ -131,20 +131,22 @@ void Scheduler::prefill_short_prompts(Planning& planning) {
 }
 
 void Scheduler::prefill_in_turn(Planning& planning) {
-  bool is_blocked = false;
+  auto waiting = waiting_.begin();
+  const Sequence* blocked = nullptr;
   for (auto running = running_.begin(); planning.prefill_room > 0;) {
     const bool runs_out = running == running_.end();
-    if (!is_blocked && !waiting_.empty() &&
-        (runs_out || waiting_.begin()->first < running->first)) {
-      is_blocked = !start(waiting_.begin()->second, planning);
+    if (blocked == nullptr && waiting != waiting_.end() &&
+        (runs_out || waiting->first < running->first)) {
+      Sequence& sequence = waiting++->second;
+      if (start(sequence, planning) == Entry::kNoRoom) blocked = &sequence;
     } else if (runs_out) {
       break;
     } else {
       advance(running++->second, planning);
     }
   }
-  if (!is_blocked) return;
-  const int small = waiting_.begin()->second.pages_to_start / kMuchSmaller;
+  if (blocked == nullptr) return;
+  const int small = blocked->pages_to_start / kMuchSmaller;
   start_out_of_turn(planning, [&](const Sequence& sequence) {
     return may_pass(sequence) && sequence.pages_needed(config_) <= small;
   });
@@ -152,60 +154,87 @@ void Scheduler::prefill_in_turn(Planning& planning) {
 
 void Scheduler::start_out_of_turn(Planning& planning, const std::function<bool(Sequence&)>& may) {
   auto next = waiting_.begin();
-  for (int seen = 0; seen < lookahead(config_) && next != waiting_.end(); ++seen) {
+  for (int seen = 0; seen < lookahead() && next != waiting_.end(); ++seen) {
     if (planning.prefill_room == 0 || slots_.available() == 0) return;
     if (planning.last_provided && *planning.last_provided < next->first) return;
     const bool passes = next != waiting_.begin();
     Sequence& sequence = next++->second;
-    if (may(sequence) && start(sequence, planning)) sequence.has_passed = passes;
+    if (may(sequence) && start(sequence, planning) == Entry::kStarted) sequence.has_passed = passes;
   }
 }
 
 // The cache keeps no logits, so rows that are yet to be scored must run.
-std::vector<int32_t> Scheduler::cached_pages(const Sequence& sequence) const {
+int Scheduler::reusable_pages(const Sequence& sequence) const {
   const int settled = settled_pages(sequence);
-  const int reusable =
-      sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
-  return pages_.find(sequence.tokens, reusable, sequence.cache_salt);
+  return sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
 }
 
-// Returns its cached pages, and notes what it needs beside them.
-std::vector<int32_t> Scheduler::look_up(Sequence& sequence) const {
-  std::vector<int32_t> cached = cached_pages(sequence);
+Scheduler::CacheHit Scheduler::find_cached(const Sequence& sequence) const {
+  CacheHit hit{pages_.find(sequence.tokens, reusable_pages(sequence), sequence.cache_salt)};
+  hit.kv_end = static_cast<int>(hit.pages.size()) * kPageTokens;
+  if (!is_recurrent_ || hit.pages.empty()) return hit;
+  hit.branches = pages_.is_continued(hit.pages.back());
+  while (!hit.pages.empty() && !states_.has_snapshot(pages_.prefix(hit.pages.back()))) {
+    hit.pages.pop_back();
+  }
+  return hit;
+}
+
+// Also notes what it needs beside its cached pages.
+Scheduler::CacheHit Scheduler::look_up(Sequence& sequence) const {
+  CacheHit hit = find_cached(sequence);
   const auto held =
-      std::ranges::count_if(cached, [&](int32_t page) { return pages_.is_held(page); });
+      std::ranges::count_if(hit.pages, [&](int32_t page) { return pages_.is_held(page); });
   sequence.pages_to_start = sequence.pages_needed(config_) - static_cast<int>(held);
-  sequence.note_cached(std::ssize(cached));
-  return cached;
+  sequence.note_cached(std::ssize(hit.pages));
+  return hit;
 }
 
 // Admits a waiting sequence and plans its first step, if there is room for it.
-bool Scheduler::start(Sequence& sequence, Planning& planning) {
-  if (slots_.available() == 0 || planning.admitted_ids >= kFullPlanIds) return false;
+Scheduler::Entry Scheduler::start(Sequence& sequence, Planning& planning) {
+  if (sequence.deferred_step == planning.plan.number) return Entry::kDeferred;
+  if (slots_.available() == planning.reserved_slots || planning.admitted_ids >= kFullPlanIds) {
+    return Entry::kNoRoom;
+  }
   // A spare page for each running sequence keeps the newcomer from being preempted at once.
-  const int room = pages_.available() - static_cast<int>(running_.size());
+  const int room = pages_.available() - planning.reserved_pages - static_cast<int>(running_.size());
   // A long prompt that has to wait is not looked up again in every step.
-  if (sequence.pages_to_start > room) return false;
-  std::vector<int32_t> cached = look_up(sequence);
-  if (sequence.pages_to_start > room) return false;
+  if (sequence.pages_to_start > room) return Entry::kNoRoom;
+  CacheHit hit = look_up(sequence);
+  if (defer(sequence, hit, planning)) return Entry::kDeferred;
+  if (sequence.pages_to_start > room) return Entry::kNoRoom;
+  admit(sequence, std::move(hit), planning);
+  advance(sequence, planning);
+  return Entry::kStarted;
+}
 
-  for (const int32_t page : cached) pages_.share(page);
+void Scheduler::admit(Sequence& sequence, CacheHit hit, Planning& planning) {
+  const int cached = static_cast<int>(hit.pages.size()) * kPageTokens;
+  for (const int32_t page : hit.pages) pages_.share(page);
   if (config_.enable_prefix_caching && !sequence.has_started()) {
     counts_.prefix_queried_tokens += sequence.length();
-    counts_.prefix_hit_tokens += std::ssize(cached) * kPageTokens;
+    counts_.prefix_hit_tokens += cached;
+    counts_.prefix_tokens_past_snapshot += hit.kv_end - cached;
   }
   if (!sequence.has_started()) sequence.first_started = planning.now;
   running_.insert(waiting_.extract(sequence.turn));
-  sequence.start(slots_.take(), std::move(cached));
+  sequence.start(slots_.take(), std::move(hit.pages));
   StepPlan& plan = planning.plan;
   plan.admissions.push_back({sequence.slot, sequence.tokens, sequence.prompt_length,
                              sequence.max_length, sequence.sampling, sequence.prediction,
                              sequence.grammar ? sequence.grammar->id : kNoGrammar});
+  if (is_recurrent_) {
+    const StatePool::Lease lease = states_.lend(prefix_at(sequence, cached));
+    Admission& admission = plan.admissions.back();
+    admission.state = sequence.state = lease.state;
+    admission.snapshot = lease.snapshot;
+    admission.snapshot_position = cached;
+    sequence.kv_hit_end = hit.kv_end;
+    sequence.kv_hit_branches = hit.branches;
+  }
   if (!sequence.pages.empty()) plan.grants.push_back({sequence.slot, 0, sequence.pages});
   planning.admitted_ids +=
       sequence.tokens.size() + sequence.prediction.size() + sequence.sampling.stop_token_ids.size();
-  advance(sequence, planning);
-  return true;
 }
 
 }  // namespace outrider

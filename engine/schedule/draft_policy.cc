@@ -32,9 +32,9 @@ int DraftPolicy::padded_sequences(const DecodeLoad& load) const {
 double DraftPolicy::seconds(const DecodeLoad& load, const DraftChoice& choice) const {
   const int padded = padded_sequences(load);
   const auto context = static_cast<double>(load.context_tokens);
-  const double target =
-      costs_.target_context_seconds * context +
-      seconds_at(costs_.verify, choice.rows > 0 ? choice.rows : padded * (choice.depth + 1));
+  const int rows = choice.rows > 0 ? choice.rows : padded * (choice.depth + 1);
+  const double target = seconds_at(costs_.verify, rows) + costs_.target_context_seconds * context +
+                        costs_.state_seconds * (padded - ceil_div(rows, max_drafts_ + 1));
   if (choice.depth == 0) return target;
   return target +
          costs_.draft_context_seconds * context * (drafts_in_one_pass_ ? 1 : choice.depth) +

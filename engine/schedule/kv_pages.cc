@@ -4,9 +4,17 @@
 
 namespace outrider {
 
-KvPages::KvPages(int capacity, int tokens_ahead)
-    : tokens_ahead_(tokens_ahead), pages_(capacity), blank_(capacity) {
+KvPages::KvPages(int capacity, int tokens_ahead, std::function<void(PrefixId)> on_forgotten)
+    : tokens_ahead_(tokens_ahead),
+      on_forgotten_(std::move(on_forgotten)),
+      pages_(capacity),
+      blank_(capacity) {
   ensure(tokens_ahead <= kMaxTokensAhead, "a page's key has no room for so many tokens");
+}
+
+bool KvPages::is_continued(int32_t page) const {
+  const auto next = index_.lower_bound(Key{prefix(page)});
+  return next != index_.end() && next->first.before == prefix(page);
 }
 
 int32_t KvPages::take() {
@@ -81,7 +89,10 @@ void KvPages::evict(int32_t page) {
 }
 
 void KvPages::make_blank(int32_t page) {
-  if (pages_[page].prefix != kEmptyPrefix) index_.erase(pages_[page].entry);
+  if (prefix(page) != kEmptyPrefix) {
+    if (on_forgotten_ && !has_twin(pages_[page])) on_forgotten_(prefix(page));
+    index_.erase(pages_[page].entry);
+  }
   pages_[page] = {};
   blank_.give_back(page);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <list>
 #include <map>
 #include <span>
@@ -12,18 +13,26 @@
 
 namespace outrider {
 
+// Stands for the tokens up to the end of a page, and is never reused for others.
+using PrefixId = uint64_t;
+inline constexpr PrefixId kEmptyPrefix = 0;
+
 // Lends out the KV pages, and is the prefix cache. A page that its holder has published can be
 // found by its tokens and shared. When its last holder lets go it becomes idle, and keeps its
 // contents until no other page is left to take.
 class KvPages {
  public:
   // A page's contents depend on every token up to its last, and on `tokens_ahead` more.
-  KvPages(int capacity, int tokens_ahead);
+  // `on_forgotten` is told when the last page that ends a prefix is evicted.
+  KvPages(int capacity, int tokens_ahead, std::function<void(PrefixId)> on_forgotten = nullptr);
 
   int available() const { return blank_.available() + static_cast<int>(idle_.size()); }
   int in_use() const { return static_cast<int>(pages_.size()) - available(); }
   int holders(int32_t page) const { return pages_[page].holders; }
   bool is_held(int32_t page) const { return holders(page) > 0; }
+  // These two are for published pages.
+  PrefixId prefix(int32_t page) const { return pages_[page].prefix; }
+  bool is_continued(int32_t page) const;
 
   // A page to write to. If need be, it evicts the one that has been idle the longest.
   int32_t take();
@@ -40,10 +49,6 @@ class KvPages {
 
  private:
   static constexpr int kMaxTokensAhead = 1;
-
-  // Stands for the tokens up to the end of a page, and is never reused for others.
-  using PrefixId = uint64_t;
-  static constexpr PrefixId kEmptyPrefix = 0;
 
   struct Key {
     PrefixId before = kEmptyPrefix;
@@ -72,6 +77,7 @@ class KvPages {
   void make_blank(int32_t page);
 
   int tokens_ahead_;
+  std::function<void(PrefixId)> on_forgotten_;
   std::vector<Page> pages_;
   Pool blank_;
   Index index_;

@@ -8,6 +8,7 @@
 
 #include "engine/grammar/grammar.h"
 #include "engine/ops/batch.h"
+#include "engine/ops/state_layout.h"
 #include "engine/schedule/grades.h"
 #include "sampling/params.h"
 
@@ -22,6 +23,11 @@ struct Admission {
   SamplingParams sampling;
   std::vector<TokenId> prediction;
   GrammarId grammar = kNoGrammar;  // every rank has loaded it
+  // With recurrent layers: the state that it holds, and the snapshot that this starts as, which
+  // may be the same one. Without a snapshot it starts at position 0.
+  StateId state = kNoState;
+  StateId snapshot = kNoState;
+  int32_t snapshot_position = 0;
 };
 
 // Appends pages to a slot's row of the page table.
@@ -68,6 +74,7 @@ struct StepPlan {
   int32_t verify_rows = 0;
   DraftChances chances;
   std::vector<ScoredChunk> scored;
+  std::vector<StateSave> saves;  // inside the prefills; later plans may start from them
 };
 
 inline constexpr int kMaxMaskThreads = 8;  // in a GPU's rank

@@ -8,8 +8,8 @@
 
 namespace outrider {
 
-// Lends out the numbers below a capacity: slots, or blank KV pages. The latest returned goes out
-// first, so a light load keeps to little memory.
+// Lends out the numbers below a capacity: slots, blank KV pages or blank states. The latest
+// returned goes out first, so a light load keeps to little memory.
 class Pool {
  public:
   explicit Pool(int capacity) : capacity_(capacity), free_(capacity) {

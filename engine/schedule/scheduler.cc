@@ -7,16 +7,19 @@
 
 namespace outrider {
 
-Scheduler::Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs)
+Scheduler::Scheduler(const EngineConfig& config, CacheSizes sizes, StepCosts costs)
     : config_(config),
       drafter_(traits_of(config.speculation.method)),
       policy_(config, std::move(costs)),
-      slots_(config.max_num_seqs),
-      pages_(kv_pages, drafter_.tokens_ahead),
-      drafter_fill_(kv_pages) {
+      is_recurrent_(sizes.states > 0),
+      slots_(is_recurrent_ ? std::min(config.max_num_seqs, sizes.states) : config.max_num_seqs),
+      states_(sizes.states),
+      pages_(sizes.kv_pages, drafter_.tokens_ahead,
+             [this](PrefixId prefix) { states_.forget(prefix); }),
+      drafter_fill_(sizes.kv_pages) {
   static_assert(kMaxStepsInFlight == 2, "plan_decodes() counts on one earlier step at most");
   // So the first in turn can always go on, if need be by preempting all the others.
-  ensure(kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
+  ensure(sizes.kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
 }
 
 RequestHandle Scheduler::add(Request request, bool held) {
@@ -74,6 +77,7 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
   prefill_in_turn(planning);
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
   if (!prefills && planning.plan.scored.empty() && planning.decoding.empty()) return std::nullopt;
+  if (is_recurrent_ && config_.enable_prefix_caching) plan_saves(planning);
   plan_decodes(planning);
   in_flight_.push_back(std::move(planning.in_flight));
   return std::move(planning.plan);
@@ -113,6 +117,7 @@ bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
   if (const int rows = std::min(sequence.unprefilled(), planning.prefill_room); rows > 0) {
     const int begin = std::exchange(sequence.prefilled, sequence.prefilled + rows);
     planning.plan.prefills.push_back({sequence.slot, {begin, sequence.prefilled}});
+    planning.chunks.push_back({&sequence, {begin, sequence.prefilled}});
     planning.prefill_room -= rows;
     // Every plan is carried out, in order, and a layer stores the KV of all its rows before any of
     // them attends. So even a sequence that starts in this step may share these pages.
@@ -260,6 +265,7 @@ void Scheduler::release_if_idle(Sequence& sequence) {
   pages_.release(sequence.pages);
   sequence.pages.clear();
   slots_.give_back(std::exchange(sequence.slot, kNoSlot));
+  if (is_recurrent_) states_.give_back(std::exchange(sequence.state, kNoState));
   Queue::node_type entry = running_.extract(sequence.turn);
   if (sequence.ended) {
     queued_.erase(sequence.turn.handle);
@@ -278,6 +284,7 @@ EngineLoad Scheduler::load() const {
   EngineLoad load = counts_;
   load.running = slots_.in_use();
   load.waiting = static_cast<int>(waiting_.size() + held_.size());
+  load.snapshots = states_.snapshots();
   load.kv_tokens_in_use = int64_t{pages_.in_use()} * kPageTokens;
   return load;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "engine/schedule/cache_sizes.h"
 #include "engine/schedule/draft_policy.h"
 #include "engine/schedule/drafter_fill.h"
 #include "engine/schedule/drafter_traits.h"
@@ -13,13 +14,15 @@
 #include "engine/schedule/load.h"
 #include "engine/schedule/pool.h"
 #include "engine/schedule/sequence.h"
+#include "engine/schedule/state_pool.h"
 
 namespace outrider {
 
 // Decides what each step does. It knows no tensors, and no decision depends on the time.
 class Scheduler {
  public:
-  Scheduler(const EngineConfig& config, int kv_pages, StepCosts costs = {});
+  Scheduler(const EngineConfig& config, CacheSizes sizes, StepCosts costs = {});
+  Scheduler(const Scheduler&) = delete;
 
   // Throws kInvalidArgument or kResourceExhausted, and then nothing has changed. A request that is
   // `held` has a place in the queue, but cannot start before resume().
@@ -52,6 +55,19 @@ class Scheduler {
     std::vector<DecodeInFlight> decodes;
   };
 
+  struct PlannedChunk {
+    const Sequence* sequence;
+    Range positions;
+  };
+
+  struct CacheHit {
+    std::vector<int32_t> pages;  // that the sequence can start from
+    int kv_end = 0;              // with recurrent layers, the cached KV may reach further
+    bool branches = false;       // another text goes on from kv_end
+  };
+
+  enum class Entry : uint8_t { kStarted, kDeferred, kNoRoom };
+
   // A plan in the making.
   struct Planning {
     StepPlan plan;
@@ -62,6 +78,9 @@ class Scheduler {
     size_t admitted_ids = 0;
     std::optional<Turn> last_provided;  // by make_room()
     std::chrono::steady_clock::time_point now;
+    std::vector<PlannedChunk> chunks;
+    int reserved_slots = 0;  // for sequences that wait for this step's snapshots
+    int reserved_pages = 0;
   };
 
   // The first in turn that is prefilling, and the much shorter ones beside it, the shortest first.
@@ -73,6 +92,7 @@ class Scheduler {
   using Queue = std::map<Turn, Sequence>;
 
   // In admission.cc.
+  int lookahead() const;
   std::optional<Turn> make_room();
   ShortLane short_lane();
   bool may_join(const ShortLane& lane, Sequence& sequence) const;
@@ -80,9 +100,18 @@ class Scheduler {
   void prefill_short_prompts(Planning& planning);
   void prefill_in_turn(Planning& planning);
   void start_out_of_turn(Planning& planning, const std::function<bool(Sequence&)>& may);
-  std::vector<int32_t> cached_pages(const Sequence& sequence) const;
-  std::vector<int32_t> look_up(Sequence& sequence) const;
-  bool start(Sequence& sequence, Planning& planning);
+  int reusable_pages(const Sequence& sequence) const;
+  CacheHit find_cached(const Sequence& sequence) const;
+  CacheHit look_up(Sequence& sequence) const;
+  Entry start(Sequence& sequence, Planning& planning);
+  void admit(Sequence& sequence, CacheHit hit, Planning& planning);
+
+  // In snapshots.cc.
+  std::optional<int> parting(const PlannedChunk& chunk, const Sequence& waiting) const;
+  bool defer(Sequence& sequence, const CacheHit& hit, Planning& planning) const;
+  std::map<int, SnapshotKind> wanted_snapshots(const PlannedChunk& chunk) const;
+  void plan_saves(Planning& planning);
+  PrefixId prefix_at(const Sequence& sequence, int position) const;
 
   int pages_lacking() const;
   void advance(Sequence& sequence, Planning& planning);
@@ -102,7 +131,9 @@ class Scheduler {
   EngineConfig config_;
   DrafterTraits drafter_;
   DraftPolicy policy_;
-  Pool slots_;
+  bool is_recurrent_;
+  Pool slots_;  // no more than states, so a sequence with a slot can always get one
+  StatePool states_;
   KvPages pages_;
   DrafterFill drafter_fill_;
   Queue running_;

@@ -57,9 +57,15 @@ struct Sequence {
   // While it waits: what it was last found to need beside its cached pages.
   int pages_to_start = 0;
   std::optional<int> rows_to_prefill;
+  // The latest step that it let pass to wait for a snapshot, and that snapshot's position.
+  uint64_t deferred_step = 0;
+  int awaited_position = 0;
 
   // While it has a slot.
   int32_t slot = kNoSlot;
+  StateId state = kNoState;
+  int kv_hit_end = 0;            // at its start; with recurrent layers, maybe past where it resumed
+  bool kv_hit_branches = false;  // another cached text goes on from there
   std::vector<int32_t> pages;
   int published_pages = 0;       // the leading ones, which other sequences may share
   int drafter_filled_pages = 0;  // the leading ones, which DrafterFill has seen to be full

@@ -21,6 +21,9 @@ struct StepCosts {
   // To read the KV of one token of context: once in the target, and in each drafting pass.
   double target_context_seconds = 0;
   double draft_context_seconds = 0;
+  // To read one sequence's recurrent state. `verify` includes that for the fewest sequences that
+  // its rows can come from.
+  double state_seconds = 0;
 };
 
 }  // namespace outrider

@@ -17,11 +17,13 @@ constexpr double kEnoughGrowth = 4;
 
 class CostMeter {
  public:
-  CostMeter(const StepParts& parts, SpeculativeStep& step, const EngineConfig& config)
+  CostMeter(const StepParts& parts, SpeculativeStep& step, const EngineConfig& config,
+            int max_sequences)
       : parts_(parts),
         device_(parts.backend.device),
         step_(step),
         config_(config),
+        max_sequences_(max_sequences),
         stages_(stages_for({}, config.speculation.rule)),
         shared_(device_, parts.backend.communicator.size() + 1) {}
 
@@ -32,7 +34,7 @@ class CostMeter {
     const double growth = kEnoughGrowth * static_cast<double>(weights.all_rows_bytes()) /
                           static_cast<double>(weights.one_row_bytes());
     const int span = config_.speculation.max_drafts + 1;
-    return curve(config_.max_num_seqs * span, growth, next_row_count, [&](int rows) {
+    return curve(max_sequences_ * span, growth, next_row_count, [&](int rows) {
       const int sequences = ceil_div(rows, span);
       const StepShape shape{sequences, ceil_div(rows, sequences) - 1, rows, stages_};
       return seconds(shape, [&] { step_.verify(shape); });
@@ -41,7 +43,7 @@ class CostMeter {
 
   CostCurve draft_curve(int depth) {
     return curve(
-        config_.max_num_seqs, kEnoughGrowth, [](int sequences) { return 2 * sequences; },
+        max_sequences_, kEnoughGrowth, [](int sequences) { return 2 * sequences; },
         [&](int sequences) {
           const StepShape shape{sequences, depth, sequences * (depth + 1), stages_};
           return seconds(shape, [&] { step_.draft(shape); });
@@ -83,6 +85,7 @@ class CostMeter {
       admission.tokens.resize(2);  // the others stay in the table, as drafts
       parts_.tables.admit(admission);
       parts_.sampler.admit(slot, admission.sampling, admission.tokens, admission.prompt_length);
+      parts_.target.admit_state(slot, slot);
       plan.decodes.push_back({slot, shape.depth});
     }
     step_.set_inputs(plan, shape);
@@ -111,6 +114,7 @@ class CostMeter {
   Device& device_;
   SpeculativeStep& step_;
   const EngineConfig& config_;
+  int max_sequences_;
   SamplerStages stages_;
   Buffer<double> shared_;
   uint64_t tokens_made_ = 0;
@@ -119,19 +123,21 @@ class CostMeter {
 }  // namespace
 
 StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
-                             const EngineConfig& config) {
-  CostMeter meter(parts, step, config);
+                             const EngineConfig& config, int max_sequences) {
+  CostMeter meter(parts, step, config, max_sequences);
   StepCosts costs{.verify = meter.verify_curve(),
                   .draft_one = meter.draft_curve(1),
                   .draft_all = meter.draft_curve(config.speculation.max_drafts)};
-  // A step of one row takes as long as reading the weights that it uses, and KV is read at the same
-  // speed.
+  // A step of one row takes as long as reading the weights that it uses, and KV and states are read
+  // at the same speed.
   const double seconds_per_byte =
       costs.verify[0].seconds / static_cast<double>(parts.target.weights().one_row_bytes());
   costs.target_context_seconds = meter.from_rank_zero(
       seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token()));
   costs.draft_context_seconds = meter.from_rank_zero(
       seconds_per_byte * static_cast<double>(parts.drafter->kv_bytes_per_token()));
+  costs.state_seconds =
+      meter.from_rank_zero(seconds_per_byte * static_cast<double>(parts.target.state_bytes()));
   return costs;
 }
 

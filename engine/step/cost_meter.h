@@ -5,9 +5,9 @@
 
 namespace outrider {
 
-// Times the parts of steps of many sizes, on made-up sequences that it puts in every slot. All
-// ranks call it, and all get rank 0's times.
+// Times the parts of steps of many sizes, on up to `max_sequences` made-up sequences, each in a
+// slot and with a state of its own. All ranks call it, and all get rank 0's times.
 StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
-                             const EngineConfig& config);
+                             const EngineConfig& config, int max_sequences);
 
 }  // namespace outrider

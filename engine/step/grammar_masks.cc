@@ -44,6 +44,12 @@ GrammarMasks::GrammarMasks(Device& device, const EngineConfig& config, Range voc
       upload_(device, Upload::bytes(max_decoding_rows(config), max_decoding_rows(config), words_)),
       upload_on_host_(device.allocate_pinned(upload_.size())) {}
 
+size_t GrammarMasks::device_bytes(const EngineConfig& config, Range vocab_shard) {
+  const int rows = max_decoding_rows(config);
+  return (sizeof(ForcedText) + sizeof(TextToMask)) * config.max_num_seqs +
+         Upload::bytes(rows, rows, mask_words_of(vocab_shard));
+}
+
 void GrammarMasks::admit(const Admission& admission) {
   std::unique_ptr<Constraint>& constraint = constraints_.at(admission.slot);
   constraint.reset();

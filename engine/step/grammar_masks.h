@@ -17,6 +17,8 @@ class GrammarMasks {
  public:
   GrammarMasks(Device& device, const EngineConfig& config, Range vocab_shard);
 
+  static size_t device_bytes(const EngineConfig& config, Range vocab_shard);
+
   GrammarStore& grammars() { return grammars_; }
   // For every admission, with a grammar or without. Not capturable.
   void admit(const Admission& admission);

@@ -19,6 +19,11 @@ PromptScorer::PromptScorer(Device& device, Decoder& target, Sampler& sampler, co
       logprobs_(device, batch_row_.size()),
       token_ranks_(device, batch_row_.size()) {}
 
+size_t PromptScorer::device_bytes(const ModelSpec& spec) {
+  return sizeof(ScoredChunk) * spec.max_logit_rows +
+         (5 * sizeof(int32_t) + sizeof(Logprobs)) * (spec.max_rows - spec.max_logit_rows);
+}
+
 void PromptScorer::score(const Batch& batch, int first_prompt_row,
                          std::span<const ScoredChunk> chunks, const TokenTable& table) {
   const int rows = count_rows(chunks);

@@ -45,6 +45,8 @@ class PromptScorer {
   // `logits` is float32 [max_logit_rows or more, vocab_width], and is overwritten.
   PromptScorer(Device& device, Decoder& target, Sampler& sampler, const Matrix& logits);
 
+  static size_t device_bytes(const ModelSpec& spec);
+
   // Follows a forward pass whose leading rows were all of `batch`. Not capturable.
   void score(const Batch& batch, int first_prompt_row, std::span<const ScoredChunk> chunks,
              const TokenTable& table);

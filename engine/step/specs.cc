@@ -45,8 +45,12 @@ ModelSpec draft_model_spec(const EngineConfig& config) {
 }
 
 HeadSpec head_spec(const EngineConfig& config) {
+  const ModelConfig target = read_model_config(config.model_folder);
+  return head_spec(config, read_head_config(config.speculation, target, config.load_format));
+}
+
+HeadSpec head_spec(const EngineConfig& config, const HeadConfig& head) {
   const ModelSpec target = target_spec(config);
-  const HeadConfig head = read_head_config(config.speculation, target.config, config.load_format);
   ModelSpec spec = common_spec(config, config.speculation.model_folder, head.decoder);
   spec.has_context_passes = true;
   spec.max_positions = config.max_model_len;

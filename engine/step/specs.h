@@ -9,6 +9,8 @@ namespace outrider {
 ModelSpec target_spec(const EngineConfig& config);
 ModelSpec draft_model_spec(const EngineConfig& config);
 HeadSpec head_spec(const EngineConfig& config);
+// The same without opening the checkpoint.
+HeadSpec head_spec(const EngineConfig& config, const HeadConfig& head);
 
 SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& shard);
 

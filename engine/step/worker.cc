@@ -7,12 +7,6 @@
 #include "engine/step/specs.h"
 
 namespace outrider {
-namespace {
-
-// For graphs, and for kernels that the driver has yet to load.
-constexpr double kReserveBytes = 1 << 30;
-
-}  // namespace
 
 Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& config,
                const DrafterFactory& drafter_factory)
@@ -31,10 +25,16 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
   for (int i = 0; i < kMaxStepsInFlight; ++i) receipts_.emplace_back(device, step_);
 }
 
-int Worker::kv_pages_possible() {
-  if (config_.kv_cache_tokens > 0) {
-    return static_cast<int>(ceil_div<int64_t>(config_.kv_cache_tokens, kPageTokens));
-  }
+CacheSizes Worker::cache_sizes_possible() {
+  const CacheCosts costs{
+      target_.kv_bytes_per_token() + (drafter_ ? drafter_->kv_bytes_per_token() : 0),
+      target_.state_bytes()};
+  const bool are_given =
+      config_.kv_cache_tokens > 0 && (costs.state_bytes == 0 || config_.recurrent_states > 0);
+  return share_cache_memory(config_, costs, are_given ? 0 : gpu_bytes_for_caches());
+}
+
+size_t Worker::gpu_bytes_for_caches() {
   // Ranks that share a GPU must all have loaded before any of them looks at what is left.
   const Buffer<int32_t> barrier(device_, communicator_.size() + 1);
   communicator_.all_gather(barrier.data(), barrier.data() + 1, sizeof(int32_t));
@@ -42,20 +42,18 @@ int Worker::kv_pages_possible() {
 
   const MemoryInfo memory = device_.memory();
   const auto free_bytes = static_cast<double>(memory.free_bytes);
-  const double allowed = config_.gpu_memory_utilization * static_cast<double>(memory.total_bytes) -
+  const double allowed = gpu_share(config_) * static_cast<double>(memory.total_bytes) -
                          (static_cast<double>(free_bytes_at_first_) - free_bytes);
   const auto sharers = std::ranges::count(config_.devices, config_.gpu_of(communicator_.rank()));
-  const double bytes = std::min(allowed, free_bytes) / static_cast<double>(sharers) - kReserveBytes;
-  const size_t token_bytes =
-      target_.kv_bytes_per_token() + (drafter_ ? drafter_->kv_bytes_per_token() : 0);
-  const double useful_pages = 1.0 * config_.max_num_seqs * (tables_.pages().stride + 1);
-  return static_cast<int>(
-      std::clamp(bytes / static_cast<double>(token_bytes * kPageTokens), 0.0, useful_pages));
+  const double bytes = std::min(allowed, free_bytes) / static_cast<double>(sharers);
+  return static_cast<size_t>(std::max(0.0, bytes - kGpuReserveBytes));
 }
 
-void Worker::start(int kv_pages) {
-  target_.allocate_kv(kv_pages, tables_.pages());
-  if (drafter_) drafter_->allocate_kv(kv_pages, tables_.pages());
+void Worker::start(CacheSizes sizes) {
+  cache_sizes_ = sizes;
+  target_.allocate_kv(sizes.kv_pages, tables_.pages());
+  target_.allocate_states(sizes.states);
+  if (drafter_) drafter_->allocate_kv(sizes.kv_pages, tables_.pages());
   for (int sequences = 0; !config_.enforce_eager && sequences < config_.max_num_seqs;) {
     sequences = sequence_bucket(sequences + 1, config_.max_num_seqs);
     const int depth = config_.speculation.max_drafts;
@@ -66,11 +64,16 @@ void Worker::start(int kv_pages) {
   device_.synchronize();
 }
 
-StepCosts Worker::measure_costs() { return measure_step_costs(parts(), step_, config_); }
+StepCosts Worker::measure_costs() {
+  const int states = cache_sizes_.states > 0 ? cache_sizes_.states : config_.max_num_seqs;
+  return measure_step_costs(parts(), step_, config_, std::min(states, config_.max_num_seqs));
+}
 
 const StepReceipt& Worker::launch(const StepPlan& plan) {
   for (const Admission& admission : plan.admissions) {
     tables_.admit(admission);
+    target_.admit_state(admission.slot, admission.state, admission.snapshot,
+                        admission.snapshot_position);
     sampler_->admit(admission.slot, admission.sampling, admission.tokens, admission.prompt_length);
     step_.masks().admit(admission);
     if (drafter_) drafter_->admit(admission);
@@ -98,7 +101,7 @@ const StepReceipt& Worker::launch(const StepPlan& plan) {
 void Worker::enqueue_step(const StepPlan& plan, const StepShape& shape, bool replays) {
   const auto enqueue = [&](StepPart part) {
     if (replays) return graphs_.get(shape, part).replay();
-    step_.enqueue(shape, part, {plan.prefills, plan.scored});
+    step_.enqueue(shape, part, {plan.prefills, plan.scored, plan.saves});
   };
   if (!shape.constrained) return enqueue(StepPart::kWhole);
   enqueue(StepPart::kDraft);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "engine/schedule/cache_sizes.h"
 #include "engine/schedule/step_costs.h"
 #include "engine/step/make_drafter.h"
 #include "engine/step/step_receipt.h"
@@ -19,11 +20,12 @@ class Worker {
          const DrafterFactory& drafter_factory = make_drafter);
   Worker(const Worker&) = delete;
 
-  // How many KV pages the config and the memory allow. All ranks call it, and all must then take
-  // the smallest answer.
-  int kv_pages_possible();
-  // Allocates the pages, and captures the graphs that most steps will need.
-  void start(int kv_pages);
+  // The pools that the config and the memory allow. All ranks call it, and all must then take the
+  // smallest size of each.
+  CacheSizes cache_sizes_possible();
+  // Allocates the pools, and captures the graphs that most steps will need.
+  void start(CacheSizes sizes);
+  CacheSizes cache_sizes() const { return cache_sizes_; }
   // For adaptive length. Only after start(), and while no sequence has a slot.
   StepCosts measure_costs();
 
@@ -36,6 +38,7 @@ class Worker {
   const StepReceipt& launch(const StepPlan& plan);
 
  private:
+  size_t gpu_bytes_for_caches();
   void enqueue_step(const StepPlan& plan, const StepShape& shape, bool replays);
   Backend backend() const { return {device_, communicator_, *ops_}; }
   StepParts parts() { return {backend(), target_, drafter_.get(), *sampler_, tables_}; }
@@ -44,6 +47,7 @@ class Worker {
   Communicator& communicator_;
   EngineConfig config_;
   size_t free_bytes_at_first_;
+  CacheSizes cache_sizes_;
   std::unique_ptr<Ops> ops_;
   Decoder target_;
   std::unique_ptr<Sampler> sampler_;

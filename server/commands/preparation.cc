@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iomanip>
 
+#include "engine/ops/kv_layout.h"
 #include "server/hub/model_folder.h"
 
 namespace outrider {
@@ -79,7 +80,16 @@ std::string describe_memory(const Resolution& resolution) {
                 " of weights, ", describe_bytes(memory.workspace_bytes), " of workspace, and ",
                 describe_bytes(memory.kv_bytes_per_token), " of KV cache per token (",
                 describe_bytes(memory.kv_bytes_per_token * tokens), " for ",
-                pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)");
+                pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)",
+                memory.state_bytes > 0
+                    ? concat("; a recurrent state takes ", describe_bytes(memory.state_bytes))
+                    : "");
+}
+
+std::string describe_pools(const Resolution& resolution) {
+  const auto [pages, states] = resolution.pools;
+  return concat("expected in the pools: the KV of ", int64_t{pages} * kPageTokens, " tokens",
+                states > 0 ? concat(", and ", states, " recurrent states") : "");
 }
 
 // All the checks of the target that need none of its weights.
@@ -144,6 +154,7 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
 
   std::vector<std::string> notes = resolution.notes;
   notes.push_back(describe_memory(resolution));
+  if (resolution.pools.kv_pages > 0) notes.push_back(describe_pools(resolution));
   std::vector<std::string> warnings = resolution.warnings;
   warnings.insert(warnings.end(), defaults.warnings.begin(), defaults.warnings.end());
   if (!tokenizer) warnings.emplace_back("the model has no tokenizer.json, so only token ids work");

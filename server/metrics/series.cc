@@ -170,6 +170,14 @@ MetricFamilies load_families(const EngineLoad& load, const EngineInfo& info) {
               "Tokens looked up in the prefix cache.", load.prefix_queried_tokens),
       reading(MetricType::Counter, "prefix_cache_hits_total", "Tokens found in the prefix cache.",
               load.prefix_hit_tokens),
+      reading(MetricType::Counter, "prefix_cache_recomputed_tokens_total",
+              "Tokens whose KV was cached, but that lay past the last snapshot of recurrent state.",
+              load.prefix_tokens_past_snapshot),
+      reading(MetricType::Gauge, "prefix_cache_snapshots",
+              "Snapshots of recurrent state in the prefix cache.", load.snapshots),
+      reading(MetricType::Gauge, "recurrent_states",
+              "The size of the pool that running requests and snapshots share.",
+              info.recurrent_states),
   };
 }
 

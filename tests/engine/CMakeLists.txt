@@ -10,10 +10,13 @@ outrider_library(engine_test_support
   PUBLIC outrider::engine outrider::test_support)
 
 outrider_test(engine
-  SOURCES nodes/wiring_test.cc ranks/messages_test.cc ranks/watchdog_test.cc resolve_test.cc
+  SOURCES nodes/wiring_test.cc ranks/messages_test.cc ranks/start_test.cc ranks/watchdog_test.cc
+          fit_test.cc resolve_test.cc
           draft/lookup_test.cc draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc
-          step/promise_test.cc step/ratio_rule_test.cc step/scoring_test.cc
+          step/promise_test.cc step/ratio_rule_test.cc step/recurrent_test.cc
+          step/scoring_test.cc
   LIBRARIES outrider::engine_test_support)
+target_compile_definitions(engine_test PRIVATE OUTRIDER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 outrider_test(grammar
   SOURCES grammar/compiler_test.cc grammar/matcher_test.cc grammar/shipments_test.cc
@@ -22,6 +25,7 @@ outrider_test(grammar
 add_executable(test_rank support/rank.cc)
 target_link_libraries(test_rank PRIVATE outrider::engine)
 set_target_properties(test_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(engine_test test_rank)
 add_dependencies(grammar_test test_rank)
 
 # Programs for the Python tests.

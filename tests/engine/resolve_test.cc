@@ -82,6 +82,20 @@ TEST(Resolve, TheGpuTakesNormBeforeFcAtTheWidthOfA70b) {
               HasSubstr("norm_before_fc asks for a norm of 40960 values"));
 }
 
+TEST(Resolve, GivesAHybridItsStatesAndRefusesOneAsADraftModel) {
+  const TinyModel hybrid({.delta_dim = 16});
+  EngineOptions options = tiny_options(hybrid.save());
+  const Resolution resolution = resolve_for_cpu(options);
+  // Six heads of 16 by 16 floats, and a ring.
+  EXPECT_GT(resolution.memory.state_bytes, 6 * 16 * 16 * 4);
+  EXPECT_EQ(resolution.memory.kv_bytes_per_token, 2 * 3 * 32 * 2);
+  EXPECT_EQ(resolution.config.recurrent_states, 8);
+  options.recurrent_states = 3;
+  EXPECT_THAT(resolve_for_cpu(options).warnings, Contains(HasSubstr("only 3 sequences")));
+  EXPECT_THAT(refusal_of(tiny_options(hybrid.save(), hybrid.save())),
+              HasSubstr("a draft model cannot have recurrent layers"));
+}
+
 TEST(Resolve, RefusesWhatCannotRunByKey) {
   const TinyModel target;
   const TinyModel narrow({.vocab_size = 200});

@@ -81,12 +81,12 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
                   if (!is_head(config.speculation.method)) return drafter;
                   return std::make_unique<AcceptanceCycle>(std::move(drafter), *device, text);
                 });
-  worker.start(worker.kv_pages_possible());
+  worker.start(worker.cache_sizes_possible());
 
   Request request{tokens, {.temperature = 0}, static_cast<int>(text.size() - tokens.size())};
   for (const TokenId id : parse_ids(arguments[10]))
     request.sampling.logit_bias.push_back({id, 100});
-  Scheduler scheduler(config, worker.kv_pages_possible());
+  Scheduler scheduler(config, worker.cache_sizes());
   scheduler.add(request);
   std::string steps;
   while (const auto plan = scheduler.plan()) {

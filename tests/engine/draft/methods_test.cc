@@ -129,7 +129,7 @@ TEST_P(Methods, CostsAreMeasuredOnRowsThatWakeDifferentExperts) {
                   target = &parts.target;
                   return make_drafter(parts);
                 });
-  worker.start(worker.kv_pages_possible());
+  worker.start(worker.cache_sizes_possible());
   const int last_rows = worker.measure_costs().verify.back().size;
   const auto& experts = dynamic_cast<const Experts&>(*target->weights().layers[0].feed_forward);
   EXPECT_GT(experts.last_tile_count(), last_rows);

@@ -8,7 +8,7 @@ namespace {
 StepPlan example_plan() {
   const SamplingParams sampling{.top_k = 3, .logit_bias = {{4, 0.5F}}, .logprobs = 2};
   StepPlan plan{.number = 9,
-                .admissions = {{1, {5, 6, 7}, 2, 40, sampling}},
+                .admissions = {{1, {5, 6, 7}, 2, 40, sampling, {}, kNoGrammar, 3, 4, 16}},
                 .grants = {{1, 0, {8, 3}}},
                 .prefills = {{1, {0, 2}}},
                 .drafter_prefills = {{1, {0, 1}}},
@@ -16,7 +16,8 @@ StepPlan example_plan() {
                 .stages = 6,
                 .wants_logprobs = true,
                 .verify_rows = 3,
-                .scored = {{1, {1, 2}, 5}}};
+                .scored = {{1, {1, 2}, 5}},
+                .saves = {{1, 32, 7}}};
   std::ranges::fill(std::as_writable_bytes(std::span(&plan.chances, 1)), std::byte{0x3E});
   return plan;
 }
@@ -31,6 +32,9 @@ TEST(Messages, APlanArrivesWhole) {
   EXPECT_EQ(plan.prefills.at(0).positions, (Range{0, 2}));
   EXPECT_EQ(plan.decodes.at(0).max_drafts, 4);
   EXPECT_EQ(plan.drafter_prefills.at(0).positions, (Range{0, 1}));
+  EXPECT_EQ(plan.admissions.at(0).snapshot, 4);
+  EXPECT_EQ(plan.admissions.at(0).snapshot_position, 16);
+  EXPECT_EQ(plan.saves.at(0).snapshot, 7);
   EXPECT_EQ(plan.stages, 6);
   EXPECT_TRUE(plan.wants_logprobs);
   EXPECT_EQ(plan.verify_rows, 3);

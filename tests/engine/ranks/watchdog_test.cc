@@ -74,6 +74,33 @@ TEST_F(TwoWatchedRanks, ASilentOneExplainsAStall) {
   EXPECT_EQ(watchdog.silence().value_or(Watchdog::Silence{.rank = -1}).rank, 1);
 }
 
+TEST_F(TwoWatchedRanks, MayStartSlowlyButNotNever) {
+  run_for(599, Doing::kWaiting, Doing::kPaused);
+  EXPECT_FALSE(watchdog.silence());
+  EXPECT_FALSE(watchdog.cannot_connect());
+  run_for(1, Doing::kWaiting, Doing::kPaused);
+  EXPECT_EQ(watchdog.silence().value_or(Watchdog::Silence{.rank = -1}).rank, 1);
+}
+
+TEST_F(TwoWatchedRanks, MustConnectSoonAfterTheLastHasStarted) {
+  run_for(200, Doing::kWaiting, Doing::kPaused);
+  run_for(120, Doing::kWorking, Doing::kWorking);
+  EXPECT_FALSE(watchdog.cannot_connect());
+  run_for(1, Doing::kWorking, Doing::kWorking);
+  EXPECT_TRUE(watchdog.cannot_connect());
+  watchdog.hear_connected({});
+  EXPECT_FALSE(watchdog.cannot_connect());
+}
+
+TEST_F(TwoWatchedRanks, GetTimeForSlowLinks) {
+  watchdog.hear_connected(std::chrono::seconds(17));
+  watchdog.begin_step();
+  run_for(kLimitSeconds + 2 * 17 - 1, Doing::kWaiting, Doing::kWaiting);
+  EXPECT_FALSE(watchdog.is_stalled());
+  run_for(1, Doing::kWaiting, Doing::kWaiting);
+  EXPECT_TRUE(watchdog.is_stalled());
+}
+
 TEST_F(TwoWatchedRanks, AreNotBlamedForAPauseOfTheWatcher) {
   watchdog.begin_step();
   watchdog.pass_time(std::chrono::hours(1));

@@ -24,7 +24,7 @@ class Server {
                    .max_num_batched_tokens = kStepRows,
                    .max_num_queued_reqs = 1 << 20,
                    .enable_prefix_caching = true},
-                  kv_tokens / kPageTokens) {}
+                  {kv_tokens / kPageTokens}) {}
 
   // Each call has a prompt of its own. Returns the first choice's handle.
   RequestHandle ask(int prompt_tokens, int max_tokens, int choices = 1, int priority = 0) {

@@ -47,12 +47,18 @@ int32_t paper_rank(const std::vector<TokenId>& history) {
   return static_cast<int32_t>(digests_of(history).back());
 }
 
-PaperDevice::PaperDevice(EngineConfig config, int pages, uint64_t seed)
+void add_paper_salt(Request& request, int salt) {
+  request.cache_salt = std::to_string(salt);
+  request.sampling.top_k = salt;
+}
+
+PaperDevice::PaperDevice(EngineConfig config, CacheSizes sizes, uint64_t seed)
     : config_(std::move(config)),
       is_chain_(config_.speculation.method == DraftMethod::kMtp ||
                 config_.speculation.method == DraftMethod::kEagle3),
+      states_(sizes.states),
       random_(seed) {
-  for (std::vector<Cell>& kv : kv_) kv.resize(pages * kPageTokens);
+  for (std::vector<Cell>& kv : kv_) kv.resize(sizes.kv_pages * kPageTokens);
 }
 
 StepResult PaperDevice::run(const StepPlan& plan) {
@@ -73,6 +79,8 @@ StepResult PaperDevice::run(const StepPlan& plan) {
                      decided.drafts - decided.accepted});
   }
   pass(kTarget, batch);
+  save_states(plan);
+  for (const Rows& rows : batch) advance_state(rows);
   if (is_head(config_.speculation.method)) pass(kDrafter, batch);
 
   for (const auto& [slot, right, wrong] : batch) {
@@ -86,13 +94,57 @@ void PaperDevice::set_up(const StepPlan& plan) {
   for (const Admission& admission : plan.admissions) {
     slots_[admission.slot] = {digests_of(admission.tokens),
                               static_cast<int>(admission.tokens.size()), admission.max_length,
-                              admission.sampling.seed};
+                              admission.sampling.seed,
+                              static_cast<uint64_t>(admission.sampling.top_k)};
+    start_state(slots_[admission.slot], admission);
   }
   for (const PageGrant& grant : plan.grants) {
     std::vector<int32_t>& pages = slots_.at(grant.slot).pages;
     ensure(grant.first_index == std::ssize(pages), "a grant does not follow the pages before it");
     pages.insert(pages.end(), grant.pages.begin(), grant.pages.end());
   }
+}
+
+void PaperDevice::start_state(Slot& slot, const Admission& admission) {
+  ensure((admission.state == kNoState) == states_.empty(), "a state is missing, or not called for");
+  if (states_.empty()) return;
+  State state;
+  if (admission.snapshot != kNoState) state = states_.at(admission.snapshot);
+  ensure(state.holder == 0 && state.tokens == admission.snapshot_position &&
+             state.digest == digest_before(slot, state.tokens),
+         "a sequence starts from a snapshot of other tokens in step ", step_);
+  slot.state = admission.state;
+  slot.admission = state.holder = ++admissions_;
+  states_.at(slot.state) = state;
+}
+
+void PaperDevice::save_states(const StepPlan& plan) {
+  for (const StateSave& save : plan.saves) {
+    ensure(std::ranges::count(plan.prefills, save.slot, &Chunk::slot) == 1 &&
+               std::ranges::count(plan.saves, save.slot, &StateSave::slot) <= kMaxSavesPerChunk &&
+               std::ranges::count(plan.saves, save.snapshot, &StateSave::snapshot) == 1,
+           "the saves of step ", step_, " do not fit its chunks");
+    const Range chunk = std::ranges::find(plan.prefills, save.slot, &Chunk::slot)->positions;
+    ensure(save.position % kPageTokens == 0 && chunk.contains(save.position - 1),
+           "a save is not at a page's edge in its chunk");
+    states_.at(save.snapshot) = {0, save.position,
+                                 digest_before(slots_.at(save.slot), save.position)};
+  }
+}
+
+// Rejected drafts leave no trace in a state.
+void PaperDevice::advance_state(const Rows& rows) {
+  if (states_.empty()) return;
+  const Slot& slot = *rows.slot;
+  State& state = states_.at(slot.state);
+  ensure(state.holder == slot.admission, "a sequence has lost its state by step ", step_);
+  ensure(state.tokens == rows.right.begin, "position ", rows.right.begin, " meets the state of ",
+         state.tokens, " tokens in step ", step_);
+  state = {slot.admission, rows.right.end, digest_before(slot, rows.right.end)};
+}
+
+uint64_t PaperDevice::digest_before(const Slot& slot, int position) const {
+  return position == 0 ? 0 : digest(kTarget, slot, position - 1);
 }
 
 std::vector<PaperDevice::Rows> PaperDevice::rows_of(const std::vector<Chunk>& chunks) {
@@ -181,7 +233,7 @@ PaperDevice::Cell& PaperDevice::cell(Model model, const Slot& slot, int position
 }
 
 uint64_t PaperDevice::digest(Model model, const Slot& slot, int position) const {
-  return slot.digests.at(position + (model == kDrafter && is_chain_ ? 1 : 0));
+  return slot.digests.at(position + (model == kDrafter && is_chain_ ? 1 : 0)) + slot.salt;
 }
 
 }  // namespace outrider

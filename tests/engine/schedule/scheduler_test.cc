@@ -36,7 +36,7 @@ TEST(Scheduler, APlanStaysSmallHoweverMuchItsAdmissionsCarry) {
   EngineConfig config = small_config();
   config.max_model_len = 1 << 23;
   config.speculation.lookup = true;
-  Scheduler scheduler(config, config.max_model_len / kPageTokens);
+  Scheduler scheduler(config, {config.max_model_len / kPageTokens});
   for (int request = 0; request < 3; ++request) {
     scheduler.add({.prompt = {1}, .prediction = std::vector<TokenId>(config.max_model_len, 1)});
   }
@@ -46,8 +46,8 @@ TEST(Scheduler, APlanStaysSmallHoweverMuchItsAdmissionsCarry) {
 
 TEST(Scheduler, ChoicesThatArriveTogetherShareTheirPrompt) {
   // Four times the prompt would not fit.
-  Scheduler scheduler(small_config(), 14);
-  PaperDevice device(small_config(), 14, 1);
+  Scheduler scheduler(small_config(), {14});
+  PaperDevice device(small_config(), {14}, 1);
   for (uint64_t seed = 0; seed < 4; ++seed) {
     scheduler.add({std::vector<TokenId>(82, 1), {.seed = seed}, 10});
   }
@@ -66,8 +66,8 @@ TEST(Scheduler, APreemptedRequestResumesFromTheCacheAndCountsNoHit) {
   const auto prefilled = [](bool caching) {
     EngineConfig config = paper_config(DraftMethod::kNone);
     config.enable_prefix_caching = caching;
-    Scheduler scheduler(config, 9);
-    PaperDevice device(config, 9, 1);
+    Scheduler scheduler(config, {9});
+    PaperDevice device(config, {9}, 1);
     scheduler.add({std::vector<TokenId>(40, 1), {}, 35});
     const RequestHandle younger = scheduler.add({std::vector<TokenId>(60, 2), {}, 35});
     const Drained run(scheduler, device);
@@ -81,8 +81,8 @@ TEST(Scheduler, APreemptedRequestResumesFromTheCacheAndCountsNoHit) {
 }
 
 TEST(Scheduler, ADraftModelFillsInCachedPagesOnce) {
-  Scheduler scheduler(small_config(), 20);
-  PaperDevice device(small_config(), 20, 1);
+  Scheduler scheduler(small_config(), {20});
+  PaperDevice device(small_config(), {20}, 1);
   const auto drafter_rows = [&](int max_drafts) {
     scheduler.add({std::vector<TokenId>(82, 1), {}, 10, max_drafts});
     return Drained(scheduler, device).drafter_prefilled;
@@ -94,8 +94,8 @@ TEST(Scheduler, ADraftModelFillsInCachedPagesOnce) {
 }
 
 TEST(Scheduler, OnlyRequestsWithOneSaltSharePages) {
-  Scheduler scheduler(small_config(), 40);
-  PaperDevice device(small_config(), 40, 1);
+  Scheduler scheduler(small_config(), {40});
+  PaperDevice device(small_config(), {40}, 1);
   std::vector<int> cached;
   for (const char* salt : {"a", "", "b", "a", ""}) {
     const RequestHandle handle =
@@ -112,8 +112,8 @@ TEST(Scheduler, TellsWhenARequestFirstStartedEvenAfterAPreemption) {
   using Time = std::chrono::steady_clock::time_point;
   EngineConfig config = small_config();
   config.max_num_seqs = 1;
-  Scheduler scheduler(config, 10);
-  PaperDevice device(config, 10, 1);
+  Scheduler scheduler(config, {10});
+  PaperDevice device(config, {10}, 1);
   scheduler.add({.prompt = {1}, .max_tokens = 20});
   std::map<RequestHandle, std::set<Time>> starts;
   for (Time now(1s); const auto plan = scheduler.plan(now); now += 1s) {
@@ -128,8 +128,8 @@ TEST(Scheduler, TellsWhenARequestFirstStartedEvenAfterAPreemption) {
 }
 
 TEST(Scheduler, ReportsTheLatestDraftLength) {
-  Scheduler scheduler(small_config(), 10);
-  PaperDevice device(small_config(), 10, 1);
+  Scheduler scheduler(small_config(), {10});
+  PaperDevice device(small_config(), {10}, 1);
   for (const int most : {3, 0, 2}) {
     scheduler.add({{1}, {}, 1, most});
     scheduler.add({{2}, {}, 1, 0});
@@ -141,8 +141,8 @@ TEST(Scheduler, ReportsTheLatestDraftLength) {
 TEST(Scheduler, ACancelledRequestIsFreedWithinTwoSteps) {
   // While queued, in prefill, and while decoding.
   for (const int steps_before : {0, 1, 6}) {
-    Scheduler scheduler(small_config(), 10);
-    PaperDevice device(small_config(), 10, 1);
+    Scheduler scheduler(small_config(), {10});
+    PaperDevice device(small_config(), {10}, 1);
     std::deque<StepResult> in_flight;
     const RequestHandle handle = scheduler.add({.prompt = std::vector<TokenId>(60, 1)});
     for (int step = 0; step < steps_before; ++step) {
@@ -164,7 +164,7 @@ TEST(Scheduler, ACancelledRequestIsFreedWithinTwoSteps) {
 }
 
 TEST(Scheduler, RefusesABadRequestByField) {
-  Scheduler scheduler(small_config(), 10);
+  Scheduler scheduler(small_config(), {10});
   const auto refusal = [&](const Request& request) {
     return error_of([&] { scheduler.add(request); });
   };
@@ -190,7 +190,7 @@ Request with_grammar(SamplingParams sampling = {.stop_token_ids = {kPaperVocab -
 }
 
 TEST(Scheduler, RefusesWhatCouldKeepAGrammarFromEnding) {
-  Scheduler scheduler(small_config(), 10);
+  Scheduler scheduler(small_config(), {10});
   EXPECT_THAT(error_of([&] { scheduler.add(with_grammar({})); }), HasSubstr("ignore_eos"));
   EXPECT_THAT(
       error_of([&] { scheduler.add(with_grammar({.min_tokens = 1, .stop_token_ids = {0}})); }),
@@ -198,7 +198,7 @@ TEST(Scheduler, RefusesWhatCouldKeepAGrammarFromEnding) {
 }
 
 TEST(Scheduler, AHeldRequestHoldsUpNoOther) {
-  Scheduler scheduler(small_config(), 10);
+  Scheduler scheduler(small_config(), {10});
   const RequestHandle held = scheduler.add(with_grammar(), /*held=*/true);
   scheduler.add({.prompt = {2}});
   EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.at(0).grammar, kNoGrammar);
@@ -208,7 +208,7 @@ TEST(Scheduler, AHeldRequestHoldsUpNoOther) {
 }
 
 TEST(Scheduler, AGrammarThatStaysSlowEndsOnlyItsOwnRequest) {
-  Scheduler scheduler(small_config(), 20);
+  Scheduler scheduler(small_config(), {20});
   const RequestHandle slow = scheduler.add(with_grammar());
   scheduler.add(with_grammar());
   std::map<RequestHandle, std::string> errors;
@@ -231,7 +231,7 @@ TEST(Scheduler, AGrammarThatStaysSlowEndsOnlyItsOwnRequest) {
 TEST(Scheduler, ManyChoicesOfASlowGrammarLoseTheirDraftsAndEndWithinAFewSteps) {
   EngineConfig config = paper_config(DraftMethod::kNgram);
   config.max_num_seqs = 256;
-  Scheduler scheduler(config, 1024);
+  Scheduler scheduler(config, {1024});
   Request request = with_grammar();
   request.max_draft_tokens = 1;
   for (int choice = 0; choice < config.max_num_seqs; ++choice) scheduler.add(request);
@@ -247,7 +247,7 @@ TEST(Scheduler, ManyChoicesOfASlowGrammarLoseTheirDraftsAndEndWithinAFewSteps) {
 TEST(Scheduler, AFullQueueRefusesAtOnce) {
   EngineConfig config = small_config();
   config.max_num_queued_reqs = 2;
-  Scheduler scheduler(config, 10);
+  Scheduler scheduler(config, {10});
   for (int i = 0; i < config.max_num_seqs + 2; ++i) scheduler.add({.prompt = {1}});
   EXPECT_THAT(error_of([&] { scheduler.add({.prompt = {1}}); }), HasSubstr("queue is full"));
 }

@@ -29,6 +29,8 @@ struct Events {
   int64_t hits = 0;
   int64_t scored = 0;   // whole prompts
   int64_t evicted = 0;  // requests that found less than an earlier one had left them
+  int64_t saves = 0;
+  int64_t takeovers = 0;  // of a snapshot, by a sequence for which no other state was left
 };
 
 // Drafting pays for a few sequences, with rows cut for some, and does not pay for more.
@@ -52,11 +54,12 @@ EngineConfig world_config(DraftMethod method, uint64_t seed) {
 // One scheduler and its clients. It throws at the first thing that goes wrong.
 class World {
  public:
-  World(DraftMethod method, uint64_t seed, Events& events)
+  World(DraftMethod method, bool is_recurrent, uint64_t seed, Events& events)
       : config_(world_config(method, seed)),
-        pages_(config_.max_model_len / kPageTokens + static_cast<int>(seed % 17)),
-        scheduler_(config_, pages_, fickle_costs()),
-        device_(config_, pages_, seed),
+        sizes_{config_.max_model_len / kPageTokens + static_cast<int>(seed % 17),
+               is_recurrent ? 1 + static_cast<int>(seed % 13) : 0},
+        scheduler_(config_, sizes_, fickle_costs()),
+        device_(config_, sizes_, seed),
         random_(seed),
         events_(events) {}
 
@@ -64,7 +67,7 @@ class World {
     while (steps_ < kStepsOfTraffic || !open_.empty() || !in_flight_.empty()) {
       if (steps_ < kStepsOfTraffic && one_in(12)) arrive();
       if (!open_.empty() && one_in(40)) cancel_one();
-      if (const auto plan = scheduler_.plan()) in_flight_.push_back(device_.run(*plan));
+      if (const auto plan = scheduler_.plan()) launch(*plan);
       ensure(open_.empty() || !in_flight_.empty(), "the scheduler is stuck");
       if (!in_flight_.empty() && !one_in(3)) retire();
     }
@@ -85,6 +88,14 @@ class World {
 
   int below(size_t limit) { return static_cast<int>(random_() % limit); }
   bool one_in(size_t count) { return below(count) == 0; }
+
+  void launch(const StepPlan& plan) {
+    in_flight_.push_back(device_.run(plan));
+    events_.saves += std::ssize(plan.saves);
+    events_.takeovers += std::ranges::count_if(plan.admissions, [](const Admission& admission) {
+      return admission.state != kNoState && admission.state == admission.snapshot;
+    });
+  }
 
   // Most prompts continue an earlier text, which is often cut within two tokens of a page's edge.
   // Some change one of its tokens, so that the same page follows different ones.
@@ -108,7 +119,7 @@ class World {
   }
 
   // One prompt for up to three choices, of which some are bound to give the same reply. Few have a
-  // priority.
+  // priority or a salt.
   void arrive() {
     Client client = make_client();
     const int priority = one_in(4) ? below(3) - 1 : 0;
@@ -124,6 +135,7 @@ class World {
         client.request.prompt_logprobs = 0;
         if (one_in(2)) client.request.max_tokens = 0;
       }
+      if (one_in(10)) add_paper_salt(client.request, 1 + below(2));
       client.turn = {priority, steps_ + sibling_delay(choice, config_.max_num_seqs),
                      scheduler_.add(client.request)};
       open_[client.turn.handle] = client;
@@ -174,7 +186,8 @@ class World {
   void count_cache_use(const Client& client, int cached_tokens) {
     ensure(config_.enable_prefix_caching || cached_tokens == 0, "a hit without a cache");
     events_.hits += cached_tokens > 0 ? 1 : 0;
-    const bool may_hit = config_.enable_prefix_caching && !client.request.prompt_logprobs;
+    const bool may_hit = config_.enable_prefix_caching && !client.request.prompt_logprobs &&
+                         client.request.cache_salt.empty();
     if (may_hit && cached_tokens < client.left_in_cache) ++events_.evicted;
   }
 
@@ -224,7 +237,7 @@ class World {
   }
 
   EngineConfig config_;
-  int pages_;
+  CacheSizes sizes_;
   Scheduler scheduler_;
   PaperDevice device_;
   std::mt19937_64 random_;
@@ -237,28 +250,34 @@ class World {
   int steps_without_progress_ = 0;
 };
 
-void simulate(DraftMethod method) {
+void simulate(DraftMethod method, bool is_recurrent) {
   const char* asked = std::getenv("OUTRIDER_SIMULATION_STEPS");
   const int64_t steps = asked != nullptr ? std::stoll(asked) : 40000;
   Events events;
   for (uint64_t seed = 0; events.steps < steps; ++seed) {
-    ASSERT_NO_THROW(World(method, seed, events).run()) << "seed " << seed;
+    ASSERT_NO_THROW(World(method, is_recurrent, seed, events).run()) << "seed " << seed;
   }
   for (const int64_t count : {events.finished, events.cancelled, events.preemptions, events.hits,
                               events.scored, events.evicted}) {
     EXPECT_GT(count, steps / 500);
   }
+  EXPECT_EQ(events.saves > steps / 500 && events.takeovers > 0, is_recurrent);
   if (asked == nullptr) return;
   std::cout << events.steps << " steps: " << events.finished << " finished, " << events.cancelled
             << " cancelled, " << events.preemptions << " preemptions, " << events.hits << " hits, "
-            << events.evicted << " misses after eviction\n";
+            << events.evicted << " misses after eviction, " << events.saves << " snapshots\n";
 }
 
-TEST(Simulation, WithoutDrafts) { simulate(DraftMethod::kNone); }
-TEST(Simulation, WithLookup) { simulate(DraftMethod::kNgram); }
-TEST(Simulation, WithADraftModel) { simulate(DraftMethod::kDraftModel); }
-TEST(Simulation, WithAChainHead) { simulate(DraftMethod::kEagle3); }
-TEST(Simulation, WithABlockHead) { simulate(DraftMethod::kDflash); }
+class Simulation : public testing::TestWithParam<bool> {};
+
+TEST_P(Simulation, WithoutDrafts) { simulate(DraftMethod::kNone, GetParam()); }
+TEST_P(Simulation, WithLookup) { simulate(DraftMethod::kNgram, GetParam()); }
+TEST_P(Simulation, WithADraftModel) { simulate(DraftMethod::kDraftModel, GetParam()); }
+TEST_P(Simulation, WithAChainHead) { simulate(DraftMethod::kEagle3, GetParam()); }
+TEST_P(Simulation, WithABlockHead) { simulate(DraftMethod::kDflash, GetParam()); }
+
+INSTANTIATE_TEST_SUITE_P(, Simulation, testing::Bool(),
+                         [](const auto& test) { return test.param ? "hybrid" : "attention"; });
 
 }  // namespace
 }  // namespace outrider

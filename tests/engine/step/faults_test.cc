@@ -26,17 +26,6 @@ class Faults : public BackendTest {
     return run(tiny_options(folder_), requests, {.one_at_a_time = true}).replies;
   }
 
-  // A drafter that is right `right` times in each step, given that it knows these replies.
-  static DrafterFactory knowing(const std::vector<Request>& requests,
-                                const std::vector<Reply>& replies, int right, TokenId wrong = 0) {
-    std::vector<std::vector<TokenId>> scripts;
-    for (size_t i = 0; i < requests.size(); ++i) {
-      std::vector<TokenId>& script = scripts.emplace_back(requests[i].prompt);
-      script.insert(script.end(), replies[i].tokens.begin(), replies[i].tokens.end());
-    }
-    return scripted_drafter(std::move(scripts), right, wrong);
-  }
-
   static Request seeded(int prompt_length, int max_tokens) {
     return {make_prompt(0, prompt_length), {.temperature = 2, .seed = 5}, max_tokens};
   }

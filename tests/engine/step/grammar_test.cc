@@ -111,6 +111,20 @@ TEST_P(Constrained, RepliesAreTheSameUnderEveryDrafter) {
   }
 }
 
+TEST_P(Constrained, RepliesAreTheSameWithRecurrentLayers) {
+  const auto models = RandomModels::hybrid(tiny_delta_dim(GetParam()));
+  for (const char* method : {"mtp", "dflash"}) {
+    EngineOptions options = models.with(method);
+    options.speculation.adaptive = options.speculation.lookup = true;
+    check_constrained_promise(device(), *make_communicator(device()), models.plain(), options, {4});
+  }
+  EngineOptions options = models.with("mtp");
+  options.enforce_eager = GetParam() == DeviceKind::kCuda;
+  on_rank_threads(GetParam(), 2, [&](Device& rank_device, Communicator& communicator) {
+    check_constrained_promise(rank_device, communicator, models.plain(), options, {3});
+  });
+}
+
 TEST_P(Constrained, RepliesAreTheSameOnSeveralRanks) {
   drafting_.enforce_eager = GetParam() == DeviceKind::kCuda;  // ranks on threads cannot capture
   for (const int ranks : {2, 4}) {

@@ -8,6 +8,7 @@
 #include "tests/engine/support/random_models.h"
 #include "tests/engine/support/recording_drafter.h"
 #include "tests/engine/support/rig.h"
+#include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
 #include "tests/support/ranks.h"
 
@@ -59,6 +60,7 @@ class RecordedEngine {
  private:
   static EngineOptions recordable(EngineOptions options) {
     options.max_num_seqs = 1;
+    options.recurrent_states = 8;
     options.max_num_batched_tokens = 512;
     options.enforce_eager = true;
     options.speculation.rule = VerificationRule::kRatio;
@@ -74,8 +76,7 @@ class RecordedEngine {
 class PrefixCache : public BackendTest {
  protected:
   template <class Check>
-  void for_each_method(const Check& check) {
-    const RandomModels models(2048);
+  void for_each_method(const Check& check, const RandomModels& models = RandomModels(2048)) {
     for (const std::string method : kMethodsAndNone) {
       SCOPED_TRACE(method);
       RecordedEngine engine(device(), models.with(method), method != "none" && method != "ngram");
@@ -126,6 +127,29 @@ TEST_P(PrefixCache, TheNextTurnOfAChatFindsTheReply) {
       EXPECT_EQ(engine.warm({first, next}, 13).replies[1].cached_tokens, 4 * kPageTokens);
     }
   });
+}
+
+TEST_P(PrefixCache, AChatResumesFromSnapshotsAndDraftsAsIfCold) {
+  const auto check = [&](RecordedEngine& engine, const std::string& /*method*/) {
+    std::vector<Request> turns = {continuing(make_prompt(0, 60), {}, 20)};
+    for (int turn = 1; turn < 3; ++turn) {
+      Request next = continuing(turns.back().prompt, engine.cold(turns.back()).tokens, 20);
+      next.prompt.insert(next.prompt.end(), 9, turn);
+      turns.push_back(std::move(next));
+    }
+    const Outcome outcome = engine.warm(turns, 37);
+    EXPECT_EQ(outcome.replies[1].cached_tokens, 48);
+    EXPECT_EQ(outcome.replies[2].cached_tokens, 80);
+
+    const std::vector<TokenId> system = make_prompt(1, 70);
+    std::vector<Request> chats;
+    for (int chat = 2; chat < 5; ++chat)
+      chats.push_back(continuing(system, make_prompt(chat, 40), 8));
+    const Outcome shared = engine.warm(chats, 512);
+    EXPECT_EQ(shared.replies[1].cached_tokens, 0);
+    EXPECT_EQ(shared.replies[2].cached_tokens, 64);
+  };
+  for_each_method(check, RandomModels::hybrid(tiny_delta_dim(GetParam())));
 }
 
 // With graphs, and with pages shared in the very step that writes them.

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "tests/engine/support/rig.h"
+#include "tests/engine/support/scripted_drafter.h"
 #include "tests/engine/support/tiny_model.h"
 #include "tests/support/backends.h"
 #include "tests/support/ranks.h"
@@ -50,9 +51,14 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
   for (const Reply& reply : plain.replies) ASSERT_TRUE(reply.finish.has_value()) << reply;
 
   options.speculation = {DraftMethod::kDraftModel, draft.save(), matrix.draft_lengths.back()};
+  DrafterFactory drafter = make_drafter;
+  if (matrix.shape.delta_dim > 0) {  // which a draft model cannot have
+    options.speculation = {DraftMethod::kNgram, "", matrix.draft_lengths.back()};
+    drafter = knowing(requests, plain.replies, kVaryingRight);
+  }
   for (const bool eager : {false, true}) {
     options.enforce_eager = eager;
-    Rig rig(device, communicator, options);
+    Rig rig(device, communicator, options, drafter);
     for (const int drafts : matrix.draft_lengths) {
       for (size_t index = 0; index < matrix.traffics.size(); ++index) {
         if (matrix.rotates && index != (drafts + (eager ? 3 : 0)) % matrix.traffics.size())
@@ -102,6 +108,26 @@ TEST_P(Promise, HoldsWithExpertsInFp8) {
   check_promise(device(), *make_communicator(device()), matrix_of(5, Quantization::kFp8));
 }
 
+PromiseMatrix hybrid_matrix(DeviceKind kind) {
+  PromiseMatrix matrix = full_matrix();
+  matrix.shape = {.layers = 3, .delta_dim = tiny_delta_dim(kind)};
+  matrix.traffics.push_back({.chunk_tokens = 40, .prefix_caching = true, .states = 3});
+  matrix.rotates = kind == DeviceKind::kCpu && std::getenv("OUTRIDER_FULL_MATRIX") == nullptr;
+  return matrix;
+}
+
+TEST_P(Promise, HoldsWithRecurrentLayers) {
+  check_promise(device(), *make_communicator(device()), hybrid_matrix(GetParam()));
+}
+
+TEST_P(Promise, HoldsWithRecurrentLayersInFp8) {
+  PromiseMatrix matrix = hybrid_matrix(GetParam());
+  matrix.draft_lengths = {3};
+  matrix.rotates = false;
+  matrix.quantization = Quantization::kFp8;
+  check_promise(device(), *make_communicator(device()), matrix);
+}
+
 TEST_P(Promise, HoldsOverFiveHundredTokens) {
   check_promise(device(), *make_communicator(device()),
                 {.requests = 8,
@@ -111,11 +137,11 @@ TEST_P(Promise, HoldsOverFiveHundredTokens) {
 }
 
 // Short, since a collective among processes that share a GPU takes milliseconds.
-void check_promise_on_processes(DeviceKind kind, int ranks, int experts = 0,
+void check_promise_on_processes(DeviceKind kind, int ranks, TinyShape shape = {.layers = 1},
                                 Quantization quantization = Quantization::kNone) {
   on_rank_processes(kind, ranks, [=](Device& device, Communicator& communicator) {
     check_promise(device, communicator,
-                  {.shape = {.layers = 1, .experts = experts},
+                  {.shape = shape,
                    .requests = 2,
                    .max_tokens = 26,
                    .draft_lengths = {3},
@@ -128,7 +154,11 @@ TEST_P(Promise, HoldsOnTwoRankProcesses) { check_promise_on_processes(GetParam()
 TEST_P(Promise, HoldsOnFourRankProcesses) { check_promise_on_processes(GetParam(), 4); }
 
 TEST_P(Promise, HoldsWithExpertsInFp8OnTwoRankProcesses) {
-  check_promise_on_processes(GetParam(), 2, 5, Quantization::kFp8);
+  check_promise_on_processes(GetParam(), 2, {.layers = 1, .experts = 5}, Quantization::kFp8);
+}
+
+TEST_P(Promise, HoldsWithRecurrentLayersOnTwoRankProcesses) {
+  check_promise_on_processes(GetParam(), 2, {.delta_dim = tiny_delta_dim(GetParam())});
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(Promise);
@@ -147,6 +177,15 @@ TEST_P(PromiseOnCpuRanks, HoldsAcrossTheMatrix) {
 
 TEST_P(PromiseOnCpuRanks, HoldsWithExpertsInFp8) {
   PromiseMatrix matrix = matrix_of(5, Quantization::kFp8);
+  matrix.rotates = true;
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, matrix);
+  });
+}
+
+TEST_P(PromiseOnCpuRanks, HoldsWithRecurrentLayers) {
+  PromiseMatrix matrix = hybrid_matrix(DeviceKind::kCpu);
+  matrix.draft_lengths = {0, 2, 4, 7};
   matrix.rotates = true;
   on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
     check_promise(device, communicator, matrix);

@@ -48,6 +48,21 @@ TEST_P(Scoring, GivesAReplyItsOwnLogprobsOnSeveralRanks) {
   }
 }
 
+TEST_P(Scoring, GivesAReplyItsOwnLogprobsWithRecurrentLayers) {
+  const TinyModel model({.delta_dim = tiny_delta_dim(GetParam())});
+  EngineOptions options = tiny_options(model.save());
+  check_scoring(device(), *make_communicator(device()), options);
+  const auto models = RandomModels::hybrid(tiny_delta_dim(GetParam()));
+  for (const char* method : RandomModels::kMethods) {
+    SCOPED_TRACE(method);
+    check_scoring(device(), *make_communicator(device()), models.with(method));
+  }
+  options.enforce_eager = GetParam() == DeviceKind::kCuda;
+  on_rank_threads(GetParam(), 2, [&](Device& rank_device, Communicator& communicator) {
+    check_scoring(rank_device, communicator, options);
+  });
+}
+
 // A folder that holds only config.json gets random weights.
 TEST_P(Scoring, GivesAReplyItsOwnLogprobsInAGivenModel) {
   const char* folder = std::getenv("OUTRIDER_SCORED_MODEL");

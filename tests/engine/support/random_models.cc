@@ -33,6 +33,14 @@ RandomModels::RandomModels(int max_positions, const std::string& target_keys)
                      "enable_confidence_head": true, "confidence_head_with_markov": true)");
 }
 
+RandomModels RandomModels::hybrid(int delta_dim, int max_positions) {
+  return RandomModels(max_positions,
+                      concat(R"("model_type": "qwen3_5_text",
+      "partial_rotary_factor": 0.5, "full_attention_interval": 2, "linear_num_key_heads": 2,
+      "linear_num_value_heads": 4, "linear_key_head_dim": )",
+                             delta_dim, R"(, "linear_value_head_dim": )", delta_dim));
+}
+
 EngineOptions RandomModels::plain() const {
   EngineOptions options = tiny_options(folder_.path() / "target");
   options.load_format = LoadFormat::kRandom;

@@ -18,6 +18,9 @@ class RandomModels {
   // they change its type, and then a checkpoint of its own.
   explicit RandomModels(int max_positions = 176, const std::string& target_keys = "");
 
+  // With a layer of Gated DeltaNet, whose heads have this width, before one of attention.
+  static RandomModels hybrid(int delta_dim, int max_positions = 176);
+
   EngineOptions plain() const;
   // One of kMethods, "dflash2" or "none".
   EngineOptions with(const std::string& method) const;

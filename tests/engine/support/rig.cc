@@ -43,6 +43,7 @@ void add_output(Reply& reply, const Output& output) {
 }
 
 void count_prefill(Outcome& outcome, const StepPlan& plan) {
+  outcome.saves += static_cast<int>(plan.saves.size());
   for (const Chunk& chunk : plan.prefills) outcome.prefill_rows += chunk.positions.size();
   for (const Chunk& chunk : plan.drafter_prefills) {
     outcome.drafter_prefill_rows += chunk.positions.size();
@@ -103,18 +104,19 @@ Rig::Rig(Device& device, Communicator& communicator, EngineOptions options,
          const DrafterFactory& drafter_factory)
     : config_(config_for(std::move(options), device, communicator.size())),
       worker_(device, communicator, config_, drafter_factory) {
-  worker_.start(worker_.kv_pages_possible());
+  worker_.start(worker_.cache_sizes_possible());
 }
 
 Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   EngineConfig config = config_;
-  const int pages = traffic.kv_pages.value_or(worker_.kv_pages_possible());
-  config.max_model_len = std::min(config.max_model_len, pages * kPageTokens);
+  const CacheSizes sizes{traffic.kv_pages.value_or(worker_.cache_sizes().kv_pages),
+                         traffic.states.value_or(worker_.cache_sizes().states)};
+  config.max_model_len = std::min(config.max_model_len, sizes.kv_pages * kPageTokens);
   config.max_num_batched_tokens = traffic.chunk_tokens.value_or(config.max_num_batched_tokens);
   config.max_num_queued_reqs = static_cast<int>(requests.size());
   config.enable_prefix_caching = traffic.prefix_caching;
   const bool measures = config.speculation.adaptive && !traffic.costs;
-  Scheduler scheduler(config, pages,
+  Scheduler scheduler(config, sizes,
                       measures ? worker_.measure_costs() : traffic.costs.value_or(StepCosts{}));
 
   for (const Request& request : requests) {
@@ -135,7 +137,8 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
       const size_t index = replies.size();
       replies[scheduler.add(requests[index])] = &outcome.replies[index];
     }
-    while (const auto plan = scheduler.plan()) {
+    while (auto plan = scheduler.plan()) {
+      if (traffic.edit_plan) traffic.edit_plan(*plan);
       count_prefill(outcome, *plan);
       in_flight.push_back(&worker_.launch(*plan));
     }

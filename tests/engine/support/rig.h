@@ -35,9 +35,11 @@ struct Traffic {
   bool one_at_a_time = false;
   int steps_between_arrivals = 0;
   std::optional<int> chunk_tokens;
-  std::optional<int> kv_pages;     // also lowers max_model_len to fit
-  std::optional<StepCosts> costs;  // for adaptive length, in place of measured ones
-  bool prefix_caching = false;     // the cache lasts for one run
+  std::optional<int> kv_pages;               // also lowers max_model_len to fit
+  std::optional<StepCosts> costs;            // for adaptive length, in place of measured ones
+  bool prefix_caching = false;               // the cache lasts for one run
+  std::optional<int> states;                 // at most the worker's
+  std::function<void(StepPlan&)> edit_plan;  // before its launch
 };
 
 struct Outcome {
@@ -47,6 +49,7 @@ struct Outcome {
   int accepted = 0;
   int prefill_rows = 0;
   int drafter_prefill_rows = 0;
+  int saves = 0;  // of snapshots
 };
 
 // Each reply's drafted and accepted tokens.
@@ -65,6 +68,8 @@ class Rig {
 
   // Fails the test unless every slot and page has come back at the end.
   Outcome run(const std::vector<Request>& requests, const Traffic& traffic = {});
+
+  Worker& worker() { return worker_; }
 
  private:
   EngineConfig config_;

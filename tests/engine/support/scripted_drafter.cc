@@ -37,4 +37,14 @@ DrafterFactory scripted_drafter(std::vector<std::vector<TokenId>> scripts, int r
   };
 }
 
+DrafterFactory knowing(const std::vector<Request>& requests, const std::vector<Reply>& replies,
+                       int right, TokenId wrong) {
+  std::vector<std::vector<TokenId>> scripts;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    std::vector<TokenId>& script = scripts.emplace_back(requests[i].prompt);
+    script.insert(script.end(), replies[i].tokens.begin(), replies[i].tokens.end());
+  }
+  return scripted_drafter(std::move(scripts), right, wrong);
+}
+
 }  // namespace outrider

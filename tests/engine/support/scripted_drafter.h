@@ -2,9 +2,13 @@
 
 #include <vector>
 
-#include "engine/step/worker.h"
+#include "core/hash.h"
+#include "tests/engine/support/rig.h"
 
 namespace outrider {
+
+// For `right`: a number that follows from the position, from none of the drafts to all.
+inline constexpr int kVaryingRight = -1;
 
 // Drafts `right` tokens from a script, and then `wrong` (or, if that is the script's token too,
 // the one after it). A sequence's script is the row that its first token numbers.
@@ -16,11 +20,16 @@ struct FollowScript {
   TokenId wrong;
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
-    for (int i = 0; i < step.drafts[sequence]; ++i) {
+    const int drafts = step.drafts[sequence];
+    if (drafts <= 0) return;
+    const int count = right == kVaryingRight
+                          ? static_cast<int>(mix_bits(step.length(sequence)) % (drafts + 1))
+                          : right;
+    for (int i = 0; i < drafts; ++i) {
       TokenId* tokens = step.tokens(sequence);
       const int position = step.length(sequence) + i;
       const TokenId scripted = scripts[tokens[0] * stride + position];
-      tokens[position] = i < right ? scripted : wrong + (scripted == wrong ? 1 : 0);
+      tokens[position] = i < count ? scripted : wrong + (scripted == wrong ? 1 : 0);
     }
   }
 };
@@ -28,5 +37,9 @@ struct FollowScript {
 // Forces an accepted length. scripts[i] is the whole sequence whose first token is i.
 DrafterFactory scripted_drafter(std::vector<std::vector<TokenId>> scripts, int right,
                                 TokenId wrong = 0);
+
+// The same for requests whose replies are known.
+DrafterFactory knowing(const std::vector<Request>& requests, const std::vector<Reply>& replies,
+                       int right, TokenId wrong = 0);
 
 }  // namespace outrider

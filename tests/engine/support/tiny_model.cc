@@ -17,27 +17,16 @@ constexpr int kIntermediate = 104;
 }  // namespace
 
 TinyModel::TinyModel(const TinyShape& shape) : shape_(shape) {
-  const auto add = [&](const std::string& name, std::vector<int64_t> sizes, float gain) {
-    const bool is_norm = sizes.size() == 1;
-    const float scale = is_norm ? gain : gain * std::sqrt(3.0F / static_cast<float>(sizes[1]));
-    std::vector<float> values(is_norm ? sizes[0] : sizes[0] * sizes[1]);
-    const uint64_t seed = std::hash<std::string>()(name);
-    for (size_t i = 0; i < values.size(); ++i) {
-      const float value =
-          signed_unit(mix_bits(seed + i)) + shape.noise * signed_unit(mix_bits(~seed + i));
-      values[i] = (is_norm ? 1.0F : 0.0F) + scale * value;
-    }
-    tensors[name] = {name, std::move(sizes), std::move(values)};
-  };
   add("model.embed_tokens.weight", {shape.vocab_size, kHidden}, 8);
   for (int layer = 0; layer < shape.layers; ++layer) {
     const std::string prefix = concat("model.layers.", layer, ".");
-    add(prefix + "input_layernorm.weight", {kHidden}, 0.3F);
-    add(prefix + "self_attn.q_proj.weight", {kQueryHeads * kHeadDim, kHidden}, 1.5F);
-    add(prefix + "self_attn.k_proj.weight", {kKvHeads * kHeadDim, kHidden}, 1.5F);
-    add(prefix + "self_attn.v_proj.weight", {kKvHeads * kHeadDim, kHidden}, 1);
-    add(prefix + "self_attn.o_proj.weight", {kHidden, kQueryHeads * kHeadDim}, 2);
-    add(prefix + "post_attention_layernorm.weight", {kHidden}, 0.3F);
+    add_norm(prefix + "input_layernorm.weight", kHidden);
+    if (shape.delta_dim > 0 && layer + 1 < shape.layers) {
+      add_delta_net(prefix + "linear_attn.");
+    } else {
+      add_attention(prefix + "self_attn.");
+    }
+    add_norm(prefix + "post_attention_layernorm.weight", kHidden);
     for (int expert = 0; expert < std::max(1, shape.experts); ++expert) {
       const std::string mlp =
           prefix + (shape.experts > 0 ? concat("mlp.experts.", expert, ".") : "mlp.");
@@ -45,13 +34,67 @@ TinyModel::TinyModel(const TinyShape& shape) : shape_(shape) {
       add(mlp + "up_proj.weight", {kIntermediate, kHidden}, 1);
       add(mlp + "down_proj.weight", {kHidden, kIntermediate}, 1);
     }
-    if (shape.experts == 0) continue;
-    add(prefix + "mlp.gate.weight", {shape.experts, kHidden}, 1);
-    add(prefix + "self_attn.q_norm.weight", {kHeadDim}, 0.3F);
-    add(prefix + "self_attn.k_norm.weight", {kHeadDim}, 0.3F);
+    if (shape.experts > 0) add(prefix + "mlp.gate.weight", {shape.experts, kHidden}, 1);
   }
-  add("model.norm.weight", {kHidden}, 0.3F);
+  add_norm("model.norm.weight", kHidden);
   add("lm_head.weight", {shape.vocab_size, kHidden}, 2);
+}
+
+void TinyModel::add(const std::string& name, std::vector<int64_t> sizes, float gain, float mean) {
+  const bool is_vector = sizes.size() == 1;
+  const float scale = is_vector ? gain : gain * std::sqrt(3.0F / static_cast<float>(sizes.back()));
+  std::vector<float> values(is_vector ? sizes[0] : sizes[0] * sizes.back());
+  const uint64_t seed = std::hash<std::string>()(name);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = mean + scale * (signed_unit(mix_bits(seed + i)) +
+                                shape_.noise * signed_unit(mix_bits(~seed + i)));
+  }
+  tensors[name] = {name, std::move(sizes), std::move(values)};
+}
+
+// Qwen3.5's scale by 1 + w.
+void TinyModel::add_norm(const std::string& name, int size) {
+  add(name, {size}, 0.3F, shape_.delta_dim > 0 ? 0 : 1);
+}
+
+void TinyModel::add_attention(const std::string& prefix) {
+  const int gated = shape_.delta_dim > 0 ? 2 : 1;
+  add(prefix + "q_proj.weight", {gated * kQueryHeads * kHeadDim, kHidden}, 1.5F);
+  add(prefix + "k_proj.weight", {kKvHeads * kHeadDim, kHidden}, 1.5F);
+  add(prefix + "v_proj.weight", {kKvHeads * kHeadDim, kHidden}, 1);
+  add(prefix + "o_proj.weight", {kHidden, kQueryHeads * kHeadDim}, 2);
+  if (shape_.experts == 0 && shape_.delta_dim == 0) return;
+  add_norm(prefix + "q_norm.weight", kHeadDim);
+  add_norm(prefix + "k_norm.weight", kHeadDim);
+}
+
+// It has as many value and key heads as attention has query and KV heads, and remembers for several
+// pages.
+void TinyModel::add_delta_net(const std::string& prefix) {
+  const int values = kQueryHeads * shape_.delta_dim;
+  const int convolved = 2 * kKvHeads * shape_.delta_dim + values;
+  add(prefix + "in_proj_qkv.weight", {convolved, kHidden}, 1);
+  add(prefix + "in_proj_z.weight", {values, kHidden}, 1);
+  add(prefix + "in_proj_a.weight", {kQueryHeads, kHidden}, 1);
+  add(prefix + "in_proj_b.weight", {kQueryHeads, kHidden}, 1);
+  add(prefix + "conv1d.weight", {convolved, 1, 4}, 1);
+  add(prefix + "A_log", {kQueryHeads}, 1, -4);
+  add(prefix + "dt_bias", {kQueryHeads}, 0.5F);
+  add(prefix + "norm.weight", {shape_.delta_dim}, 0.3F, 1);
+  add(prefix + "out_proj.weight", {kHidden, values}, 2);
+}
+
+std::string TinyModel::family_keys() const {
+  if (shape_.delta_dim > 0) {
+    return concat(R"("model_type": "qwen3_5_text", "partial_rotary_factor": 0.5)",
+                  R"(, "full_attention_interval": )", shape_.layers,
+                  R"(, "linear_num_key_heads": )", kKvHeads, R"(, "linear_num_value_heads": )",
+                  kQueryHeads, R"(, "linear_key_head_dim": )", shape_.delta_dim,
+                  R"(, "linear_value_head_dim": )", shape_.delta_dim);
+  }
+  return concat(R"("model_type": ")", shape_.experts > 0 ? "qwen3_moe" : "llama",
+                R"(", "num_experts": )", shape_.experts,
+                R"(, "num_experts_per_tok": 2, "moe_intermediate_size": )", kIntermediate);
 }
 
 void TinyModel::fill_row(const std::string& name, int row, float value) {
@@ -62,10 +105,7 @@ void TinyModel::fill_row(const std::string& name, int row, float value) {
 std::string TinyModel::save() const {
   folder_.write(
       "config.json",
-      concat(R"({"model_type": ")", shape_.experts > 0 ? "qwen3_moe" : "llama",
-             R"(", "num_experts": )", shape_.experts,
-             R"(, "num_experts_per_tok": 2, "moe_intermediate_size": )", kIntermediate,
-             R"(, "torch_dtype": "bfloat16", "hidden_size": )", kHidden,
+      concat("{", family_keys(), R"(, "torch_dtype": "bfloat16", "hidden_size": )", kHidden,
              R"(, "intermediate_size": )", kIntermediate, R"(, "num_attention_heads": )",
              kQueryHeads, R"(, "num_key_value_heads": )", kKvHeads, R"(, "head_dim": )", kHeadDim,
              R"(, "num_hidden_layers": )", shape_.layers, R"(, "vocab_size": )", shape_.vocab_size,

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "core/device.h"
 #include "tests/support/safetensors_writer.h"
 #include "tests/support/temp_folder.h"
 
@@ -14,7 +15,12 @@ struct TinyShape {
   int max_positions = 1024;
   float noise = 0;  // makes a draft that agrees with the noiseless model part of the time
   int experts = 0;  // makes it a Qwen3-MoE whose tokens take two of them
+  // Makes it a Qwen3.5 whose layers but the last are Gated DeltaNet, with heads of this width.
+  int delta_dim = 0;
 };
+
+// The CPU is quicker with narrow heads, which CUDA does not take.
+inline int tiny_delta_dim(DeviceKind kind) { return kind == DeviceKind::kCuda ? 128 : 16; }
 
 // A seeded random Llama whose heads, MLP and vocabulary divide evenly over neither 2 nor 4 ranks.
 class TinyModel {
@@ -33,6 +39,13 @@ class TinyModel {
   std::string save() const;
 
  private:
+  // A vector is `mean` plus noise, and a matrix keeps the size of its input times `gain`.
+  void add(const std::string& name, std::vector<int64_t> sizes, float gain, float mean = 0);
+  void add_norm(const std::string& name, int size);
+  void add_attention(const std::string& prefix);
+  void add_delta_net(const std::string& prefix);
+  std::string family_keys() const;
+
   TinyShape shape_;
   TempFolder folder_;
 };

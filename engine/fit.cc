@@ -1,0 +1,221 @@
+#include "engine/fit.h"
+
+#include <algorithm>
+#include <iomanip>
+
+#include "core/cpu/device.h"
+#include "core/cpu/host_limits.h"
+#include "engine/ops/kv_layout.h"
+
+namespace outrider {
+namespace {
+
+constexpr size_t kCpuPoolBytes = size_t{4} << 30;  // for the KV, and as much for states
+
+// Of what the weights leave: the whole workspace, and that for prefill alone.
+constexpr double kWorkspaceShare = 0.25;
+constexpr double kPrefillShare = 0.125;
+// Of the pools' memory, for one sequence of max_model_len. The rest allows for the estimate's
+// error.
+constexpr double kLongestShare = 0.9;
+constexpr int kLengthUnit = 1024;
+constexpr int kMinBatchedTokens = 256;
+constexpr int kSequenceUnit = 8;
+
+std::string in_gib(double bytes) {
+  return concat(std::fixed, std::setprecision(1), bytes / (1 << 30), " GiB");
+}
+
+// A full server still needs some snapshots.
+int states_wanted(const EngineConfig& config) {
+  const int sequences = config.max_num_seqs;
+  return sequences + (config.enable_prefix_caching ? ceil_div(sequences, 8) : 0);
+}
+
+void warn_of_few_states(Resolution& resolution) {
+  const int states = resolution.pools.states;
+  if (states == 0 || states >= resolution.config.max_num_seqs) return;
+  resolution.warnings.push_back(
+      concat("max_num_seqs is ", resolution.config.max_num_seqs, ", but only ", states,
+             " sequences can run at once, since each needs one of the recurrent_states"));
+}
+
+class GpuFit {
+ public:
+  // One choice of limits, and what follows from it.
+  struct Trial {
+    EngineConfig config;
+    MemoryEstimate memory;
+    double left_bytes = 0;  // by the weights
+    CacheSizes pools;
+
+    double pool_bytes() const { return left_bytes - static_cast<double>(memory.workspace_bytes); }
+    bool has_modest_workspace(double share) const {
+      return static_cast<double>(memory.workspace_bytes) <= share * left_bytes;
+    }
+    bool holds_longest() const {
+      return int64_t{pools.kv_pages} * kPageTokens >= config.max_model_len;
+    }
+  };
+
+  GpuFit(const EngineOptions& options, EngineConfig widest, double usable_bytes,
+         const MemoryModel& estimate)
+      : options_(options),
+        widest_(std::move(widest)),
+        usable_bytes_(usable_bytes),
+        estimate_(estimate) {}
+
+  Trial best() const {
+    int batched = widest_.max_num_batched_tokens;
+    while (!options_.max_num_batched_tokens && batched > kMinBatchedTokens &&
+           !trial(1, batched).has_modest_workspace(kPrefillShare)) {
+      batched /= 2;
+    }
+    Trial whole = trial(widest_.max_num_seqs, batched);
+    if (options_.max_num_seqs || is_sound(whole)) return whole;
+    int sequences = 1;
+    for (int too_many = widest_.max_num_seqs; sequences + 1 < too_many;) {
+      const int middle = (sequences + too_many) / 2;
+      (is_sound(trial(middle, batched)) ? sequences : too_many) = middle;
+    }
+    if (sequences > kSequenceUnit) sequences -= sequences % kSequenceUnit;
+    return trial(sequences, batched);
+  }
+
+ private:
+  static bool is_sound(const Trial& trial) {
+    return trial.has_modest_workspace(kWorkspaceShare) && trial.holds_longest() &&
+           (trial.memory.state_bytes == 0 || trial.pools.states >= states_wanted(trial.config));
+  }
+
+  Trial trial(int sequences, int batched_tokens) const {
+    Trial trial{widest_};
+    EngineConfig& config = trial.config;
+    config.max_num_seqs = sequences;
+    config.max_num_batched_tokens = batched_tokens;
+    appraise(trial);
+    if (options_.max_model_len || options_.kv_cache_tokens) return trial;
+    if (const double longest = longest_tokens(trial); longest < config.max_model_len) {
+      const int rounded = std::max(1, static_cast<int>(longest) / kLengthUnit) * kLengthUnit;
+      config.max_model_len = std::min(config.max_model_len, rounded);
+      config.max_draft_len = std::min(config.max_draft_len, config.max_model_len);
+      appraise(trial);
+    }
+    return trial;
+  }
+
+  void appraise(Trial& trial) const {
+    const MemoryEstimate& memory = trial.memory = estimate_(trial.config);
+    trial.left_bytes = usable_bytes_ - static_cast<double>(memory.weight_bytes);
+    trial.pools = share_cache_memory(trial.config, {memory.kv_bytes_per_token, memory.state_bytes},
+                                     static_cast<size_t>(std::max(0.0, trial.pool_bytes())));
+  }
+
+  // States that the user has not asked for by number take at most half.
+  static double longest_tokens(const Trial& trial) {
+    const double bytes = std::max(0.0, trial.pool_bytes());
+    const auto state_bytes = static_cast<double>(trial.memory.state_bytes);
+    const double for_states = trial.config.recurrent_states > 0
+                                  ? trial.config.recurrent_states * state_bytes
+                                  : std::min(states_wanted(trial.config) * state_bytes, bytes / 2);
+    return std::clamp(bytes - for_states, 0.0, kLongestShare * bytes) /
+           static_cast<double>(trial.memory.kv_bytes_per_token);
+  }
+
+  const EngineOptions& options_;
+  EngineConfig widest_;
+  double usable_bytes_;
+  const MemoryModel& estimate_;
+};
+
+void note_shrinking(const EngineConfig& widest, size_t gpu_bytes, Resolution& resolution) {
+  std::string lowered;
+  const auto compare = [&](const char* key, int EngineConfig::*limit) {
+    if (resolution.config.*limit == widest.*limit) return;
+    lowered += concat(lowered.empty() ? "" : ", ", key, " from ", widest.*limit, " to ",
+                      resolution.config.*limit);
+  };
+  compare("max_model_len", &EngineConfig::max_model_len);
+  compare("max_num_seqs", &EngineConfig::max_num_seqs);
+  compare("max_num_batched_tokens", &EngineConfig::max_num_batched_tokens);
+  if (lowered.empty()) return;
+  resolution.notes.push_back(concat("lowered to fit a GPU of ",
+                                    in_gib(static_cast<double>(gpu_bytes)), ": ", lowered,
+                                    "; set one of them to keep it"));
+}
+
+}  // namespace
+
+void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryModel& estimate,
+                  Resolution& resolution) {
+  const EngineConfig widest = resolution.config;
+  ptrdiff_t sharers = 1;
+  for (const int gpu : widest.devices) {
+    sharers = std::max(sharers, std::ranges::count(widest.devices, gpu));
+  }
+  const double own_bytes = static_cast<double>(gpu_bytes) / static_cast<double>(sharers);
+  const double usable_bytes = gpu_share(widest) * own_bytes - kGpuReserveBytes;
+  const GpuFit::Trial best = GpuFit(options, widest, usable_bytes, estimate).best();
+
+  const MemoryEstimate& memory = best.memory;
+  const int64_t tokens = std::max<int64_t>(widest.kv_cache_tokens, best.config.max_model_len);
+  const auto least_pools =
+      static_cast<double>(round_up<int64_t>(tokens, kPageTokens) * memory.kv_bytes_per_token +
+                          std::max(1, widest.recurrent_states) * memory.state_bytes);
+  // A KV pool of a given size overrides gpu_memory_utilization.
+  const double limit = options.kv_cache_tokens ? own_bytes : usable_bytes;
+  const auto weights = static_cast<double>(memory.weight_bytes);
+  const auto workspace = static_cast<double>(memory.workspace_bytes);
+  if (weights + workspace + least_pools > limit) {
+    fail(ErrorCode::kResourceExhausted, "a GPU of ", in_gib(static_cast<double>(gpu_bytes)),
+         " offers a rank ", in_gib(std::max(0.0, limit)), ", but the weights need ",
+         in_gib(weights), ", the workspace ", in_gib(workspace), " and the cache for ", tokens,
+         " tokens ", in_gib(least_pools), ": ",
+         weights > kLongestShare * limit
+             ? "raise gpu_memory_utilization or tensor_parallel_size, or take FP8 weights"
+             : "lower or unset max_model_len, max_num_seqs and the pools' sizes, or raise "
+               "gpu_memory_utilization or tensor_parallel_size");
+  }
+  resolution.config = best.config;
+  resolution.memory = memory;
+  resolution.pools = best.pools;
+  note_shrinking(widest, gpu_bytes, resolution);
+  warn_of_few_states(resolution);
+}
+
+void fit_into_host_memory(Resolution& resolution) {
+  EngineConfig& config = resolution.config;
+  const MemoryEstimate& memory = resolution.memory;
+  const size_t token_bytes = config.ranks * memory.kv_bytes_per_token;
+  const size_t state_bytes = config.ranks * memory.state_bytes;
+  const size_t model_bytes = config.ranks * (memory.weight_bytes + memory.workspace_bytes);
+  const size_t limit = container_memory_bytes().value_or(SIZE_MAX);
+  // The hosts of a cluster must agree on the pools, whatever their containers allow.
+  const size_t room = config.nodes > 1 ? SIZE_MAX : limit - std::min(limit, model_bytes);
+  const size_t pool_bytes = std::min(kCpuPoolBytes, room / (state_bytes > 0 ? 4 : 2));
+  if (config.kv_cache_tokens == 0) {
+    config.kv_cache_tokens = std::clamp<int64_t>(
+        static_cast<int64_t>(pool_bytes / token_bytes), config.max_model_len,
+        int64_t{config.max_num_seqs} * (config.max_model_len + 2 * kPageTokens));
+  }
+  const size_t kv_bytes = config.kv_cache_tokens * token_bytes;
+  resolution.pools = share_cache_memory(config, {token_bytes, state_bytes}, kv_bytes + pool_bytes);
+  config.recurrent_states = resolution.pools.states;
+  warn_of_few_states(resolution);
+
+  const size_t needed =
+      (model_bytes + kv_bytes + config.recurrent_states * state_bytes) / config.nodes;
+  const auto shortage = [&](std::string_view holder, size_t bytes) {
+    return concat(
+        "the models and the KV of ", config.kv_cache_tokens, " tokens",
+        state_bytes > 0 ? concat(", with ", config.recurrent_states, " recurrent_states,") : "",
+        " need ", needed >> 20, " MiB, but this ", holder, " has ", bytes >> 20,
+        " MiB: lower kv_cache_tokens, max_model_len or max_num_seqs");
+  };
+  const size_t total = CpuDevice(1).memory().total_bytes;
+  if (total > 0 && needed > total) fail(ErrorCode::kResourceExhausted, shortage("machine", total));
+  // Pages take memory only once they are used, so light traffic may still fit.
+  if (needed > limit) resolution.warnings.push_back(shortage("container", limit));
+}
+
+}  // namespace outrider

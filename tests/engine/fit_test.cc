@@ -1,0 +1,140 @@
+// What the limits become on cards of several sizes. The shapes are those of published models.
+
+#include <gmock/gmock.h>
+
+#include "core/cpu/device.h"
+#include "engine/resolve.h"
+#include "tests/engine/support/random_models.h"
+#include "tests/engine/support/rig.h"
+#include "tests/support/errors.h"
+
+namespace outrider {
+namespace {
+
+EngineOptions on_card(int gigabytes, const std::string& shape, const std::string& head = "") {
+  const std::string shapes = OUTRIDER_SOURCE_DIR "/bench/shapes/";
+  EngineOptions options{.model_folder = shapes + shape,
+                        .load_format = LoadFormat::kRandom,
+                        .enable_prefix_caching = true,
+                        .gpu_memory_gb = gigabytes};
+  if (head == "mtp") {
+    options.speculation = {.method = DraftMethod::kMtp, .max_drafts = 3};
+  } else if (!head.empty()) {
+    options.speculation = {
+        .method = DraftMethod::kDraftModel, .model_folder = shapes + head, .detects_method = true};
+  }
+  return options;
+}
+
+Resolution fitted(const EngineOptions& options) {
+  Resolution resolution = resolve(options, GpuPolicy::kAssumed);
+  const MemoryEstimate& memory = resolution.memory;
+  const size_t tokens = size_t{kPageTokens} * resolution.pools.kv_pages;
+  EXPECT_GE(tokens, resolution.config.max_model_len);
+  EXPECT_LE(memory.weight_bytes + memory.workspace_bytes + tokens * memory.kv_bytes_per_token +
+                resolution.pools.states * memory.state_bytes,
+            0.9e9 * options.gpu_memory_gb.value_or(0) - kGpuReserveBytes);
+  return resolution;
+}
+
+// With a spare page each, as the scheduler wants.
+bool runs_at_once(const Resolution& resolution, int sequences, int tokens) {
+  return sequences <= std::min(resolution.config.max_num_seqs, resolution.pools.states) &&
+         tokens <= resolution.config.max_model_len &&
+         sequences * (ceil_div(tokens, kPageTokens) + 1) <= resolution.pools.kv_pages;
+}
+
+bool says_lowered(const Resolution& resolution, const std::string& key) {
+  return std::ranges::any_of(resolution.notes, [&](const std::string& note) {
+    return note.starts_with("lowered") && note.find(key + " from ") != std::string::npos;
+  });
+}
+
+TEST(Fit, TheHybrid27bStartsWithDefaultSettingsOn80And48Gigabytes) {
+  for (const char* head : {"", "mtp"}) {
+    const Resolution large = fitted(on_card(80, "qwen3.5-27b-fp8", head));
+    EXPECT_TRUE(runs_at_once(large, 64, 1300));
+    EXPECT_TRUE(runs_at_once(large, 4, 17000));
+    EXPECT_GT(large.pools.states, large.config.max_num_seqs) << "a full server keeps snapshots";
+    EXPECT_TRUE(says_lowered(large, "max_num_seqs"));
+    EXPECT_EQ(large.config.max_num_batched_tokens, 2048);
+
+    const Resolution small = fitted(on_card(48, "qwen3.5-27b-fp8", head));
+    EXPECT_TRUE(runs_at_once(small, 16, 1300));
+    EXPECT_TRUE(runs_at_once(small, 1, 32768));
+    EXPECT_TRUE(says_lowered(small, "max_model_len"));
+  }
+}
+
+TEST(Fit, NothingShrinksOnACardWithRoom) {
+  const Resolution resolution = fitted(on_card(80, "qwen3-8b", "qwen3-8b-dflash"));
+  EXPECT_EQ(resolution.config.max_model_len, 40960);
+  EXPECT_EQ(resolution.config.max_num_seqs, 256);
+  EXPECT_EQ(resolution.config.max_num_batched_tokens, 2048);
+  EXPECT_THAT(resolution.notes, testing::Not(testing::Contains(testing::HasSubstr("lowered"))));
+}
+
+TEST(Fit, TheWorkspaceShrinksOnASmallCardAndLimitsThatAreSetStay) {
+  EngineOptions options = on_card(24, "qwen3-8b", "qwen3-8b-dflash");
+  const Resolution unset = fitted(options);
+  EXPECT_TRUE(says_lowered(unset, "max_num_seqs"));
+  EXPECT_TRUE(says_lowered(unset, "max_model_len"));
+  EXPECT_GE(unset.config.max_num_seqs, 8);
+  EXPECT_GE(unset.config.max_model_len, 4096);
+  EXPECT_EQ(unset.config.max_draft_len, unset.config.max_model_len);
+
+  options.max_num_seqs = 40;
+  options.max_num_batched_tokens = 1500;
+  const Resolution wide = fitted(options);
+  EXPECT_EQ(wide.config.max_num_seqs, 40);
+  EXPECT_EQ(wide.config.max_num_batched_tokens, 1500);
+  EXPECT_LT(wide.config.max_model_len, unset.config.max_model_len);
+
+  options = on_card(48, "qwen3.5-27b-fp8");
+  options.max_model_len = 131072;
+  const Resolution lengthy = fitted(options);
+  EXPECT_EQ(lengthy.config.max_model_len, 131072);
+  EXPECT_GT(lengthy.pools.states, lengthy.config.max_num_seqs);
+  options.max_num_seqs = 256;
+  EXPECT_THAT(fitted(options).warnings, testing::Contains(testing::HasSubstr("can run at once")));
+}
+
+TEST(Fit, EveryCardThatHoldsTheWeightsAndALittleMoreStarts) {
+  for (int gigabytes = 38; gigabytes < 200; gigabytes += 7) {
+    SCOPED_TRACE(gigabytes);
+    const Resolution resolution = fitted(on_card(gigabytes, "qwen3.5-27b-fp8", "mtp"));
+    EXPECT_GE(resolution.pools.states, resolution.config.max_num_seqs);
+  }
+}
+
+TEST(Fit, WhatCannotFitIsRefusedWithItsRemedy) {
+  EngineOptions options = on_card(24, "qwen3.5-27b-fp8");
+  const auto refusal = [&] { return error_of([&] { resolve(options, GpuPolicy::kAssumed); }); };
+  EXPECT_THAT(refusal(), testing::HasSubstr("tensor_parallel_size, or take FP8"));
+  options.tensor_parallel_size = 2;
+  EXPECT_EQ(refusal(), "(no error)");
+  options.max_model_len = 262144;
+  EXPECT_THAT(refusal(), testing::HasSubstr("lower or unset max_model_len"));
+  options.device = DeviceKind::kCpu;
+  EXPECT_THAT(refusal(), testing::HasSubstr("gpu_memory_gb is set, but device is cpu"));
+}
+
+// The limits are large beside these tiny models, so that the buffers which grow with them decide.
+TEST(Fit, TheEstimateIsNearWhatARankAllocates) {
+  const auto models = RandomModels::hybrid(16);
+  for (const char* method : {"none", "ngram", "draft_model", "mtp", "eagle3", "dflash", "dspark"}) {
+    EngineOptions options = models.with(method);
+    options.device = DeviceKind::kCpu;
+    options.max_num_seqs = 256;
+    options.max_num_batched_tokens = 2048;
+    const Resolution resolution = resolve(options, GpuPolicy::kMustExist);
+    CpuDevice device(1);
+    const auto communicator = make_communicator(device);
+    const Worker worker(device, *communicator, resolution.config);
+    const size_t estimate = resolution.memory.weight_bytes + resolution.memory.workspace_bytes;
+    EXPECT_NEAR(1.0 * estimate / device.allocated_bytes(), 1, 0.1) << method;
+  }
+}
+
+}  // namespace
+}  // namespace outrider
