@@ -101,7 +101,13 @@ MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& not
   if (weights->head.rows == 0) notes.emplace_back("the drafter borrows the target's LM head");
   return [=](const EngineConfig& config, MemoryEstimate& memory) {
     const ModelSpec spec = head_spec(config, head.head).model;
-    const size_t rows = std::max(draft_logit_rows(config), spec.max_logit_rows);
+    const bool selects = head.head.selector.top_k > 0;
+    const size_t sparse_rows = selects || weights->head_ids ? draft_logit_rows(config) : 0;
+    const size_t rows = std::max(draft_logit_rows(config), spec.max_logit_rows) + sparse_rows;
+    // The selector's top lists keep nearly what a sampler does.
+    if (selects) {
+      memory.workspace_bytes += sampler_memory_bytes(sampler_options(config, shard), config.ranks);
+    }
     add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
     memory.weight_bytes += weights->bytes;
     memory.workspace_bytes +=
