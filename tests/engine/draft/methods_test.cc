@@ -113,6 +113,26 @@ TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
   }
 }
 
+// RandomModels would give a hybrid the MTP layer of a Qwen3, and not its own.
+TEST_P(Methods, AHybridsOwnMtpLayerKeepsThePromise) {
+  const std::string hybrid = R"("full_attention_interval": 2, "partial_rotary_factor": 0.5,
+      "linear_num_key_heads": 2, "linear_num_value_heads": 2, "model_type": )";
+  const std::string experts = R"("qwen3_5_moe_text", "num_experts": 12,
+      "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128,
+      "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})";
+  const std::vector<Request> requests = method_requests(4, 24);
+  for (const std::string& keys : {hybrid + R"("qwen3_5_text")", hybrid + experts}) {
+    SCOPED_TRACE(keys);
+    const RandomModels models(176, keys);
+    EngineOptions options = models.plain();
+    const Outcome plain = run(options, requests);
+    options.speculation = {.method = DraftMethod::kMtp, .max_drafts = 3};
+    const Outcome outcome = run(options, requests, {.chunk_tokens = 13, .kv_pages = 12});
+    EXPECT_EQ(outcome.replies, plain.replies);
+    EXPECT_GT(outcome.accepted, 0);
+  }
+}
+
 // Rows that all held one token would wake only two experts, and make drafts look free.
 TEST_P(Methods, CostsAreMeasuredOnRowsThatWakeDifferentExperts) {
   const RandomModels models(

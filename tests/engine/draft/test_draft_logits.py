@@ -38,6 +38,7 @@ DFLASH_FROM_ANCHOR = DFLASH.but(settings={"block_size": DRAFTS, "sample_from_anc
 DSPARK = DFLASH.but(method="dspark", settings={"block_size": DRAFTS, "markov_rank": 16})
 SELECTOR = {"block_size": DRAFTS + 1, "selector_rank": 24, "selector_top_k": 16}
 DFLASH2 = DFLASH.but(method="dflash2", settings=SELECTOR)
+QWEN_MTP = Head("mtp", layout="qwen")
 # What the speculators package trains unless it is told otherwise, but for the sizes.
 TRAINED_EAGLE3 = EAGLE3.but(
     settings=dict.fromkeys(("norm_before_residual", "norm_before_fc", "norm_output"), True),
@@ -114,7 +115,17 @@ DRAFTERS = {
         "qwen3",
     ),
     "dspark-specforge-sliding": (DSPARK.but(layout="specforge-dspark", sliding=(0,)), "qwen3"),
+    "mtp-qwen3.5": (QWEN_MTP, "qwen3_5_text"),
+    "mtp-qwen3.5-speculators": (Head("mtp"), "qwen3_5_text"),
+    "mtp-qwen3.5-experts": (QWEN_MTP, "qwen3_5_moe_text"),
+    "mtp-qwen3.5-fused-experts": (QWEN_MTP.but(layout="qwen-fused-experts"), "qwen3_5_moe_text"),
+    "mtp-qwen3.5-fp8": (QWEN_MTP.but(fp8_target=True), "qwen3_5_text"),
+    "mtp-qwen3.5-experts-fp8": (QWEN_MTP.but(fp8_target=True), "qwen3_5_moe_text"),
+    "mtp-qwen3-next": (QWEN_MTP, "qwen3_next"),
     "dflash2-beside-fp8": (DFLASH2.but(fp8_target=True), "qwen3"),
+    "eagle3-on-qwen3.5": (TRAINED_EAGLE3, "qwen3_5_text"),
+    "dflash2-on-qwen3.5": (DFLASH2.but(sliding=(0,)), "qwen3_5_text"),
+    "dspark-on-qwen3.5": (DSPARK, "qwen3_5_moe_text"),
     "eagle3-on-granite": (EAGLE3.but(taps=[0, 3, 6]), "granitemoe"),
     "dflash-on-qwen3-moe": (DFLASH, "qwen3_moe"),
 }
@@ -122,6 +133,7 @@ ONE_OF_EACH_METHOD = [
     "draft-model",
     "eagle3",
     "mtp-mimo",
+    "mtp-qwen3.5",
     "dflash",
     "dflash2",
     "dspark",
@@ -133,6 +145,8 @@ RESPELLINGS = {
     "eagle3-original-pickle": "eagle3",
     "eagle3-specforge": "eagle3",
     "eagle3-deepspec": "eagle3-qwen3",
+    "mtp-qwen3.5-speculators": "mtp-qwen3.5",
+    "mtp-qwen3.5-fused-experts": "mtp-qwen3.5-experts",
     "dflash-z-lab": "dflash",
     "dflash-z-lab-default-taps": "dflash",
     "dflash-deepspec": "dflash-from-anchor",
@@ -231,8 +245,8 @@ class Runs:
             *(DRAFTS, case.chunk_tokens, reply, out, prompt, favoured),
         ]
         output_of(*arguments)
-        record = json.loads(out.with_suffix(".json").read_text())
-        logits = np.fromfile(out.with_suffix(".bin"), np.float32).reshape(-1, record["vocab_size"])
+        record = json.loads(Path(f"{out}.json").read_text())
+        logits = np.fromfile(f"{out}.bin", np.float32).reshape(-1, record["vocab_size"])
         return Dump(record["tokens"], record["steps"], logits)
 
 
@@ -296,6 +310,7 @@ FAULTS = {
         "mtp-mimo",
         lambda m: references.mtp_logits(m, tap=-2, blanks_first_embedding=True),
     ),
+    "mtp-before-final-norm": ("mtp-qwen3.5", references.mtp_logits),
     "dflash-tap": ("dflash", lambda model: references.block_logits(model, [1, 5])),
     "dflash-row": ("dflash", lambda m: references.block_logits(m, DFLASH.taps, row_shift=-1)),
     "dflash2-predecessor": (
