@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedModel
@@ -12,20 +13,24 @@ from bench.train.sizes import HEAD_DIM, LlamaShape, Size
 from bench.train.tokenizer import EOS_TOKEN_ID
 
 
+def common_settings(shape: LlamaShape, size: Size) -> dict[str, Any]:
+    """The keys of a config that every family has."""
+    return {
+        "vocab_size": size.vocab_size,
+        "hidden_size": shape.query_heads * HEAD_DIM,
+        "intermediate_size": shape.intermediate_size,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.query_heads,
+        "num_key_value_heads": shape.kv_heads,
+        "max_position_embeddings": size.context_tokens,
+        "tie_word_embeddings": True,
+        "bos_token_id": EOS_TOKEN_ID,
+        "eos_token_id": EOS_TOKEN_ID,
+    }
+
+
 def new_llama(shape: LlamaShape, size: Size, device: torch.device) -> LlamaForCausalLM:
-    config = LlamaConfig(
-        vocab_size=size.vocab_size,
-        hidden_size=shape.query_heads * HEAD_DIM,
-        intermediate_size=shape.intermediate_size,
-        num_hidden_layers=shape.layers,
-        num_attention_heads=shape.query_heads,
-        num_key_value_heads=shape.kv_heads,
-        head_dim=HEAD_DIM,
-        max_position_embeddings=size.context_tokens,
-        tie_word_embeddings=True,
-        bos_token_id=EOS_TOKEN_ID,
-        eos_token_id=EOS_TOKEN_ID,
-    )
+    config = LlamaConfig(**common_settings(shape, size), head_dim=HEAD_DIM)
     return LlamaForCausalLM(config).to(device)
 
 
