@@ -23,6 +23,12 @@ def tool(name: str) -> str:
     return find_tool(name) or pytest.skip(f"{name} is not installed; see docs/development.md")
 
 
+def package_folder(name: str) -> Path:
+    """For PYTHONPATH. Skips the test if scripts/install-tools has not made it."""
+    folder = _TOOLS.parent / name
+    return folder if folder.is_dir() else pytest.skip(f"{name} is not installed")
+
+
 def output_of(*command: object, **options: object) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)

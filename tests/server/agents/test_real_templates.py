@@ -1,8 +1,10 @@
 """A call that a published template renders parses back to itself. TRL ships the templates."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from transformers import AutoTokenizer
 
 from bench.train.tokenizer import save_tokenizer, train_tokenizer
 from tests.server.harness import update_json
+from tests.support.programs import output_of, package_folder
 
 FOLDER = Path(distribution("trl").locate_file("trl/chat_templates"))
 PARSERS = {
@@ -135,6 +138,40 @@ def test_a_rendered_call_parses_back(run, folder, reference, name, parser):
         "calls": calls,
     }
     assert first["readings"] == [expected] * 5
+    assert second.get("prompt") == reference.encode(render(messages)), second.get("error")
+
+
+MISTRALS_GENERATOR = """
+import sys
+from mistral_common.integrations.chat_templates import template_generator as generator
+config = generator.TemplateConfig(generator.TokenizerVersion(sys.argv[1]), spm=sys.argv[2] == "spm")
+sys.stdout.write(generator.build_chat_template(config))
+"""
+
+
+@pytest.mark.parametrize("kind", ["v3 spm", "v3 tekken", "v7 spm", "v7 tekken", "v11 tekken"])
+def test_mistrals_own_templates_of_the_older_formats(run, folder, reference, tmp_path, kind):
+    """Up to version 7 the calls are one JSON list, and in 11 each has its id."""
+    env = os.environ | {"PYTHONPATH": str(package_folder("mistral-common"))}
+    source = output_of(sys.executable, "-c", MISTRALS_GENERATOR, *kind.split(), env=env)
+    (file := tmp_path / "template.jinja").write_text(source)
+    messages = history(CALLS)
+
+    def render(chat: list[dict]) -> str:
+        return reference.apply_chat_template(
+            chat, tools=TOOLS, chat_template=source, tokenize=False
+        )
+
+    reply = render(messages[:2]).removeprefix(render([QUESTION]))
+    assert re.match(r"\[TOOL_CALLS\]" + ("search" if "v11" in kind else r" ?\[{"), reply)
+    first, second = run(
+        folder,
+        file,
+        ({"messages": [QUESTION]}, reference.encode(reply)),
+        ({"messages": messages}, []),
+    )
+    assert first.get("tool_call_parser") == "mistral", first
+    assert first["readings"] == [{"reasoning": "", "content": "", "calls": CALLS}] * 5
     assert second.get("prompt") == reference.encode(render(messages)), second.get("error")
 
 
