@@ -53,10 +53,6 @@ void read_yarn_scaling(const ConfigField& scaling, int max_positions, RopeConfig
   rope.truncate = scaling["truncate"].flag(true);
   rope.attention_factor =
       read_positive(scaling["attention_factor"], default_attention_factor(scaling, rope.factor));
-  for (const char* key : {"attn_factor", "extrapolation_factor"}) {
-    scaling[key].check(scaling[key].number(1) == 1,
-                       "vLLM applies this key and Transformers does not, so only 1 is supported");
-  }
 }
 
 }  // namespace

@@ -136,6 +136,14 @@ TEST(ModelConfigTest, LinearScalingAndYarnLengthenTheContext) {
   }
 }
 
+TEST(ModelConfigTest, YarnsAttnFactorIsIgnoredAsInTransformers) {
+  const auto factor_with = [](const char* more) {
+    const std::string keys = concat(R"("rope_scaling": {"type": "yarn", "factor": 4)", more, '}');
+    return config_of("qwen3", keys).rope.attention_factor;
+  };
+  EXPECT_EQ(factor_with(R"(, "attn_factor": 0.878, "extrapolation_factor": 2)"), factor_with(""));
+}
+
 TEST(ModelConfigTest, TheContextEndsAtASlidingWindow) {
   const std::tuple<const char*, const char*, int> cases[] = {
       {"mistral", "", 4096},
@@ -264,7 +272,6 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
        "rope_scaling.factor is 0.5"},
       {"qwen2", yarn + R"("beta_fast": 0.5})", "rope_scaling.beta_fast is 0.5"},
       {"qwen2", yarn + R"("attention_factor": 0})", "rope_scaling.attention_factor is 0"},
-      {"qwen3", yarn + R"("attn_factor": 0.8})", "rope_scaling.attn_factor is 0.8"},
       {"qwen3", R"("rope_parameters": {"full_attention": {"rope_theta": 1e6}})",
        "rope_parameters.full_attention is an object"},
       {"llama", R"("rope_scaling": "llama3")", R"(rope_scaling is "llama3")"},
