@@ -1,5 +1,8 @@
 #include "server/chat/jinja/support.h"
 
+#include <algorithm>
+#include <array>
+
 #include "server/chat/jinja/filters.h"
 #include "server/chat/jinja/methods.h"
 #include "server/chat/jinja/predicates.h"
@@ -25,10 +28,18 @@ void require_supported_filter(const Expression& filter) {
   if (by_attribute || name == "select" || name == "reject") test_named(inner->view());
 }
 
+// Transformers' sandbox refuses these, but only in a rendering that reaches them. So do we.
+bool changes_its_subject(std::string_view method) {
+  constexpr std::array kNames = {"append", "clear",   "extend",     "insert", "pop",   "popitem",
+                                 "remove", "reverse", "setdefault", "sort",   "update"};
+  return std::ranges::find(kNames, method) != kNames.end();
+}
+
 void require_supported_callee(const Expression& callee) {
   const std::string& name = callee.name;
   if (callee.kind == Expression::Kind::kAttribute) {
-    require(is_method_name(name), "the method '", name, "' is not supported");
+    require(is_method_name(name) || changes_its_subject(name), "the method '", name,
+            "' is not supported");
   } else if (callee.kind == Expression::Kind::kVariable) {
     for (const char* lacking : {"caller", "cycler", "joiner", "lipsum", "loop", "super"}) {
       require(name != lacking, "the function '", name, "' is not supported");

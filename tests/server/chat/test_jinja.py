@@ -45,7 +45,6 @@ def test_generated_statements_and_white_space(driver):
         ("{{ a is escaped }}", "the test 'escaped'"),
         ("{{ a | selectattr('b', 'lower') }}", "the test 'lower'"),
         ("{{ a.zfill(3) }}", "the method 'zfill'"),
-        ("{{ a.append(3) }}", "the method 'append'"),
         ("{{ cycler(1, 2) }}", "the function 'cycler'"),
         ("{{ f(*a) }}", "unpacking arguments"),
         ("{{ '%d' % 1 }}", "formatting a string with %"),
@@ -61,6 +60,12 @@ def test_what_we_lack_fails_at_load_even_in_a_branch_never_taken(driver, source,
     template = "one\r\n{# two\n #}{% if false %}\n" + source + "{% endif %}\nfive"
     assert render_with_jinja(template, {}) == "one\nfive"
     assert driver.render_one(template) == {"load_error": f"line 4: {cause} is not supported"}
+
+
+@pytest.mark.parametrize("call", ["[1].append(2)", "[1].pop()", "{'a': 1}.update({'b': 2})"])
+def test_changing_a_list_or_dict_fails_only_the_rendering_that_reaches_it(driver, call):
+    template = "one{% if reached %}{{ " + call + " }}{% endif %}"
+    assert driver.check([(template, {"reached": False}), (template, {"reached": True})]) == 1
 
 
 @pytest.mark.parametrize(
