@@ -236,6 +236,7 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
     info = agree_on_pools(config, await_answers(*ranks, check_interruption));
     ranks->broadcast(Start{sizes_of(info)});
     costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;
+    ranks->check_files_of_nodes();
   } catch (const Error& error) {
     ranks->dismiss_nodes(interrupted ? "" : error.what());
     throw;

@@ -3,7 +3,7 @@ find_package(gRPC CONFIG REQUIRED GLOBAL)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 set(protos outrider/v1/generation.proto grpc/health/v1/health.proto
-           grpc/reflection/v1alpha/reflection.proto)
+           grpc/reflection/v1alpha/reflection.proto grpc/reflection/v1/reflection.proto)
 set(sources "")
 foreach(proto IN LISTS protos)
   string(REGEX REPLACE "\\.proto$" "" stem ${generated}/${proto})

@@ -1,5 +1,6 @@
 #include "sampling/params.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -16,7 +17,19 @@ void require_between(const char* field, double value, double low, double high) {
 
 void require_token(const char* field, TokenId token, int vocab_size) {
   require(token >= 0 && token < vocab_size, field, " names the token ", token,
-          ", but ids run from 0 to ", vocab_size - 1);
+          ", but ids run from 0 to ", vocab_size - 1, " in a vocabulary of ", vocab_size);
+}
+
+void validate_reported_tokens(const SamplingParams& params, int vocab_size) {
+  const std::vector<TokenId>& tokens = params.logprob_token_ids;
+  require(tokens.empty() || params.logprobs, "logprob_token_ids needs logprobs");
+  require(tokens.size() <= kMaxTopLogprobs, "logprob_token_ids may have at most ", kMaxTopLogprobs,
+          " entries, not ", tokens.size());
+  for (const TokenId token : tokens) {
+    require_token("logprob_token_ids", token, vocab_size);
+    require(std::ranges::count(tokens, token) == 1, "logprob_token_ids names the token ", token,
+            " twice");
+  }
 }
 
 void validate_biases(const std::vector<LogitBias>& biases, int vocab_size) {
@@ -50,6 +63,10 @@ void validate(const SamplingParams& params, int vocab_size) {
   for (const TokenId token : params.stop_token_ids) {
     require_token("stop_token_ids", token, vocab_size);
   }
+  for (const TokenId token : params.allowed_token_ids) {
+    require_token("allowed_token_ids", token, vocab_size);
+  }
+  validate_reported_tokens(params, vocab_size);
 }
 
 bool has_penalties(const SamplingParams& params) {

@@ -36,6 +36,8 @@ struct SamplingParams {
   int min_tokens = 0;                   // the stop tokens are barred until the reply is this long
   std::vector<TokenId> stop_token_ids;  // tokens that end the reply, end-of-sequence included
   std::optional<int> logprobs;          // alternatives to report; 0 gives the chosen token's alone
+  std::vector<TokenId> allowed_token_ids;  // if there are any, all other tokens are barred
+  std::vector<TokenId> logprob_token_ids;  // reported with `logprobs`, in place of the likeliest
 };
 
 // Throws kInvalidArgument, naming the field, for a value out of its range.

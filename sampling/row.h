@@ -84,6 +84,8 @@ struct Row {
   Noise noise;
   TokenId proposal = kNoToken;  // the draft that this row judges
   int32_t alternatives = -1;    // how many logprobs to report beside the token's; -1 for no report
+  const TokenId* reported =
+      nullptr;  // [alternatives]: whose they are, if not the likeliest tokens'
 
   Distribution distribution;
   Search search;

@@ -26,8 +26,14 @@ void transfer(Wire& wire, Farewell& value) {
   wire(failure);
 }
 
+template <class Wire>
+void transfer(Wire& wire, FilesChecked& value) {
+  auto& [failure] = value;
+  wire(failure);
+}
+
 std::string encode_from_node(FromNode message) { return encode(std::move(message)); }
-std::string encode_to_node(ToNode message) { return encode(std::move(message)); }
+std::string encode_to_node(const ToNode& message) { return encode(message); }
 FromNode decode_from_node(std::string_view bytes) { return decode<FromNode>(bytes); }
 ToNode decode_to_node(std::string_view bytes) { return decode<ToNode>(bytes); }
 

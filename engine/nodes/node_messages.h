@@ -3,6 +3,7 @@
 // The conversation between node 0 and each other node:
 //   Hello -> Begin, once all nodes have joined. The node then starts its ranks and opens their
 //   links.
+//   CheckFiles -> FilesChecked, once all ranks have loaded.
 // Node 0 may send a Farewell at any time, and the node a RankEnded after Begin. Different builds
 // must be able to tell each other so: the layouts of Hello and Farewell never change.
 
@@ -39,11 +40,17 @@ struct Farewell {
 
 struct Begin {};
 
-using FromNode = std::variant<Hello, RankEnded>;
-using ToNode = std::variant<Farewell, Begin>;
+struct CheckFiles {};
+
+struct FilesChecked {
+  std::string failure;  // empty, unless a model file has changed since the Hello
+};
+
+using FromNode = std::variant<Hello, RankEnded, FilesChecked>;
+using ToNode = std::variant<Farewell, Begin, CheckFiles>;
 
 std::string encode_from_node(FromNode message);
-std::string encode_to_node(ToNode message);
+std::string encode_to_node(const ToNode& message);
 FromNode decode_from_node(std::string_view bytes);
 ToNode decode_to_node(std::string_view bytes);
 

@@ -105,6 +105,19 @@ void RemoteNodes::open_tunnels(Gate& gate, LooseEnds loose_ends,
   }
 }
 
+void RemoteNodes::check_files() {
+  for (auto& [node, link] : nodes_) {
+    link.send(encode_to_node(CheckFiles{}));
+    const std::optional<std::string> bytes = link.receive(config_.rank_timeout());
+    if (!bytes) fail(ErrorCode::kUnavailable, "node ", node, " has not responded");
+    const FromNode answer = decode_from_node(*bytes);
+    const auto* ended = std::get_if<RankEnded>(&answer);
+    const std::string failure =
+        ended != nullptr ? ended->description : expect<FilesChecked>(answer).failure;
+    require(failure.empty(), "on node ", node, ", ", failure);
+  }
+}
+
 std::optional<std::string> RemoteNodes::casualty() {
   for (auto& [node, link] : nodes_) {
     try {

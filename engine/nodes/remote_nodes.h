@@ -20,6 +20,9 @@ class RemoteNodes {
   void gather(const ClusterOptions& cluster, LooseEnds loose_ends,
               const std::function<void()>& check_interruption);
 
+  // Throws if a node's model files have changed since it joined.
+  void check_files();
+
   // A rank that has ended or a node that is lost, in words, if there is news of one.
   std::optional<std::string> casualty();
 

@@ -25,9 +25,9 @@ void transfer(Wire& wire, EngineConfig& value) {
 template <class Wire>
 void transfer(Wire& wire, SamplingParams& value) {
   auto& [temperature, top_k, top_p, min_p, repetition, presence, frequency, seed, choice, bias,
-         min_tokens, stop_ids, logprobs] = value;
+         min_tokens, stop_ids, logprobs, allowed_ids, reported_ids] = value;
   wire(temperature, top_k, top_p, min_p, repetition, presence, frequency, seed, choice, bias,
-       min_tokens, stop_ids, logprobs);
+       min_tokens, stop_ids, logprobs, allowed_ids, reported_ids);
 }
 
 template <class Wire>

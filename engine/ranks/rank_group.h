@@ -33,6 +33,8 @@ class RankGroup {
   // The oldest grammar that every rank has answered for, with the failure of any.
   std::optional<GrammarLoaded> take_loaded_grammar();
 
+  void check_files_of_nodes() { nodes_.check_files(); }
+
   // Tells the other nodes to exit: cleanly, unless there is a `failure`.
   void dismiss_nodes(const std::string& failure = "") { nodes_.dismiss(failure); }
 

@@ -46,9 +46,14 @@ struct SendLogprobs {
     if (!row.open) return;
     ShardLogprobs& part = *mail.own(index);
     const LogitSummary summary = survey(team, batch.summaries_of(index), 1).summary;
-    if (summary.usable() && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
+    const bool lists_top = summary.usable() && row.reported == nullptr;
+    if (lists_top && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
     for (int place = team.member(); place < row.alternatives; place += team.size()) {
-      part.top[place] = summary.usable() ? team.scratch().top[place] : 0;
+      part.top[place] = lists_top ? team.scratch().top[place] : 0;
+      if (row.reported != nullptr && row.source.shard.contains(row.reported[place])) {
+        part.top[place] =
+            standing_of(row.source.logit_of(row.reported[place]), row.reported[place]);
+      }
     }
     if (!team.leads()) return;
     part.summary = summary;

@@ -35,11 +35,14 @@ struct Slot {
   bool adjusts = false;    // whether its marks and biases are in use
   int32_t min_length = 0;  // stop tokens are barred until the sequence is this long
   int32_t alternatives = -1;
+  bool names_alternatives = false;
+  TokenId reported[kMaxTopLogprobs] = {};
 };
 
 // The state of all slots, in device memory.
 struct SlotTable {
-  static constexpr int kBiasStride = kMaxLogitBiases + 1;
+  static constexpr int kBarringBias = kMaxLogitBiases + 1;  // the index of a bias of -inf
+  static constexpr int kBiasStride = kBarringBias + 1;
 
   Range shard;
   Slot* slots = nullptr;
@@ -94,6 +97,7 @@ struct PlanSlotRows {
     Row row = intent.plan(source, request.controls, position, drafts);
     if (position + 1 < table.stride) row.proposal = table.of(slot)[position + 1];
     row.alternatives = request.alternatives;
+    if (request.names_alternatives) row.reported = slots.slots[slot].reported;
     return row;
   }
 };

@@ -112,7 +112,8 @@ ChatPrompt ChatTemplate::encode(const Chat& chat, const ChatOptions& options,
     text = leave_open(text, continued);
   }
   const ReasoningFormat* reasoning = format().reasoning;
-  return {tokenizer.encode(text.view(), /*add_special_tokens=*/false, text.client_ranges()),
+  return {tokenizer.encode(text.view(), /*add_special_tokens=*/false, text.client_ranges(),
+                           options.max_tokens),
           reasoning != nullptr ? find_reasoning_start(text.view(), continued, *reasoning)
                                : ReasoningStart::kClosed};
 }

@@ -26,6 +26,7 @@ struct ChatOptions {
   std::span<const ParsedTool> tools;
   std::string_view reasoning_effort;
   bool folds_system_messages = false;  // for APIs whose clients put them anywhere
+  size_t max_tokens = SIZE_MAX;        // as in Tokenizer::encode
 };
 
 struct ChatPrompt {

@@ -25,6 +25,9 @@ int raise_descriptor_limit() {
   return static_cast<int>(std::min(limit.rlim_cur, kEnoughDescriptors));
 }
 
+// The other descriptors are left to the other port, the ranks and the models' files.
+int connections_per_port(int max_descriptors) { return max_descriptors / 4 * 3; }
+
 void log_access(const Access& access, const std::string& host) {
   const bool is_exposed = !is_loopback(address_of(host, 0));
   if (access.api_key.is_required()) {
@@ -38,13 +41,14 @@ void log_access(const Access& access, const std::string& host) {
 }
 
 std::unique_ptr<GrpcServer> listen_for_grpc(RequestService& service, const Config& config,
-                                            const Access& access) {
+                                            const Access& access, int max_connections) {
   try {
-    return std::make_unique<GrpcServer>(service, config.host, config.grpc_port, access);
+    return std::make_unique<GrpcServer>(service, config.host, config.grpc_port, access,
+                                        max_connections);
   } catch (const Error&) {
     if (!config.grpc_port_may_move) throw;
   }
-  auto server = std::make_unique<GrpcServer>(service, config.host, 0, access);
+  auto server = std::make_unique<GrpcServer>(service, config.host, 0, access, max_connections);
   spdlog::warn("port {} is taken, so gRPC is on {}; set grpc_port to choose", config.grpc_port,
                server->port());
   return server;
@@ -63,8 +67,8 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
     : config_(config),
       access_(read_access(config)),
       max_descriptors_(raise_descriptor_limit()),
-      grpc_(listen_for_grpc(service, config, access_)),
-      routes_(service, access_, config.strict_requests) {
+      grpc_(listen_for_grpc(service, config, access_, connections_per_port(max_descriptors_))),
+      routes_(service, access_, config.strict_requests, config.root_path) {
   if (config.enable_http) listen_for_http(service.metrics());
   // Last of the two, since scripts wait for this line.
   spdlog::info("listening on {}", address_of(config.host, grpc_->port()));
@@ -72,8 +76,7 @@ FrontEnds::FrontEnds(RequestService& service, const Config& config)
 }
 
 void FrontEnds::listen_for_http(Metrics& metrics) {
-  // The other descriptors are left to gRPC, the ranks and the models' files.
-  const HttpLimits limits{.connections = max_descriptors_ / 4 * 3};
+  const HttpLimits limits{.connections = connections_per_port(max_descriptors_)};
   try {
     http_.emplace(routes_, HttpOptions{.host = config_.host,
                                        .port = config_.http_port.value_or(kDefaultHttpPort),

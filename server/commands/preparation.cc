@@ -23,8 +23,8 @@ auto for_key(std::string_view key, const Body& body) {
   }
 }
 
-std::unique_ptr<const Tokenizer> read_tokenizer(const fs::path& folder) {
-  if (!fs::exists(folder / "tokenizer.json")) return nullptr;
+std::unique_ptr<const Tokenizer> read_tokenizer(const Config& config, const fs::path& folder) {
+  if (config.skip_tokenizer_init || !fs::exists(folder / "tokenizer.json")) return nullptr;
   return std::make_unique<const Tokenizer>(Tokenizer::of_model(folder));
 }
 
@@ -94,7 +94,7 @@ std::string describe_pools(const Resolution& resolution) {
 
 // All the checks of the target that need none of its weights.
 void vet_target(const Config& config, const fs::path& folder, GpuPolicy gpu_policy) {
-  read_tokenizer(folder);
+  read_tokenizer(config, folder);
   std::optional<ModelOverlay> overlay;
   if (!config.overrides.empty()) overlay.emplace(folder, config.overrides);
   EngineOptions options = config.engine;
@@ -126,19 +126,15 @@ EngineOptions locate_models(const Config& config, GpuPolicy gpu_policy,
   return options;
 }
 
-}  // namespace
-
-Preparation prepare(const Config& config, GpuPolicy gpu_policy,
-                    const std::function<bool()>& interrupted) {
-  EngineOptions options = locate_models(config, gpu_policy, interrupted);
+Preparation read_models(const Config& config, EngineOptions options, GpuPolicy gpu_policy) {
   std::unique_ptr<ModelOverlay> overlay;
   if (!config.overrides.empty()) {
     overlay = std::make_unique<ModelOverlay>(options.model_folder, config.overrides);
     options.model_folder = overlay->folder();
   }
-  std::unique_ptr<const Tokenizer> tokenizer = read_tokenizer(options.model_folder);
-  require(tokenizer || options.load_format == LoadFormat::kRandom, "model: ", options.model_folder,
-          " has no tokenizer.json");
+  std::unique_ptr<const Tokenizer> tokenizer = read_tokenizer(config, options.model_folder);
+  require(tokenizer || config.skip_tokenizer_init || options.load_format == LoadFormat::kRandom,
+          "model: ", options.model_folder, " has no tokenizer.json");
   if (tokenizer) options.tokenizer_size = tokenizer->size();
   if (tokenizer && !config.draft_model.empty()) {
     for_key("speculative_config.model",
@@ -157,20 +153,39 @@ Preparation prepare(const Config& config, GpuPolicy gpu_policy,
   if (resolution.pools.kv_pages > 0) notes.push_back(describe_pools(resolution));
   std::vector<std::string> warnings = resolution.warnings;
   warnings.insert(warnings.end(), defaults.warnings.begin(), defaults.warnings.end());
-  if (!tokenizer) warnings.emplace_back("the model has no tokenizer.json, so only token ids work");
-  Preparation prepared{.model = {.name = config.served_model_name,
-                                 .draft_name = config.draft_model,
-                                 .config = resolution.config,
-                                 .tokenizer = std::move(tokenizer),
-                                 .defaults = std::move(defaults)},
-                       .settings = describe(config, resolution.config),
-                       .notes = std::move(notes),
-                       .warnings = std::move(warnings),
-                       .overlay = std::move(overlay)};
+  if (!tokenizer && !config.skip_tokenizer_init) {
+    warnings.emplace_back("the model has no tokenizer.json, so only token ids work");
+  }
+  Preparation prepared{
+      .model = {.name = config.served_model_name,
+                .draft_name = config.draft_model,
+                .config = resolution.config,
+                .tokenizer = std::move(tokenizer),
+                .defaults = std::move(defaults),
+                .reply_defaults = {.includes_usage = config.enable_force_include_usage,
+                                   .names_tokens_by_id = config.return_tokens_as_token_ids,
+                                   .includes_timing = config.enable_per_request_metrics}},
+      .settings = describe(config, resolution.config),
+      .notes = std::move(notes),
+      .warnings = std::move(warnings),
+      .overlay = std::move(overlay)};
   load_chat_template(config, options.model_folder, prepared);
   if (const auto& chat = prepared.model.chat_template) {
     prepared.notes.push_back(describe(chat->format()));
   }
+  return prepared;
+}
+
+}  // namespace
+
+Preparation prepare(const Config& config, GpuPolicy gpu_policy,
+                    const std::function<bool()>& interrupted) {
+  const EngineOptions options = locate_models(config, gpu_policy, interrupted);
+  auto stamps = std::make_unique<const ModelStamps>(
+      std::vector<fs::path>{options.model_folder, options.speculation.model_folder},
+      options.load_format != LoadFormat::kRandom);
+  Preparation prepared = stamps->guard([&] { return read_models(config, options, gpu_policy); });
+  prepared.stamps = std::move(stamps);
   return prepared;
 }
 

@@ -7,6 +7,7 @@
 
 #include "engine/resolve.h"
 #include "server/config/config.h"
+#include "server/hub/model_stamps.h"
 #include "server/request/served_model.h"
 
 namespace outrider {
@@ -18,6 +19,7 @@ struct Preparation {
   std::vector<std::string> warnings;
   std::vector<std::string> errors;        // faults that cost a feature, while the rest still serves
   std::unique_ptr<ModelOverlay> overlay;  // the ranks load from it, if there is one
+  std::unique_ptr<const ModelStamps> stamps;  // taken before any file was read
 };
 
 // All that `serve` does before it starts the ranks, and all that `check` does: finds or downloads

@@ -56,13 +56,15 @@ class Server {
     const Clock::time_point prepared_at = Clock::now();
     spdlog::info("found and checked the models in {:.1f} s; starting the ranks",
                  Seconds(prepared_at - started_).count());
-    std::unique_ptr<Engine> engine = start_engine(
-        prepared.model.config,
-        {.rank_command = {executable_, "rank"},
-         .interrupted = interrupted,
-         .on_failure = [this](const Error& error) { failure_report_.set_value(error); },
-         .on_step = [this](const StepReport& step) { service_.metrics().observe_step(step); },
-         .cluster = config_.engine.cluster});
+    std::unique_ptr<Engine> engine = prepared.stamps->guard([&] {
+      return start_engine(
+          prepared.model.config,
+          {.rank_command = {executable_, "rank"},
+           .interrupted = interrupted,
+           .on_failure = [this](const Error& error) { failure_report_.set_value(error); },
+           .on_step = [this](const StepReport& step) { service_.metrics().observe_step(step); },
+           .cluster = config_.engine.cluster});
+    });
     const EngineInfo info = engine->info();
     spdlog::info("loaded on {}, with a KV pool of {} tokens{}, in {:.1f} s", info.device_name,
                  info.kv_cache_tokens,

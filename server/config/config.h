@@ -39,6 +39,11 @@ struct Config {
   std::string default_chat_template_kwargs;  // a JSON object, or empty
   std::string allowed_origins;               // one, or a JSON list
   bool strict_requests = false;
+  std::string root_path;  // under which the HTTP routes are served too
+  bool enable_force_include_usage = false;
+  bool return_tokens_as_token_ids = false;
+  bool enable_per_request_metrics = false;
+  bool skip_tokenizer_init = false;
   std::string host{kDefaultHost};
   int grpc_port = kDefaultGrpcPort;
   // A launch line that names only the HTTP port must be able to run beside another such.

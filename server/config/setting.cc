@@ -107,7 +107,8 @@ class Flattener {
 }  // namespace
 
 bool holds_further_keys(std::string_view key) {
-  return key == "speculative_config" || key == "logging_config";
+  return key == "speculative_config" || key == "logging_config" || key == "reasoning_config" ||
+         key == "structured_outputs_config";
 }
 
 std::vector<Setting> read_settings_file(const std::filesystem::path& path) {

@@ -41,6 +41,8 @@ constexpr FlagGroup kGroups[] = {
      "logging-config.formatter=>log_format speculative-config= "
      "spec-method=>speculative_config.method spec-model=>speculative_config.model "
      "spec-tokens=>speculative_config.num_speculative_tokens quantization= "
+     "root-path= enable-force-include-usage return-tokens-as-token-ids enable-per-request-metrics "
+     "skip-tokenizer-init structured-outputs-config.reasoning-parser=>reasoning_parser "
      ".method= .model= .revision= .num-speculative-tokens= .draft-sample-method="},
 
     {kWithoutEffect, "Outrider has its own code for each model, and runs none from a checkpoint",
@@ -102,8 +104,8 @@ constexpr FlagGroup kGroups[] = {
      "max-logprobs= max-tokenize-tokens= h11-max-incomplete-event-size= h11-max-header-count="},
     {kWithoutEffect, "this is always on",
      "enable-prompt-tokens-details grpc enable-request-id-headers"},
-    {kWithoutEffect, "Outrider serves no API documentation, and builds no URLs",
-     "disable-fastapi-docs enable-offline-docs root-path="},
+    {kWithoutEffect, "Outrider serves no API documentation",
+     "disable-fastapi-docs enable-offline-docs"},
     {kWithoutEffect, "the log never holds prompts or replies; see log_level and log_format",
      "enable-log-outputs enable-log-deltas max-log-len= log-error-stack uvicorn-log-level= "
      "disable-uvicorn-access-log disable-access-log-for-endpoints= aggregate-engine-logging "
@@ -151,7 +153,7 @@ constexpr FlagGroup kGroups[] = {
     {kUnsupported, "send text or token ids", "enable-prompt-embeds enable-mm-embeds"},
     {kUnsupported, "serve a folder that has config.json and tokenizer.json beside the weights",
      "tokenizer=@model tokenizer-revision=@revision tokenizer-mode=auto|hf|slow hf-config-path= "
-     "config-format=auto|hf skip-tokenizer-init .subfolder="},
+     "config-format=auto|hf .subfolder="},
     {kUnsupported, "change config.json's values with --hf-overrides",
      "disable-sliding-window rope-scaling= rope-theta="},
     {kUnsupported, "leave it out, and serve the checkpoint as it is", "quantization-config="},
@@ -176,10 +178,8 @@ constexpr FlagGroup kGroups[] = {
      ".parallel-drafting"},
     {kUnsupported, "replies have no such field or form; leave it out if no client reads it",
      "logprobs-mode=raw_logprobs enable-return-routed-experts return-sampling-mask "
-     "enable-trace-replay aux-output-config= enable-per-request-metrics response-role=assistant "
+     "enable-trace-replay aux-output-config= response-role=assistant "
      "per-request-spec-decode-metrics=none fingerprint-mode=full|hash fingerprint-value="},
-    {kUnsupported, "ask for it in each request",
-     "enable-force-include-usage return-tokens-as-token-ids"},
     {kUnsupported, "Outrider has no such route; leave it out if no client calls it",
      "enable-server-load-tracking enable-tokenizer-info-endpoint cohere-is-reasoning-model "
      "cohere-format="},
@@ -189,9 +189,12 @@ constexpr FlagGroup kGroups[] = {
     {kWithoutEffect, "tools and reasoning are always on, in the chat template's format",
      "enable-auto-tool-choice enable-reasoning exclude-tools-when-tool-choice-none"},
     {kWithoutEffect, "XGrammar enforces structured output, with the options of each request",
-     "guided-decoding-backend="},
+     "guided-decoding-backend= structured-outputs-config.backend="},
     {kUnsupported, "see tool_call_parser and reasoning_parser, and the fields of a request",
-     "tool-server= tool-strict-level=auto reasoning-config= structured-outputs-config="},
+     "tool-server= tool-strict-level=auto reasoning-config= structured-outputs-config= "
+     "reasoning-config.reasoning-start-str=<think> reasoning-config.reasoning-end-str=</think> "
+     "structured-outputs-config.disable-any-whitespace "
+     "structured-outputs-config.enable-in-reasoning"},
     {kUnsupported, "put a reverse proxy in front, which does this",
      "uds= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh allow-credentials "
      "sse-keep-alive-interval=0 allowed-methods= allowed-headers="},

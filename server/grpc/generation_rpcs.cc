@@ -6,6 +6,7 @@
 #include "server/grpc/request_parser.h"
 #include "server/grpc/status.h"
 #include "server/grpc/stream_writer.h"
+#include "server/request/prepare.h"
 
 namespace outrider {
 namespace {
@@ -27,14 +28,37 @@ size_t tokens_and_alternatives(const v1::GenerateResponse& response) {
   return count;
 }
 
+// Finishing would wait behind the write that the client does not take.
+void cut_off_call(grpc_call* call, const Error& cause) {
+  const auto code = static_cast<grpc_status_code>(status_of(cause).error_code());
+  grpc_call_cancel_with_status(call, code, cause.what(), nullptr);
+}
+
+// Counts its response as unread until the call is over, and then deletes itself.
+class TextCall final : public grpc::ServerUnaryReactor {
+ public:
+  TextCall(RequestService& service, grpc_call* call)
+      : unread_(service.unread_replies(), std::bind_front(cut_off_call, call)) {}
+
+  void answer(const google::protobuf::Message& response) {
+    unread_.add(bytes_as_tokens(response.SpaceUsedLong() + response.ByteSizeLong()));
+    Finish(grpc::Status::OK);
+  }
+
+ private:
+  void OnDone() override { delete this; }
+
+  UnreadReplies::Share unread_;
+};
+
 class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
  public:
   GenerateStream(RequestService& service, const v1::GenerateRequest& request, grpc_call* call)
       : StreamWriter(merge_responses),
         with_prompt_ids_(request.return_prompt_token_ids()),
-        unread_(service.unread_replies(), [call](const Error& cause) { cut_off(call, cause); }),
-        ticket_(service.generate(from_message(request), [this](const ReplyChunk& c) { send(c); })) {
-  }
+        unread_(service.unread_replies(), std::bind_front(cut_off_call, call)),
+        ticket_(service.generate(counted(from_message(request)),
+                                 [this](const ReplyChunk& c) { send(c); })) {}
 
   // Also called when the deadline passes.
   void OnCancel() override {
@@ -43,10 +67,9 @@ class GenerateStream final : public StreamWriter<v1::GenerateResponse> {
   }
 
  private:
-  // Finishing would wait behind the write that the client does not take.
-  static void cut_off(grpc_call* call, const Error& cause) {
-    const auto code = static_cast<grpc_status_code>(status_of(cause).error_code());
-    grpc_call_cancel_with_status(call, code, cause.what(), nullptr);
+  GenerationRequest counted(GenerationRequest request) {
+    unread_.add(bytes_as_tokens(lasting_bytes(request)));
+    return request;
   }
 
   void send(const ReplyChunk& chunk) {
@@ -74,7 +97,7 @@ void GenerationRpcs::add_text_call(std::string_view method, Fill fill) {
   // gRPC keeps the context and the response alive until Finish().
   add_unary<Response>(
       method, [this, fill](Context* context, const Bytes* bytes, Response* response) {
-        grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+        auto* reactor = new TextCall(service_, context->c_call());
         if (const grpc::Status status = authenticate(*context, api_key_); !status.ok()) {
           reactor->Finish(status);
           return reactor;
@@ -87,7 +110,7 @@ void GenerationRpcs::add_text_call(std::string_view method, Fill fill) {
             try {
               if (context->IsCancelled()) return reactor->Finish(grpc::Status::CANCELLED);
               fill(asked, model, *response);
-              reactor->Finish(grpc::Status::OK);
+              reactor->answer(*response);
             } catch (const std::exception& cause) {
               reactor->Finish(status_of(cause));
             }

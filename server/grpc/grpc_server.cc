@@ -1,5 +1,6 @@
 #include "server/grpc/grpc_server.h"
 
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -7,6 +8,7 @@
 #include "core/address.h"
 #include "distributed/network/tcp.h"
 #include "server/access/acceptor.h"
+#include "server/grpc/connection_count.h"
 #include "server/grpc/generation_rpcs.h"
 #include "server/grpc/health_rpcs.h"
 #include "server/grpc/reflection_rpcs.h"
@@ -51,23 +53,29 @@ std::vector<Descriptor> open_grpc_port(const std::string& host, int port) {
 // gRPC 1.51's own listener stops for good if the process ever runs out of descriptors, so it is
 // handed its connections.
 struct GrpcServer::Parts {
-  Parts(RequestService& service, std::vector<Descriptor> listeners, const Access& access)
-      : generation(service, access.api_key) {
+  Parts(RequestService& service, std::vector<Descriptor> listeners, const Access& access,
+        int max_connections)
+      : generation(service, access.api_key), connections(max_connections) {
     keep_grpc_running();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxMessageBytes));
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxArrivingBytes));
     // gRPC would inflate a message to any size before it checks that. parse_request() does it.
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     entrance = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
         server_credentials(access.tls));
-    builder.RegisterService(&generation).RegisterService(&health).RegisterService(&reflection);
+    builder.RegisterService(&generation)
+        .RegisterService(&health)
+        .RegisterService(&reflection)
+        .RegisterService(&older_reflection);
     server = builder.BuildAndStart();
     ensure(server != nullptr, "gRPC could not start");
-    acceptor.emplace(std::move(listeners),
-                     AcceptorOptions{.protocol = "gRPC", .take = [this](Descriptor connection) {
-                                       hand_over(std::move(connection));
-                                     }});
+    acceptor.emplace(
+        std::move(listeners),
+        AcceptorOptions{.protocol = "gRPC",
+                        .take = [this](Descriptor connection) { hand_over(std::move(connection)); },
+                        .check_room = [this] { connections.require_room(); }});
   }
 
   ~Parts() {
@@ -75,7 +83,8 @@ struct GrpcServer::Parts {
     server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   }
 
-  void hand_over(Descriptor connection) const {
+  void hand_over(Descriptor connection) {
+    connections.add(connection.number());
     limit_unacknowledged_time(connection.number(), kAcknowledgementPatience);
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = connection.release();
@@ -84,15 +93,18 @@ struct GrpcServer::Parts {
 
   GenerationRpcs generation;
   HealthRpcs health;
-  ReflectionRpcs reflection{
-      {v1::Generation::service_full_name(), grpc::health::v1::Health::service_full_name()}};
+  const std::vector<std::string> described = {v1::Generation::service_full_name(),
+                                              grpc::health::v1::Health::service_full_name()};
+  ReflectionRpcs reflection{ReflectionRpcs::Version::kV1, described};
+  ReflectionRpcs older_reflection{ReflectionRpcs::Version::kV1Alpha, described};
+  ConnectionCount connections;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
   std::unique_ptr<grpc::Server> server;
   std::optional<Acceptor> acceptor;
 };
 
 GrpcServer::GrpcServer(RequestService& service, const std::string& host, int port,
-                       const Access& access) {
+                       const Access& access, int max_connections) {
   std::vector<Descriptor> listeners;
   try {
     listeners = open_grpc_port(host, port);
@@ -101,7 +113,7 @@ GrpcServer::GrpcServer(RequestService& service, const std::string& host, int por
          ": grpc_port is taken or reserved, or host is not an address of this machine");
   }
   port_ = local_address(listeners.front().number()).port;
-  parts_ = std::make_unique<Parts>(service, std::move(listeners), access);
+  parts_ = std::make_unique<Parts>(service, std::move(listeners), access, max_connections);
 }
 
 GrpcServer::~GrpcServer() = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -12,7 +13,9 @@ namespace outrider {
 class GrpcServer {
  public:
   // Listens at once, or throws. Port 0 picks a free one. Health and reflection need no API key.
-  GrpcServer(RequestService& service, const std::string& host, int port, const Access& access = {});
+  // Connections past the limit wait to be accepted.
+  GrpcServer(RequestService& service, const std::string& host, int port, const Access& access = {},
+             int max_connections = std::numeric_limits<int>::max());
   ~GrpcServer();
 
   int port() const { return port_; }

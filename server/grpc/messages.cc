@@ -92,6 +92,15 @@ void read_sampling(const v1::Sampling& from, GenerationRequest& to) {
   if (from.has_frequency_penalty()) to.frequency_penalty = from.frequency_penalty();
   for (const auto& [token, bias] : from.logit_bias()) to.logit_bias.push_back({token, bias});
   std::ranges::sort(to.logit_bias, {}, &LogitBias::token);  // a map's order varies from run to run
+  to.allowed_token_ids.assign(from.allowed_token_ids().begin(), from.allowed_token_ids().end());
+}
+
+void read_truncation(const v1::GenerateRequest& from, GenerationRequest& to) {
+  if (from.has_truncate_prompt_tokens()) to.truncate_prompt_tokens = from.truncate_prompt_tokens();
+  const v1::TruncationSide side = from.truncation_side();
+  require(v1::TruncationSide_IsValid(side), "truncation_side has an unknown value");
+  if (side == v1::TRUNCATION_SIDE_LEFT) to.truncation_side = TruncationSide::kLeft;
+  if (side == v1::TRUNCATION_SIDE_RIGHT) to.truncation_side = TruncationSide::kRight;
 }
 
 void read_stopping(const v1::Stopping& from, GenerationRequest& to) {
@@ -160,10 +169,13 @@ GenerationRequest from_message(const v1::GenerateRequest& message) {
   read_chat_options(message.chat(), request);
   read_sampling(message.sampling(), request);
   read_stopping(message.stopping(), request);
+  read_truncation(message, request);
   const v1::Speculation& speculation = message.speculation();
   if (speculation.has_max_draft_tokens()) request.max_draft_tokens = speculation.max_draft_tokens();
   request.prediction = speculation.prediction();
   if (message.has_logprobs()) request.logprobs = message.logprobs();
+  request.logprob_token_ids.assign(message.logprob_token_ids().begin(),
+                                   message.logprob_token_ids().end());
   if (message.has_prompt_logprobs()) request.prompt_logprobs = message.prompt_logprobs();
   request.cache_salt = message.cache_salt();
   request.priority = message.priority();

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/descriptor.pb.h>
 
+#include "grpc/reflection/v1/reflection.grpc.pb.h"
 #include "grpc/reflection/v1alpha/reflection.grpc.pb.h"
 #include "server/grpc/request_parser.h"
 #include "server/grpc/status.h"
@@ -12,7 +13,8 @@ namespace {
 using Question = grpc::reflection::v1alpha::ServerReflectionRequest;
 using Answer = grpc::reflection::v1alpha::ServerReflectionResponse;
 
-constexpr const char* kReflectionService =
+constexpr const char* kReflectionV1 = grpc::reflection::v1::ServerReflection::service_full_name();
+constexpr const char* kReflectionV1Alpha =
     grpc::reflection::v1alpha::ServerReflection::service_full_name();
 
 void decline(grpc::StatusCode code, const char* reason, Answer& answer) {
@@ -86,9 +88,13 @@ class ReflectionCall final : public grpc::ServerBidiReactor<grpc::ByteBuffer, An
 
 }  // namespace
 
-ReflectionRpcs::ReflectionRpcs(std::vector<std::string> services)
-    : ByteService(kReflectionService), services_(std::move(services)) {
-  services_.emplace_back(kReflectionService);
+ReflectionRpcs::ReflectionRpcs(Version version, std::vector<std::string> services)
+    : ByteService(version == Version::kV1 ? kReflectionV1 : kReflectionV1Alpha),
+      services_(std::move(services)) {
+  services_.insert(services_.end(), {kReflectionV1, kReflectionV1Alpha});
+  // Naming a symbol of the generated file makes the linker keep its descriptor.
+  [[maybe_unused]] static const auto* const volatile kept =
+      &descriptor_table_grpc_2freflection_2fv1_2freflection_2eproto;
   add_dialogue<Answer>("ServerReflectionInfo",
                        [this](Context*) { return new ReflectionCall(services_); });
 }

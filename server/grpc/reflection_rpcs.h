@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -7,11 +8,13 @@
 
 namespace outrider {
 
-// grpc.reflection.v1alpha.ServerReflection, which describes the services to tools such as grpcurl.
+// One version of ServerReflection, which describes the services to tools such as grpcurl.
 class ReflectionRpcs final : public ByteService {
  public:
-  // Takes the full names of the server's other services.
-  explicit ReflectionRpcs(std::vector<std::string> services);
+  enum class Version : uint8_t { kV1, kV1Alpha };
+
+  // `services` are the full names of those that are not reflection.
+  ReflectionRpcs(Version version, std::vector<std::string> services);
 
  private:
   std::vector<std::string> services_;

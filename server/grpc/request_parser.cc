@@ -4,9 +4,9 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/gzip_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <grpc/byte_buffer.h>
 
 #include "core/error.h"
+#include "server/grpc/byte_service.h"
 #include "server/request/limits.h"
 
 namespace outrider {
@@ -53,12 +53,6 @@ bool count_objects(CodedInputStream& input, const google::protobuf::Descriptor& 
     input.PopLimit(outer);
   }
   return true;
-}
-
-// ByteBuffer has no accessor for this, but gRPC asserts that it is laid out as its C pointer.
-bool is_compressed(const grpc::ByteBuffer& bytes) {
-  const auto* buffer = *reinterpret_cast<const grpc_byte_buffer* const*>(&bytes);
-  return buffer->data.raw.compression != GRPC_COMPRESS_NONE;
 }
 
 // Takes gzip and deflate, which are all that gRPC offers.

@@ -22,7 +22,8 @@ outrider_library(http
           api/parts.cc api/unknown_fields.cc origin.cc routes.cc
           anthropic/message_format.cc anthropic/messages.cc
           openai/choices_format.cc openai/completions.cc openai/errors.cc openai/logprobs.cc
-          openai/messages.cc openai/response_format.cc openai/responses.cc openai/tokens.cc
+          openai/messages.cc openai/response_format.cc openai/response_tools.cc
+          openai/responses.cc openai/timing.cc openai/tokens.cc
   PUBLIC outrider::http_transport outrider::request
   PRIVATE spdlog::spdlog)
 target_compile_definitions(outrider_http PRIVATE "OUTRIDER_VERSION=\"${PROJECT_VERSION}\"")

@@ -60,8 +60,8 @@ HttpPart refusal_at(std::string_view path, const ApiError& error) {
                         endpoint != nullptr ? endpoint->error_body(error) : openai_error(error));
 }
 
-HttpPart refuse_method(const HttpRequest& head, const std::string& allowed) {
-  HttpPart response = refusal_at(head.path, {405, concat(head.path, " takes only ", allowed)});
+HttpPart refuse_method(const std::string& path, const std::string& allowed) {
+  HttpPart response = refusal_at(path, {405, concat(path, " takes only ", allowed)});
   response.headers.emplace_back("Allow", allowed);
   return response;
 }
@@ -81,25 +81,40 @@ HttpPart answer_preflight(const HttpRequest& head) {
 
 }  // namespace
 
+HttpRoutes::HttpRoutes(RequestService& service, const Access& access, bool strict_requests,
+                       const std::string& root_path)
+    : service_(service),
+      api_key_(access.api_key),
+      origins_(access.origins),
+      root_(root_path.starts_with('/') ? root_path : '/' + root_path),
+      context_{service, UnknownFields(strict_requests)} {
+  if (!root_.ends_with('/')) root_ += '/';
+}
+
+std::string HttpRoutes::route_of(const HttpRequest& head) const {
+  return head.path.starts_with(root_) ? head.path.substr(root_.size() - 1) : head.path;
+}
+
 std::optional<HttpPart> HttpRoutes::answer(const HttpRequest& head) {
   if (head.method == "OPTIONS" && origins_.admits(head.origin)) return answer_preflight(head);
+  const std::string path = route_of(head);
   try {
-    const bool is_endpoint = endpoint_at(head.path) != nullptr;
-    if (is_endpoint || head.path.starts_with("/v1/")) require_access(head);
+    const bool is_endpoint = endpoint_at(path) != nullptr;
+    if (is_endpoint || path.starts_with("/v1/")) require_access(head);
     if (is_endpoint) {
       if (head.method == "POST") return std::nullopt;
-      return refuse_method(head, "POST");
+      return refuse_method(path, "POST");
     }
-    HttpPart response = get(head.path);
-    return head.method == "GET" ? std::move(response) : refuse_method(head, "GET, HEAD");
+    HttpPart response = get(path);
+    return head.method == "GET" ? std::move(response) : refuse_method(path, "GET, HEAD");
   } catch (const std::exception& cause) {
-    return refusal_at(head.path, as_api_error(cause));
+    return refusal_at(path, as_api_error(cause));
   }
 }
 
 std::shared_ptr<HttpSource> HttpRoutes::start(HttpRequest request, HttpWake wake) {
   const auto completion =
-      std::make_shared<Completion>(context_, *endpoint_at(request.path), std::move(wake));
+      std::make_shared<Completion>(context_, *endpoint_at(route_of(request)), std::move(wake));
   completion->start(std::move(request.body), request_id_of(request));
   return completion;
 }

@@ -13,11 +13,9 @@ namespace outrider {
 // request path.
 class HttpRoutes final : public HttpHandler {
  public:
-  HttpRoutes(RequestService& service, const Access& access, bool strict_requests)
-      : service_(service),
-        api_key_(access.api_key),
-        origins_(access.origins),
-        context_{service, UnknownFields(strict_requests)} {}
+  // Each route is served both with and without `root_path` in front.
+  HttpRoutes(RequestService& service, const Access& access, bool strict_requests,
+             const std::string& root_path = "");
 
   std::optional<HttpPart> answer(const HttpRequest& head) override;
   std::shared_ptr<HttpSource> start(HttpRequest request, HttpWake wake) override;
@@ -25,6 +23,8 @@ class HttpRoutes final : public HttpHandler {
   HttpPart refuse(int status, const std::string& message) override;
 
  private:
+  std::string route_of(const HttpRequest& head) const;
+
   // These throw what the client is to be told.
   void require_access(const HttpRequest& head) const;
   HttpPart get(const std::string& path) const;
@@ -32,6 +32,7 @@ class HttpRoutes final : public HttpHandler {
   RequestService& service_;
   ApiKey api_key_;
   AllowedOrigins origins_;
+  std::string root_;  // "/" or "/PREFIX/"
   std::time_t started_ = std::time(nullptr);
   ApiContext context_;
 };

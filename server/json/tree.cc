@@ -140,6 +140,11 @@ void JsonTree::dump_to(std::string& out, Layout layout) const {
   }
 }
 
+size_t JsonTree::text_bytes() const {
+  if (const auto* text = std::get_if<Text>(&value_)) return text->json.size();
+  return is_string() ? string().size() : 0;
+}
+
 bool JsonTree::operator==(const JsonTree& other) const {
   if (is_number() && other.is_number()) return number() == other.number();
   if (kind() != other.kind()) return false;

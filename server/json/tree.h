@@ -84,6 +84,9 @@ class JsonTree {
   std::string dump(Layout layout = Layout::kCompact) const;
   void dump_to(std::string& out, Layout layout = Layout::kCompact) const;
 
+  // The size of a string or a Text, and otherwise 0.
+  size_t text_bytes() const;
+
   // Numbers are compared by value, and objects whatever their order.
   bool operator==(const JsonTree& other) const;
 

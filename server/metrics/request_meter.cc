@@ -36,9 +36,19 @@ void RequestMeter::observe(const ReplyGrowth& step) {
     series_.inter_token_latency.Observe(in_seconds(now - last_token_));
   }
   last_token_ = now;
+  if (step.has_content && !first_content_) first_content_ = now;
   reply_tokens_ += step.tokens;
   series_.generation_tokens.Increment(step.tokens);
   if (step.draft_tokens > 0) observe_drafts(step);
+}
+
+ReplyTiming RequestMeter::timing() const {
+  ReplyTiming timing{.queue = in_seconds(first_started_ - queued_)};
+  if (reply_tokens_ == 0) return timing;
+  timing.first_token = in_seconds(first_token_ - first_started_);
+  timing.last_token = in_seconds(last_token_ - first_started_);
+  if (first_content_) timing.first_content = in_seconds(*first_content_ - first_started_);
+  return timing;
 }
 
 void RequestMeter::observe_drafts(const ReplyGrowth& step) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/metrics/metrics.h"
+#include "server/metrics/reply_timing.h"
 
 namespace outrider {
 
@@ -13,6 +14,7 @@ struct ReplyGrowth {
   int tokens = 0;
   int draft_tokens = 0;
   int accepted_tokens = 0;
+  bool has_content = false;  // text or a call
 };
 
 // Records one request, in the metrics and the request log. One thread at a time may call it.
@@ -31,6 +33,7 @@ class RequestMeter {
   // When the engine first gave it a place in a step, and how much of its prompt was cached then.
   void observe_start(Clock::time_point first_started, int cached_tokens);
   void observe(const ReplyGrowth& step);
+  ReplyTiming timing() const;
 
   // One of these ends the record. An error before start() is a refusal.
   void count_finish(FinishReason reason);
@@ -48,6 +51,7 @@ class RequestMeter {
   Clock::time_point queued_;
   Clock::time_point first_started_;
   Clock::time_point first_token_;
+  std::optional<Clock::time_point> first_content_;
   Clock::time_point last_token_;
   bool started_ = false;
   int prompt_tokens_ = 0;

@@ -48,6 +48,7 @@ class Node {
       const auto interrupted = [this] { return signals_.count() > 0; };
       Preparation prepared = prepare(config_, GpuPolicy::kMustExist, interrupted);
       overlay_ = std::move(prepared.overlay);
+      stamps_ = std::move(prepared.stamps);
       log_preparation(prepared);
       return prepared.model.config;
     } catch (const Error&) {
@@ -73,11 +74,26 @@ class Node {
     }
   }
 
+  // The refusal, if a file has changed while the ranks load, and otherwise nothing.
+  std::string changed_file() const {
+    try {
+      if (stamps_) stamps_->require_unchanged();
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
   // Waits a short while for node 0, and tells whether it said to begin. A farewell throws.
-  static bool hear(NodeLink& master) {
+  bool hear(NodeLink& master) {
     const std::optional<std::string> bytes = master.receive(kNewsPatience);
     if (!bytes) return false;
     const ToNode message = decode_to_node(*bytes);
+    if (std::holds_alternative<CheckFiles>(message)) {
+      master.send(encode_from_node(FilesChecked{changed_file()}));
+      stamps_.reset();
+      return false;
+    }
     const auto* farewell = std::get_if<Farewell>(&message);
     if (farewell == nullptr) return true;
     if (farewell->failure.empty()) throw CleanStop();
@@ -104,7 +120,10 @@ class Node {
   [[noreturn]] void supervise(NodeLink& master) {
     for (bool has_reported = false;; hear(master)) {
       if (const std::optional<std::string> casualty = ranks_.casualty()) {
-        if (!std::exchange(has_reported, true)) master.send(encode_from_node(RankEnded{*casualty}));
+        if (!std::exchange(has_reported, true)) {
+          const std::string cause = changed_file();
+          master.send(encode_from_node(RankEnded{cause.empty() ? *casualty : cause}));
+        }
       }
       stop_after_grace();
     }
@@ -126,7 +145,8 @@ class Node {
   const ClusterOptions& cluster_;
   const std::string executable_ = std::filesystem::read_symlink("/proc/self/exe");
   std::unique_ptr<ModelOverlay> overlay_;
-  StopSignals signals_;  // before the members that start threads
+  std::unique_ptr<const ModelStamps> stamps_;  // until all ranks have loaded
+  StopSignals signals_;                        // before the members that start threads
   std::optional<Clock::time_point> signalled_at_;
   std::list<Tunnel> tunnels_;
   LocalRanks ranks_;

@@ -158,6 +158,8 @@ std::optional<RequestGrammar> constraint_of(const GenerationRequest& request,
   // A grammar that is complete allows only stop tokens.
   require(!request.ignore_eos, "ignore_eos cannot be combined with ", constraint->field);
   require(request.min_tokens <= 0, "min_tokens cannot be combined with ", constraint->field);
+  require(request.allowed_token_ids.empty(), "allowed_token_ids cannot be combined with ",
+          constraint->field);
   GrammarSpec& spec = constraint->spec;
   if (request.structured_output) spec.any_whitespace = request.structured_output->any_whitespace;
   require(spec.any_whitespace || spec.kind != GrammarKind::kStructuralTag,

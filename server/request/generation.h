@@ -14,6 +14,7 @@
 #include "engine/request.h"
 #include "server/chat/conversation.h"
 #include "server/json/field.h"
+#include "server/metrics/reply_timing.h"
 #include "server/reply/content.h"
 
 namespace outrider {
@@ -50,6 +51,10 @@ struct StructuredOutput {
   }
 };
 
+// Which end of a long prompt is cut off. kUnset is the start, but for the tokens that the tokenizer
+// puts in front.
+enum class TruncationSide : uint8_t { kUnset, kLeft, kRight };
+
 // What a client asked for, by any protocol. generation.proto explains the fields. JSON stays text
 // here, so that a front end need not parse it on its own threads.
 struct GenerationRequest {
@@ -57,6 +62,8 @@ struct GenerationRequest {
   bool may_share_id = false;  // with open requests, as the id of a trace does
   std::vector<Prompt> prompts;
   int choices = 1;  // for each prompt
+  std::optional<int> truncate_prompt_tokens;
+  TruncationSide truncation_side = TruncationSide::kUnset;
 
   std::optional<float> temperature;
   std::optional<int> top_k;
@@ -67,6 +74,7 @@ struct GenerationRequest {
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
   std::vector<LogitBias> logit_bias;
+  std::vector<TokenId> allowed_token_ids;
 
   std::optional<int> max_tokens;
   int min_tokens = 0;
@@ -77,6 +85,7 @@ struct GenerationRequest {
   std::optional<int> max_draft_tokens;
   std::string prediction;
   std::optional<int> logprobs;
+  std::vector<TokenId> logprob_token_ids;
   std::optional<int> prompt_logprobs;
   int priority = 0;
   std::string cache_salt;
@@ -96,6 +105,11 @@ struct GenerationRequest {
   std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 
   bool starts_turn() const { return add_generation_prompt.value_or(!continue_final_message); }
+  // How many tokens the logprobs list at each position, beside the chosen one.
+  int alternatives() const {
+    return logprob_token_ids.empty() ? logprobs.value_or(0)
+                                     : static_cast<int>(logprob_token_ids.size());
+  }
   int replies() const { return std::max(static_cast<int>(prompts.size()), 1) * choices; }
 };
 
@@ -114,6 +128,7 @@ struct Summary {
   uint64_t seed = 0;
   bool awaits_tools = false;  // it ended by itself, and has tool calls
   std::string stop_string;    // the one that ended it, if any
+  ReplyTiming timing;
 };
 
 using SharedTokens = std::shared_ptr<const std::vector<TokenId>>;

@@ -11,6 +11,8 @@
 namespace outrider {
 
 inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;
+// Of the requests that have not come in whole, on each port.
+inline constexpr size_t kMaxArrivingBytes = size_t{256} << 20;
 inline constexpr size_t kMaxTextBytes = size_t{8} << 20;
 inline constexpr size_t kMaxChatMessages = 10000;
 inline constexpr size_t kMaxChatKwargsBytes = size_t{1} << 20;
@@ -21,6 +23,7 @@ inline constexpr size_t kMaxStructuredOutputBytes = size_t{1} << 20;
 inline constexpr size_t kMaxOutputChoices = 10000;
 inline constexpr size_t kMaxWaitingGrammars = 1024;
 inline constexpr size_t kMaxDetokenizeIds = size_t{1} << 20;
+inline constexpr size_t kMaxAllowedTokenIds = 1024;
 inline constexpr size_t kMaxRequestIdBytes = 256;
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopStringBytes = 1024;

@@ -54,7 +54,11 @@ SamplingParams read_sampling(const OptionalFile& file, int vocab_size) {
 }
 
 void add_eos_ids(const OptionalFile& file, std::set<int64_t>& ids) {
-  const Json value = file["eos_token_id"];
+  Json value = file["eos_token_id"];
+  // A multimodal checkpoint keeps its language model's settings apart.
+  if (const Json text = file["text_config"]; value.is_null() && text.is_object()) {
+    value = text.value("eos_token_id", Json());
+  }
   for (const Json& id : value) {  // a lone number iterates once, and null never
     require(id.is_number_integer(), file.path(),
             ": eos_token_id must be a token id or a list of them, not ", value.dump());

@@ -51,6 +51,7 @@ void OpenRequest::deliver(Output output) {
     // First, so that a client who has seen the last chunk may use its request_id again.
     if (chunk.is_last()) end();
     record(chunk);
+    if (chunk.summary) chunk.summary->timing = meter_.timing();
     sink_(chunk);
   } catch (const std::exception& cause) {
     abort(cause);
@@ -60,7 +61,8 @@ void OpenRequest::deliver(Output output) {
 void OpenRequest::record(const ReplyChunk& chunk) {
   meter_.observe({.tokens = static_cast<int>(chunk.tokens.size()),
                   .draft_tokens = chunk.draft_tokens,
-                  .accepted_tokens = chunk.accepted_tokens});
+                  .accepted_tokens = chunk.accepted_tokens,
+                  .has_content = !chunk.text.empty() || !chunk.tool_calls.empty()});
   if (chunk.summary) meter_.count_finish(chunk.summary->finish);
   if (chunk.error) meter_.count_error(chunk.error->code());
 }

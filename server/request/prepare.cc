@@ -4,77 +4,12 @@
 #include <random>
 
 #include "server/request/limits.h"
+#include "server/request/prompt_tokens.h"
 #include "server/request/tool_offer.h"
+#include "server/text/too_many_tokens.h"
 
 namespace outrider {
 namespace {
-
-size_t chat_bytes(const Chat& chat) {
-  size_t bytes = 0;
-  for (const ChatMessage& message : chat) {
-    bytes += message.role.size() + message.content.size() + message.name.size() +
-             message.reasoning.size() + message.tool_call_id.size();
-    for (const ToolCall& call : message.tool_calls) {
-      bytes += call.id.size() + call.name.size() + call.arguments.size();
-    }
-  }
-  return bytes;
-}
-
-std::vector<TokenId> chat_tokens(const Chat& chat, const GenerationRequest& request,
-                                 const ServedModel& model, ReplySyntax& syntax) {
-  const Tokenizer& tokenizer = tokenizer_for("chat", model);
-  require(model.supports_chat(), "chat is not supported: ", model.no_chat_because);
-  require_at_most("messages", chat.size(), kMaxChatMessages, "entries");
-  require_at_most("messages", chat_bytes(chat), kMaxTextBytes, "bytes");
-  require_at_most("chat_template_kwargs", request.chat_template_kwargs.size(), kMaxChatKwargsBytes,
-                  "bytes");
-  const ChatTemplate& chat_template = *model.chat_template;
-  offer_tools(request, chat_template.format(), syntax);
-  ChatOptions options{.kwargs_json = request.chat_template_kwargs,
-                      .add_generation_prompt = request.starts_turn(),
-                      .continue_final_message = request.continue_final_message,
-                      .reasoning_effort = request.reasoning_effort,
-                      .folds_system_messages = request.folds_system_messages};
-  if (syntax.tools) options.tools = *syntax.tools;
-  ChatPrompt prompt = chat_template.encode(chat, options, tokenizer);
-  syntax.begins_text = options.add_generation_prompt;
-  syntax.reasoning = chat_template.format().reasoning;
-  syntax.reasoning_start = prompt.reasoning_start;
-  syntax.reasoning_budget = request.reasoning_budget;
-  return std::move(prompt.tokens);
-}
-
-std::vector<TokenId> prompt_tokens(const Prompt& prompt, const std::string& field,
-                                   const GenerationRequest& request, const ServedModel& model,
-                                   ReplySyntax& syntax) {
-  if (const auto* text = std::get_if<std::string>(&prompt)) {
-    return tokenize(*text, /*add_special_tokens=*/true, model, field);
-  }
-  if (const auto* chat = std::get_if<Chat>(&prompt)) {
-    return chat_tokens(*chat, request, model, syntax);
-  }
-  return std::get<std::vector<TokenId>>(prompt);
-}
-
-// The engine checks these too, but cannot tell which of the prompts is at fault. The words on a
-// long prompt are those that the clients of OpenAI and Anthropic look for.
-void check_prompt(const std::vector<TokenId>& tokens, const std::string& field, bool wants_reply,
-                  const EngineConfig& config) {
-  require(!tokens.empty(), field, ": it has no tokens");
-  const int most = config.max_model_len - (wants_reply ? 1 : 0);
-  if (std::ssize(tokens) > most) {
-    const std::string message =
-        concat(field, " is too long: ", tokens.size(), " tokens > ", most,
-               " maximum. This model's maximum context length is ", config.max_model_len,
-               " tokens (max_model_len), the reply included");
-    throw RequestError({ErrorCode::kInvalidArgument, message}, field, "context_length_exceeded");
-  }
-  for (const TokenId token : tokens) {
-    require(token >= 0 && token < config.vocab_size, field, ": token id ", token,
-            " is outside the vocabulary of ", config.vocab_size);
-  }
-}
 
 // Such a request would get a 429 from an idle server, and be sent again for ever.
 void check_reply_count(const GenerationRequest& request, const EngineConfig& config) {
@@ -110,6 +45,13 @@ std::vector<TokenId> stop_tokens(const GenerationRequest& request, const ModelDe
   return ids;
 }
 
+bool allows_only_stops(const SamplingParams& params, int vocab_size) {
+  if (params.allowed_token_ids.empty()) return std::ssize(params.stop_token_ids) == vocab_size;
+  return std::ranges::all_of(params.allowed_token_ids, [&](TokenId token) {
+    return std::ranges::binary_search(params.stop_token_ids, token);
+  });
+}
+
 SamplingParams sampling_params(const GenerationRequest& request, const ServedModel& model) {
   const SamplingParams& unset = model.defaults.sampling;
   SamplingParams params{
@@ -120,11 +62,12 @@ SamplingParams sampling_params(const GenerationRequest& request, const ServedMod
       .repetition_penalty = request.repetition_penalty.value_or(unset.repetition_penalty),
       .presence_penalty = request.presence_penalty.value_or(unset.presence_penalty),
       .frequency_penalty = request.frequency_penalty.value_or(unset.frequency_penalty),
-      .seed = request.seed ? *request.seed : random_seed(),
       .logit_bias = request.logit_bias,
       .min_tokens = request.min_tokens,
       .stop_token_ids = stop_tokens(request, model.defaults),
       .logprobs = request.logprobs,
+      .allowed_token_ids = request.allowed_token_ids,
+      .logprob_token_ids = request.logprob_token_ids,
   };
   if (params.top_p == 0) {  // the best token alone
     params.top_p = 1;
@@ -134,9 +77,22 @@ SamplingParams sampling_params(const GenerationRequest& request, const ServedMod
   require(penalty >= kMinRepetitionPenalty && penalty <= kMaxRepetitionPenalty,
           "repetition_penalty must be from ", kMinRepetitionPenalty, " to ", kMaxRepetitionPenalty,
           ", not ", penalty);
-  require(params.min_tokens <= 0 || std::ssize(params.stop_token_ids) != model.config.vocab_size,
+  require_at_most("allowed_token_ids", params.allowed_token_ids.size(), kMaxAllowedTokenIds,
+                  "entries");
+  require(params.min_tokens <= 0 || !allows_only_stops(params, model.config.vocab_size),
           "min_tokens bars every token, since all are stop tokens");
+  validate(params, model.config.vocab_size);  // as the engine will, but before any tokenizing
   return params;
+}
+
+std::vector<TokenId> prediction_tokens(const GenerationRequest& request,
+                                       const ServedModel& model) try {
+  if (request.prediction.empty()) return {};
+  return tokenize(request.prediction, /*add_special_tokens=*/false, model, "prediction",
+                  model.config.max_model_len);
+} catch (const TooManyTokens& many) {
+  fail(ErrorCode::kInvalidArgument, "prediction has ", many.at_least(),
+       " tokens or more, and max_model_len is ", model.config.max_model_len);
 }
 
 }  // namespace
@@ -156,6 +112,20 @@ size_t text_bytes(const GenerationRequest& request) {
   return bytes;
 }
 
+size_t lasting_bytes(const GenerationRequest& request) {
+  constexpr size_t kBytesPerStopByte = 8;  // in each reply's matcher
+  size_t bytes = tool_bytes(request.tools);
+  for (const Tool& tool : request.tools) {  // its schema is kept as a tree
+    bytes += std::ranges::count_if(tool.parameters,
+                                   [](char c) { return c == ',' || c == '[' || c == '{'; }) *
+             sizeof(JsonMember);
+  }
+  if (request.structured_output) bytes += request.structured_output->bytes();
+  for (const std::string& stop : request.stop)
+    bytes += stop.size() * kBytesPerStopByte * request.replies();
+  return bytes;
+}
+
 PreparedRequest prepare_request(const GenerationRequest& request, const ServedModel& model) {
   require(!request.prompts.empty(), "the request needs prompt or tokens, or a chat");
   require_at_most("request_id", request.request_id.size(), kMaxRequestIdBytes, "bytes");
@@ -163,32 +133,25 @@ PreparedRequest prepare_request(const GenerationRequest& request, const ServedMo
           "prediction needs a single prompt");
   check_reply_count(request, model.config);
   check_stop_strings(request.stop, model);
+  const Request shared{.sampling = sampling_params(request, model),
+                       .max_tokens = request.max_tokens,
+                       .max_draft_tokens = request.max_draft_tokens,
+                       .prediction = prediction_tokens(request, model),
+                       .prompt_logprobs = request.prompt_logprobs,
+                       .priority = request.priority,
+                       .cache_salt = request.cache_salt};
   PreparedRequest prepared;
   for (const Prompt& prompt : request.prompts) {
     const std::string field =
         request.prompts.size() > 1 ? concat("prompt[", prepared.prompts.size(), ']') : "prompt";
-    Request made{.prompt = prompt_tokens(prompt, field, request, model, prepared.syntax),
-                 .sampling = sampling_params(request, model),
-                 .max_tokens = request.max_tokens,
-                 .max_draft_tokens = request.max_draft_tokens,
-                 .prompt_logprobs = request.prompt_logprobs,
-                 .priority = request.priority,
-                 .cache_salt = request.cache_salt};
-    check_prompt(made.prompt, field, /*wants_reply=*/request.max_tokens != 0, model.config);
-    if (!request.prediction.empty()) {
-      made.prediction =
-          tokenize(request.prediction, /*add_special_tokens=*/false, model, "prediction");
-    }
-    prepared.prompts.push_back(std::move(made));
+    Request& made = prepared.prompts.emplace_back(shared);
+    made.prompt = checked_prompt_tokens(prompt, field, request, model, prepared.syntax);
+    // Each prompt draws its own, or equal prompts would get equal samples.
+    made.sampling.seed = request.seed ? *request.seed : random_seed();
   }
   prepared.constraint = constraint_of(request, prepared.syntax);
   if (prepared.constraint) tokenizer_for(prepared.constraint->field, model);
   return prepared;
-}
-
-std::vector<TokenId> tokens_of_prompt(const GenerationRequest& request, const ServedModel& model) {
-  ReplySyntax syntax;
-  return prompt_tokens(request.prompts.at(0), "prompt", request, model, syntax);
 }
 
 }  // namespace outrider

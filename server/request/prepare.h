@@ -18,11 +18,11 @@ struct PreparedRequest {
 // How many bytes prepare_request() has to work through.
 size_t text_bytes(const GenerationRequest& request);
 
-// Checks the request, fills in the defaults and tokenizes its prompts. Throws kInvalidArgument with
-// the field at fault. The engine checks the ranges of the sampling fields.
-PreparedRequest prepare_request(const GenerationRequest& request, const ServedModel& model);
+// About how many bytes of the request stay in memory until its replies end, apart from tokens.
+size_t lasting_bytes(const GenerationRequest& request);
 
-// The tokens of a request's one prompt, even if they pass the context limit.
-std::vector<TokenId> tokens_of_prompt(const GenerationRequest& request, const ServedModel& model);
+// Checks the request, fills in the defaults and tokenizes its prompts. Throws kInvalidArgument with
+// the field at fault.
+PreparedRequest prepare_request(const GenerationRequest& request, const ServedModel& model);
 
 }  // namespace outrider

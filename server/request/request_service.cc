@@ -89,6 +89,9 @@ void RequestService::prepare(const std::shared_ptr<Arrival>& arrival) {
   arrival->prepared = prepare_request(arrival->request, model_);
   const std::optional<RequestGrammar> constraint = std::move(arrival->prepared.constraint);
   if (!constraint) return submit(*arrival);
+  // A grammar may take long, and the text is no longer needed.
+  arrival->request = {.choices = arrival->request.choices,
+                      .stop = std::move(arrival->request.stop)};
   const auto submit_with = [this, arrival](const GrammarWorkers::Result& compiled) {
     arrival->attempt([&] {
       const std::shared_ptr<const Grammar> grammar = compiled();

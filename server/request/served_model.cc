@@ -6,14 +6,14 @@ namespace outrider {
 
 const Tokenizer& tokenizer_for(std::string_view field, const ServedModel& model) {
   require(model.tokenizer != nullptr, field,
-          " needs a tokenizer, and this model has no tokenizer.json; use token ids");
+          " needs a tokenizer, and this server has loaded no tokenizer.json; use token ids");
   return *model.tokenizer;
 }
 
 std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
-                              const ServedModel& model, std::string_view field) {
+                              const ServedModel& model, std::string_view field, size_t max_tokens) {
   require_at_most(field, text.size(), kMaxTextBytes, "bytes");
-  return tokenizer_for(field, model).encode(text, add_special_tokens);
+  return tokenizer_for(field, model).encode(text, add_special_tokens, {}, max_tokens);
 }
 
 std::string detokenize(std::span<const TokenId> ids, const ServedModel& model,

@@ -15,6 +15,13 @@
 
 namespace outrider {
 
+// What the operator wants in HTTP replies that do not ask for it.
+struct ReplyDefaults {
+  bool includes_usage = false;  // in each event of a stream
+  bool names_tokens_by_id = false;
+  bool includes_timing = false;
+};
+
 // All that the request path knows of a model, apart from the engine that runs it.
 struct ServedModel {
   std::string name;
@@ -22,6 +29,7 @@ struct ServedModel {
   EngineConfig config;
   std::unique_ptr<const Tokenizer> tokenizer;  // null for random weights that came without one
   ModelDefaults defaults;
+  ReplyDefaults reply_defaults;
   std::optional<ChatTemplate> chat_template;
   std::string no_chat_because = "the model has no chat template";  // told to clients
   std::string fingerprint;  // of the conditions under which the promise holds
@@ -33,7 +41,8 @@ struct ServedModel {
 
 const Tokenizer& tokenizer_for(std::string_view field, const ServedModel& model);
 std::vector<TokenId> tokenize(std::string_view text, bool add_special_tokens,
-                              const ServedModel& model, std::string_view field = "text");
+                              const ServedModel& model, std::string_view field = "text",
+                              size_t max_tokens = SIZE_MAX);
 std::string detokenize(std::span<const TokenId> ids, const ServedModel& model,
                        std::string_view field = "ids");
 

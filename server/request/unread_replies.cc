@@ -24,8 +24,8 @@ void UnreadReplies::Share::add(size_t tokens) {
     Share& largest = **std::ranges::max_element(all_.shares_, {}, &Share::tokens_);
     largest.leave();
     largest.cut_off_(Error(ErrorCode::kResourceExhausted,
-                           concat("clients have left more than ", all_.max_tokens_,
-                                  " tokens and alternatives unread, and this call the most")));
+                           concat("open requests and unread replies take the memory of more than ",
+                                  all_.max_tokens_, " tokens, and this call the most")));
   }
 }
 

@@ -11,7 +11,11 @@ namespace outrider {
 // Tokens and their alternatives, at some 50 bytes each. docs/limits.md lists this for users.
 inline constexpr size_t kMaxUnreadTokens = size_t{1} << 22;
 
-// Bounds what the calls of both ports together hold for clients that do not read. Past the limit,
+// What anything else that a call holds counts as.
+constexpr size_t bytes_as_tokens(size_t bytes) { return bytes / 50; }
+
+// Bounds what the calls of both ports together hold: replies that have not been read, and the parts
+// of a request that stay until its end. Past the limit,
 // the call that holds the most is cut off. Any thread may call it.
 class UnreadReplies {
  public:

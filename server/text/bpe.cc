@@ -5,6 +5,7 @@
 
 #include "server/text/merge_queue.h"
 #include "server/text/sentencepiece.h"
+#include "server/text/too_many_tokens.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -65,15 +66,19 @@ void Bpe::read_merges(const JsonNode& merges) {
     const auto [left, right] = read_pair(merge);
     const uint64_t key = pair_key(id_of(left), id_of(right));
     merges_.insert(key, {.rank = rank++, .result = id_of(std::string(left).append(right))});
+    longest_merged_bytes_ = std::max(longest_merged_bytes_, left.size() + right.size());
   }
 }
 
-void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
+void Bpe::encode(std::string_view word, std::vector<TokenId>& ids, size_t max_tokens) const {
+  if (ids.size() > max_tokens) throw TooManyTokens(ids.size());
   if (const TokenId* whole = ignore_merges_ ? vocabulary_.find(word) : nullptr) {
     ids.push_back(*whole);
     return;
   }
   std::vector<TokenId> tokens = character_tokens(word);
+  const size_t fewest = ids.size() + tokens.size() / longest_merged_bytes_;
+  if (fewest > max_tokens) throw TooManyTokens(fewest);
   apply_merges(tokens);
   ids.insert(ids.end(), tokens.begin(), tokens.end());
 }

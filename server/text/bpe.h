@@ -19,8 +19,9 @@ class Bpe {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  // Appends one word's tokens.
-  void encode(std::string_view word, std::vector<TokenId>& ids) const;
+  // Appends one word's tokens. Throws TooManyTokens, before merging, if `ids` is sure to get more
+  // than `max_tokens`.
+  void encode(std::string_view word, std::vector<TokenId>& ids, size_t max_tokens) const;
 
  private:
   struct Merge {
@@ -35,7 +36,8 @@ class Bpe {
   void apply_merges(std::vector<TokenId>& tokens) const;
 
   Vocabulary vocabulary_;
-  FlatMap<uint64_t, Merge> merges_;                       // by the pair's ids
+  FlatMap<uint64_t, Merge> merges_;  // by the pair's ids
+  size_t longest_merged_bytes_ = 1;
   bool ignore_merges_ = false;                            // a word that is a token is taken whole
   std::array<std::optional<TokenId>, 256> fallback_ids_;  // by byte; none without byte_fallback
   std::optional<std::string> unknown_token_;

@@ -94,11 +94,12 @@ struct Tokenizer::Pipeline {
     post_processor = read_post_processor(file["post_processor"], static_cast<int>(tokens.size()));
   }
 
-  void encode(TracedView text, std::vector<TokenId>& ids) const {
+  void encode(TracedView text, std::vector<TokenId>& ids, size_t max_tokens) const {
     added_in_original.encode(text, ids, [&](TracedView original) {
       added_in_normalized.encode(normalizer.apply(original).view(), ids, [&](TracedView rest) {
-        pre_tokenizer.split({rest.text, rest.origins.front().first},
-                            [&](PreTokenizer::Word word) { model.encode(word.text, ids); });
+        pre_tokenizer.split({rest.text, rest.origins.front().first}, [&](PreTokenizer::Word word) {
+          model.encode(word.text, ids, max_tokens);
+        });
       });
     });
   }
@@ -139,14 +140,14 @@ Tokenizer::~Tokenizer() = default;
 int Tokenizer::size() const { return static_cast<int>(pipeline_->tokens.size()); }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
-                                       std::span<const ByteRange> plain) const {
+                                       std::span<const ByteRange> plain, size_t max_tokens) const {
   require(text.size() <= kMaxTextBytes, "the text has ", text.size(), " bytes; the limit is ",
           kMaxTextBytes);
   require_utf8(text, "the text");
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = before;
-  pipeline_->encode({text, trace_origins(text.size(), plain)}, ids);
+  pipeline_->encode({text, trace_origins(text.size(), plain)}, ids, max_tokens);
   if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
   return ids;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -39,8 +40,10 @@ class Tokenizer {
   // `text` must be UTF-8. A special token that it spells out becomes that token, unless it
   // overlaps one of the `plain` ranges, which are sorted and disjoint. They change nothing else.
   // `add_special_tokens` adds what the file puts round every text, such as a beginning token.
+  // With more than `max_tokens` tokens, it may stop early and throw TooManyTokens.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
-                              std::span<const ByteRange> plain = {}) const;
+                              std::span<const ByteRange> plain = {},
+                              size_t max_tokens = SIZE_MAX) const;
 
   // Always valid UTF-8: bytes that form no character become U+FFFD.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;

@@ -39,6 +39,9 @@ std::vector<SamplingParams> varied_requests() {
       {.top_p = 0.8F, .presence_penalty = 1},
       {.top_k = 100, .top_p = 0.97F, .logit_bias = {{5, 6}, {600, 7}}},
       {.min_p = 0.02F, .logit_bias = {{8, 9}}, .min_tokens = 6, .stop_token_ids = {8}},
+      {.top_k = 4,
+       .allowed_token_ids = {2, 9, 300, 301, 450, 600},
+       .logprob_token_ids = {600, 0, 299}},
   };
   for (size_t i = 0; i < requests.size(); ++i) {
     requests[i].seed = 100 + i;
@@ -170,6 +173,49 @@ TEST_P(VerifyTest, MinTokensEndsInsideABlock) {
   rig.step({target_, target_});
   using testing::Ne;
   EXPECT_THAT(rig.tokens(0), testing::ElementsAre(0, 1, 2, Ne(8), Ne(8), 8, 8, 8));
+}
+
+TEST_P(VerifyTest, AllowedTokensActAsABiasAgainstAllOthers) {
+  for (const VerificationRule rule : kRules) {
+    for (SamplingParams allowing : varied_requests()) {
+      allowing.allowed_token_ids = {5, 8, 8, 127, 128, 400, 599};
+      SamplingParams biased = allowing;
+      biased.allowed_token_ids.clear();
+      std::erase_if(biased.logit_bias, [](const LogitBias& entry) { return entry.token == 600; });
+      for (TokenId token = 0; token < kVocabSize; ++token) {
+        if (std::ranges::count(allowing.allowed_token_ids, token) == 0)
+          biased.logit_bias.push_back({token, -1e30F});
+      }
+      Rig rig = make_rig({.max_drafts = 3, .rule = rule});
+      const std::vector<Transcript> expected = transcribe(rig, {biased}, {target_, draft_}, 6);
+      EXPECT_EQ(transcribe(rig, {allowing}, {target_, draft_}, 6), expected);
+    }
+  }
+}
+
+TEST_P(VerifyTest, NamedTokensGetTheModelsLogprobsOnAnyNumberOfRanks) {
+  const Tokens named = {600, 0, 299, 17};
+  const Logits logits = target_(0, {0});
+  double mass = 0;
+  for (const float logit : logits) mass += std::exp(double{logit});
+  Tokens by_logit = named;
+  std::ranges::sort(by_logit, std::greater(), [&](TokenId token) { return logits[token]; });
+  for (const int ranks : {1, 3}) {
+    on_rank_threads(GetParam(), ranks, [&](Device& device, Communicator& communicator) {
+      Rig rig(device, communicator, {kVocabSize});
+      rig.admit(0, {.logit_bias = {{17, 5}},
+                    .logprobs = 1,
+                    .allowed_token_ids = {3},
+                    .logprob_token_ids = named});
+      const auto [chosen, top] = rig.step({.target = target_})[0].logprobs[0];
+      EXPECT_EQ(chosen.token, 3);
+      for (size_t place = 0; place < named.size(); ++place) {
+        ASSERT_EQ(top[place].token, by_logit[place]);
+        EXPECT_NEAR(top[place].logprob, logits[by_logit[place]] - std::log(mass), 1e-4);
+      }
+      EXPECT_EQ(top[named.size()].token, kNoToken);
+    });
+  }
 }
 
 TEST_P(VerifyTest, ANanRowFailsItsSequenceAloneAndOnlyIfItIsReached) {

@@ -32,7 +32,15 @@ class FakeEngine final : public Engine {
   }
 
   EngineInfo info() const override { return {.device_name = "abacus", .kv_cache_tokens = 4096}; }
-  EngineLoad load() const override { return {3, 2, 160, 1, 900, 640, 5}; }
+  EngineLoad load() const override {
+    return {.running = 3,
+            .waiting = 2,
+            .kv_tokens_in_use = 160,
+            .preemptions = 1,
+            .prefix_queried_tokens = 900,
+            .prefix_hit_tokens = 640,
+            .draft_length = 5};
+  }
 
   void refuse_with(const Error& error) {
     const std::lock_guard lock(mutex_);

@@ -93,7 +93,8 @@ TEST_F(GrpcTest, EveryRequestFieldReachesTheEngine) {
   EXPECT_THAT(request.sampling,
               FieldsAre(0, 3, 0.5, 0.25, 1.5, 0.75, -1, /*seed=*/0, /*choice=*/0,
                         ElementsAre(FieldsAre(6, -3), FieldsAre(7, 2)), /*min_tokens=*/2,
-                        /*stop_token_ids=*/ElementsAre(8), /*logprobs=*/0));
+                        /*stop_token_ids=*/ElementsAre(8), /*logprobs=*/0, testing::IsEmpty(),
+                        testing::IsEmpty()));
 }
 
 TEST_F(GrpcTest, TheLastResponseHasTheSummary) {

@@ -58,6 +58,12 @@ TEST_F(ModelDefaultsTest, EndOfSequenceIsTheUnionOfThreeFiles) {
               ElementsAre(1, 9));
 }
 
+TEST_F(ModelDefaultsTest, AMultimodalCheckpointsEndOfSequenceIsInItsTextConfig) {
+  folder_.write("config.json",
+                R"({"eos_token_id": null, "text_config": {"eos_token_id": [7, 8]}})");
+  EXPECT_THAT(read("{}").eos_token_ids, ElementsAre(7, 8));
+}
+
 TEST_F(ModelDefaultsTest, EndTokensOutsideTheVocabularyAreDroppedWithAWarning) {
   folder_.write("tokenizer_config.json", R"({"eos_token": "</s>"})");
   const ModelDefaults defaults = read(R"({"eos_token_id": [5, 9000]})");

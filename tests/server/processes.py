@@ -40,6 +40,18 @@ def wait_for_ranks(server, count: int) -> list[int]:
     return server.wait_for(pids)
 
 
+def wait_for_heartbeat(server, pid: int) -> None:
+    """Until a rank has sent its first. The thread that sends them sleeps only after one."""
+
+    def has_a_sleeper() -> bool:
+        with suppress(OSError):
+            tasks = Path(f"/proc/{pid}/task").iterdir()
+            return any("nanosleep" in (task / "wchan").read_text() for task in tasks)
+        return False
+
+    server.wait_for(has_a_sleeper)
+
+
 def assert_gone(pids: list[int]) -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     while left := live_processes().keys() & pids:

@@ -19,7 +19,13 @@ from tests.server.harness import (
     stuck_downloading,
     update_json,
 )
-from tests.server.processes import EXIT_SECONDS, assert_gone, main_thread_held, wait_for_ranks
+from tests.server.processes import (
+    EXIT_SECONDS,
+    assert_gone,
+    main_thread_held,
+    wait_for_heartbeat,
+    wait_for_ranks,
+)
 
 
 @pytest.fixture(params=[1, 2], ids=["1 rank", "2 ranks"])
@@ -114,6 +120,7 @@ def assert_server_fails(server, cause, pids):
 def test_a_rank_fails_while_loading(build_dir, slow_to_load, ranks, fault, effect):
     with serve(build_dir, slow_to_load, ready_timeout=None) as server:
         pids = wait_for_ranks(server, ranks)
+        wait_for_heartbeat(server, pids[-1])
         os.kill(pids[-1], fault)
         assert_server_fails(server, f"rank {ranks - 1} (process {pids[-1]}) {effect}", pids)
         assert "ready after" not in server.log()

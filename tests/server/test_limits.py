@@ -264,8 +264,8 @@ def test_fields_in_a_grpc_message(capped):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_unknown_fields_in_any_grpc_message(capped, method):
-    assert "unknown field takes" in refusal_of_bytes(capped, method, b"\x7a\x00" * 7 * MIB)
-    assert "not a valid" in refusal_of_bytes(capped, method, b"\x7a\x05")
+    assert "unknown field takes" in refusal_of_bytes(capped, method, b"\x9a\x06\x00" * 5 * MIB)
+    assert "not a valid" in refusal_of_bytes(capped, method, b"\x9a\x06\x05")
 
 
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])

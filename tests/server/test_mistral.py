@@ -51,6 +51,20 @@ def test_a_chats_reply_starts_as_transformers_decodes_it(build_dir, device, fold
     assert reply.text == tokenizer.decode(reply.token_ids) == f"{word[1:]} {word[1:]}"
 
 
+def test_truncation_keeps_the_first_token_that_the_tokenizer_adds(build_dir, device, folder):
+    prompt, reference = "The ferry leaves at noon", mistral()
+    whole = reference.encode(prompt).ids
+    reference.enable_truncation(4, direction="left")
+    with serve(build_dir, ["--model", folder, "--device", device]) as server:
+        for side, expected in (("UNSPECIFIED", reference.encode(prompt).ids), ("LEFT", whole[-4:])):
+            fields = {"truncate_prompt_tokens": 4, "truncation_side": f"TRUNCATION_SIDE_{side}"}
+            parts = server.client.stream(
+                prompt=prompt, stopping={"max_tokens": 1}, return_prompt_token_ids=True, **fields
+            )
+            assert [token for part in parts for token in part.prompt_token_ids] == expected
+    assert reference.encode(prompt).ids == [whole[0], *whole[-3:]]
+
+
 def test_a_context_beyond_the_window_is_refused(build_dir, folder):
     result = run_outrider(
         build_dir, "check", "--model", folder, "--max-model-len", WINDOW_TOKENS + 1

@@ -75,6 +75,19 @@ TEST_F(VllmLineTest, TakesVllmsSpeculativeConfig) {
               HasSubstr("rejection-sample-method is not supported"));
 }
 
+TEST_F(VllmLineTest, JudgesEachKeyOfAnObjectByItself) {
+  const Config config =
+      launch(R"(a/b --structured-outputs-config {"backend":"xgrammar","reasoning_parser":"qwen3"} )"
+             R"(--reasoning-config {"reasoning_start_str":"<think>"})");
+  EXPECT_EQ(config.reasoning_parser, "qwen3");
+  EXPECT_THAT(config.notes, ElementsAre(HasSubstr("XGrammar")));
+  for (const char* flag : {"--structured-outputs-config.disable_any_whitespace true",
+                           "--structured-outputs-config.other 1",
+                           "--reasoning-config.reasoning_end_str Enough.</think>"}) {
+    EXPECT_THAT(refusal(concat("a/b ", flag)), HasSubstr("is not supported")) << flag;
+  }
+}
+
 TEST_F(VllmLineTest, RefusesAllThatIsUnsupportedAtOnce) {
   EXPECT_THAT(refusal("a/b -pp 2 --lora-modules x=y z=hunter2 --kv-transfer-config.kv_role both"),
               AllOf(HasSubstr("--pipeline-parallel-size is not supported with this value: split"),
@@ -96,7 +109,8 @@ TEST_F(VllmLineTest, EachFlagDoesWhatTheTableSays) {
     EXPECT_TRUE(seen.insert(flag.name).second);
     if (keys.contains(flag.key)) continue;
     const std::string line =
-        concat("a/b ", flag_of(flag.name), flag.arity == Arity::kSwitch ? "" : " 7");
+        concat("a/b ", flag_of(flag.name), holds_further_keys(flag.name) ? ".x" : "",
+               flag.arity == Arity::kSwitch ? "" : " 7");
     ASSERT_NE(flag.support, Support::kHonoured);
     if (flag.support == Support::kWithoutEffect) {
       EXPECT_THAT(launch(line).notes, ElementsAre(HasSubstr(flag.advice)));

@@ -1,5 +1,6 @@
 #include "server/http/anthropic/message_format.h"
 
+#include "engine/ops/kv_layout.h"
 #include "server/http/api/parts.h"
 
 namespace outrider {
@@ -30,8 +31,10 @@ JsonTree anthropic_error(const ApiError& error) {
                                          {"message", error.what()}}}};
 }
 
-MessageFormat::MessageFormat(const std::string& request_id, std::string model)
-    : id_(request_id.empty() ? random_id("msg_") : "msg_" + request_id), model_(std::move(model)) {}
+MessageFormat::MessageFormat(const std::string& request_id, const ServedModel& model)
+    : id_(request_id.empty() ? random_id("msg_") : "msg_" + request_id),
+      model_(model.name),
+      caches_prompts_(model.config.enable_prefix_caching) {}
 
 std::string MessageFormat::start_reply() {
   return typed_event(JsonObject{{"type", "message_start"}, {"message", reply_object()}});
@@ -101,12 +104,14 @@ JsonTree MessageFormat::ending() const {
   return fields;
 }
 
-// Here the input is what did not come from the cache.
+// Here the input is what neither came from the cache nor went into it.
 JsonTree MessageFormat::usage_object() const {
-  return JsonObject{{"input_tokens", usage().prompt_tokens - usage().cached_tokens},
+  const int paged = caches_prompts_ ? usage().prompt_tokens / kPageTokens * kPageTokens : 0;
+  const int written = std::max(0, paged - usage().cached_tokens);
+  return JsonObject{{"input_tokens", usage().prompt_tokens - usage().cached_tokens - written},
                     {"cache_read_input_tokens", usage().cached_tokens},
-                    {"cache_creation_input_tokens", 0},
-                    {"output_tokens", usage().completion_tokens}};
+                    {"cache_creation_input_tokens", written},
+                    {"output_tokens", summary() ? usage().completion_tokens : 0}};
 }
 
 }  // namespace outrider

@@ -11,7 +11,7 @@ JsonTree anthropic_error(const ApiError& error);
 // Writes a reply of Anthropic's Messages API.
 class MessageFormat final : public BlockFormat {
  public:
-  MessageFormat(const std::string& request_id, std::string model);
+  MessageFormat(const std::string& request_id, const ServedModel& model);
 
   std::string closing_events() override;
   std::string error_events(const ApiError& error) override;
@@ -30,6 +30,7 @@ class MessageFormat final : public BlockFormat {
 
   std::string id_;
   std::string model_;
+  bool caches_prompts_;
 };
 
 }  // namespace outrider

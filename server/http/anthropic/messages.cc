@@ -3,7 +3,7 @@
 #include "server/http/anthropic/message_format.h"
 #include "server/http/api/fields.h"
 #include "server/request/limits.h"
-#include "server/request/prepare.h"
+#include "server/request/prompt_tokens.h"
 
 namespace outrider {
 namespace {
@@ -37,11 +37,10 @@ void read_blocks(const JsonField& content, const std::string& role, Chat& chat) 
   ChatMessage turn{.role = role};
   bool has_results = false;
   for (JsonField& block : content.elements(kMaxChatMessages)) {
-    const JsonField type_field = block.take("type");
     const std::string type =
         role == "assistant"
-            ? type_field.one_of({"text", "thinking", "redacted_thinking", "tool_use"})
-            : type_field.one_of({"text", "tool_result"});
+            ? read_part_type(block, {"text", "thinking", "redacted_thinking", "tool_use"})
+            : read_part_type(block, {"text", "tool_result"});
     if (type == "text") append_line(turn.content, block.take("text").as<std::string>());
     if (type == "thinking") append_line(turn.reasoning, block.take("thinking").as<std::string>());
     if (type == "tool_use") {
@@ -84,9 +83,10 @@ void read_anthropic_tools(JsonField& body, GenerationRequest& request) {
   if (const JsonField tools = body.take("tools")) {
     for (JsonField& tool : tools.elements(kMaxTools)) {
       if (const JsonField type = tool.take("type")) {
-        if (type.as<std::string>().starts_with("web_search"))
-          continue;  // Anthropic's servers run it
-        type.one_of({"custom"});
+        const auto name = type.as<std::string>();
+        type.check(name == "custom", '\'', excerpt(name),
+                   "' is not supported: this server has no tools of its own; describe one by its "
+                   "input_schema, and run it in the client");
       }
       request.tools.push_back(read_tool(tool, "input_schema"));
       tool.ignore({"cache_control", "defer_loading", "eager_input_streaming"});
@@ -156,7 +156,7 @@ ApiCall read_messages_request(JsonField& body, const ServedModel& model) {
   body.take("max_tokens").read(call.request.max_tokens);
   call.request.stop = read_stop_strings(body.take("stop_sequences"));
   body.take("stream").read(call.stream);
-  call.format = std::make_unique<MessageFormat>(call.request.request_id, model.name);
+  call.format = std::make_unique<MessageFormat>(call.request.request_id, model);
   return call;
 }
 

@@ -5,8 +5,10 @@
 namespace outrider {
 
 std::string BlockFormat::events(const ChoiceDelta& delta) {
+  note(delta, usage_.completion_tokens);
   usage_ = delta.usage;
-  std::string sent = std::exchange(has_started_, true) ? "" : start_reply();
+  std::string sent;
+  if (is_streamed_ && !std::exchange(has_started_, true)) sent = start_reply();
   sent += add({BlockKind::kReasoning, delta.reasoning});
   size_t offset = 0;
   for (const PlacedCall& call : delta.tool_calls) {
@@ -23,6 +25,7 @@ std::string BlockFormat::events(const ChoiceDelta& delta) {
 }
 
 JsonTree BlockFormat::whole(ReplyBacklog backlog) {
+  is_streamed_ = false;
   events(backlog.pop());
   return reply_object();
 }
@@ -34,14 +37,14 @@ std::string BlockFormat::add(const Block& piece) {
     sent = close_if_open();
     blocks_.push_back({piece.kind, "", piece.call_id, piece.call_name});
     is_block_open_ = true;
-    sent += open_block();
+    if (is_streamed_) sent += open_block();
   }
   blocks_.back().text += piece.text;
-  return sent + fill_block(piece.text);
+  return is_streamed_ ? sent + fill_block(piece.text) : "";
 }
 
 std::string BlockFormat::close_if_open() {
-  return std::exchange(is_block_open_, false) ? close_block() : "";
+  return std::exchange(is_block_open_, false) && is_streamed_ ? close_block() : "";
 }
 
 }  // namespace outrider

@@ -24,7 +24,10 @@ class BlockFormat : public ReplyFormat {
     std::string call_name;
   };
 
-  // These give events. Those of a block are about blocks().back().
+  // Sees each delta before its blocks are filled. `earlier_tokens` came before it.
+  virtual void note(const ChoiceDelta& /*delta*/, int /*earlier_tokens*/) {}
+
+  // These give events, and only a stream calls them. Those of a block are about blocks().back().
   virtual std::string start_reply() = 0;
   virtual std::string open_block() = 0;
   virtual std::string fill_block(std::string_view piece) = 0;
@@ -34,6 +37,7 @@ class BlockFormat : public ReplyFormat {
   virtual JsonTree reply_object() const = 0;
 
   const std::vector<Block>& blocks() const { return blocks_; }
+  bool is_streamed() const { return is_streamed_; }
   const Usage& usage() const { return usage_; }
   const std::optional<Summary>& summary() const { return summary_; }
 
@@ -42,6 +46,7 @@ class BlockFormat : public ReplyFormat {
   std::string close_if_open();
 
   std::vector<Block> blocks_;
+  bool is_streamed_ = true;
   bool has_started_ = false;
   bool is_block_open_ = false;
   Usage usage_;

@@ -3,6 +3,7 @@
 #include "server/http/api/limits.h"
 #include "server/http/api/parts.h"
 #include "server/json/parse.h"
+#include "server/request/prepare.h"
 
 namespace outrider {
 namespace {
@@ -10,6 +11,15 @@ namespace {
 // These bound the time for which formatting holds a connection's thread.
 constexpr size_t kEventTokens = 64;
 constexpr size_t kShortReplyTokens = 2048;  // alternatives included
+
+// How long each reply is sure to be, unless the context ends first.
+size_t least_tokens(const GenerationRequest& request) {
+  const bool can_stop = !request.ignore_eos || !request.stop.empty() ||
+                        !request.stop_token_ids.empty() || request.reasoning_budget ||
+                        !request.tools.empty();
+  const int most = request.max_tokens.value_or(INT32_MAX);
+  return std::max(0, can_stop ? std::min(request.min_tokens, most) : most);
+}
 
 }  // namespace
 
@@ -66,14 +76,21 @@ ApiCall Completion::read(std::string_view text, const std::string& header_id) co
 }
 
 void Completion::submit(ApiCall call) {
-  if (call.answer) return update([&] { formatted_ = json_response(*call.answer); });
+  if (call.answer) {
+    HttpPart answer = json_response(*call.answer);
+    unread_.add(bytes_as_tokens(answer.body.size()));
+    return update([&] { formatted_ = std::move(answer); });
+  }
   const GenerationRequest& request = call.request;
+  unread_.add(bytes_as_tokens(lasting_bytes(request) + call.repeated_bytes));
+  if (!call.stream) least_reply_tokens_ = least_tokens(request);
+  context_tokens_ = context_.service.model().config.max_model_len;
   const auto weight = [](int alternatives) {
     return static_cast<size_t>(1 + std::clamp(alternatives, 0, kMaxTopLogprobs));
   };
   format_ = std::move(call.format);
   is_streamed_ = call.stream;
-  reply_weight_ = weight(request.logprobs.value_or(0));
+  reply_weight_ = weight(request.alternatives());
   scored_weight_ = request.prompt_logprobs ? weight(*request.prompt_logprobs) : 0;
   echoed_weight_ = call.echoes_prompts ? 1 : 0;
   untaken_choices_ = open_choices_ = request.replies();
@@ -95,6 +112,7 @@ void Completion::receive(const ReplyChunk& chunk) {
   if (chunk.prompt) {
     --untaken_choices_;
     prompt_tokens_ += chunk.prompt->size();
+    certain_tokens_ += std::min(least_reply_tokens_, context_tokens_ - chunk.prompt->size());
   }
   if (chunk.summary) --open_choices_;
   if (chunk.error) {
@@ -108,7 +126,10 @@ void Completion::receive(const ReplyChunk& chunk) {
 }
 
 void Completion::check_limits() {
-  if (backlog_.tokens() * reply_weight_ > kMaxUnsentTokens) {
+  if (certain_tokens_ * reply_weight_ > kMaxUnsentTokens) {
+    error_.emplace(400, concat("the reply would hold more than ", kMaxUnsentTokens,
+                               " tokens and alternatives; stream it, or ask for fewer"));
+  } else if (backlog_.tokens() * reply_weight_ > kMaxUnsentTokens) {
     error_.emplace(400,
                    concat("more than ", kMaxUnsentTokens,
                           " tokens and alternatives are unsent; stream the reply and read it"));
@@ -163,6 +184,7 @@ void Completion::abort(const std::exception& cause) {
 
 std::optional<HttpPart> Completion::next() {
   std::unique_lock lock(mutex_);
+  if (error_ && is_cut_off_ && !has_begun_) formatted_.reset();
   is_awaited_ = !formatted_;
   if (!formatted_ && !is_formatting_) unread_.remove(std::exchange(tokens_in_flight_, 0));
   if (formatted_) return std::exchange(formatted_, std::nullopt);

@@ -58,6 +58,8 @@ class Completion final : public HttpSource, public std::enable_shared_from_this<
   size_t reply_weight_ = 1;   // what a reply holds for each token: it, and its alternatives
   size_t scored_weight_ = 0;  // likewise for a token of the prompt
   size_t echoed_weight_ = 0;
+  size_t least_reply_tokens_ = 0;  // of each choice, if the reply is sent whole
+  size_t context_tokens_ = 0;
 
   std::mutex mutex_;
   bool is_awaited_ = false;    // next() found nothing, and has not been woken since
@@ -66,7 +68,8 @@ class Completion final : public HttpSource, public std::enable_shared_from_this<
   bool is_formatting_ = false;
   size_t untaken_choices_ = 0;  // by the engine
   size_t open_choices_ = 0;
-  size_t prompt_tokens_ = 0;  // of all choices
+  size_t prompt_tokens_ = 0;   // of all choices
+  size_t certain_tokens_ = 0;  // that the choices so far are sure to leave unsent
   ReplyBacklog backlog_;
   std::optional<HttpPart> formatted_;
   std::optional<ApiError> error_;

@@ -34,6 +34,7 @@ struct ApiCall {
   GenerationRequest request;
   bool stream = false;
   bool echoes_prompts = false;  // as text or as ids
+  size_t repeated_bytes = 0;    // of the request, which the format keeps for the reply
   std::unique_ptr<ReplyFormat> format;
   std::optional<JsonTree> answer;  // instead of the above, where nothing is generated
 };

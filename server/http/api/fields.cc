@@ -11,19 +11,24 @@ namespace outrider {
 namespace {
 
 std::vector<LogitBias> read_logit_bias(const JsonField& field) {
+  constexpr size_t kListedKeyBytes = 100;
   const JsonObject& entries = field.json().members();
   field.check(field.json().is_object(), "must be an object from token ids to numbers");
   field.check(entries.size() <= kMaxLogitBiases, "has ", entries.size(),
               " entries, and the limit is ", kMaxLogitBiases);
   std::vector<LogitBias> biases;
+  std::string bad_keys;
   for (const JsonMember& entry : entries) {
     const std::string& key = entry.key;
     TokenId token = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    field.check(error == std::errc() && end == key.data() + key.size(), "has the key ",
-                quote_excerpt(key), ", which is not a token id");
-    biases.push_back({token, field.member(entry).as<float>()});
+    if (error == std::errc() && end == key.data() + key.size()) {
+      biases.push_back({token, field.member(entry).as<float>()});
+    } else if (bad_keys.size() < kListedKeyBytes) {
+      bad_keys += (bad_keys.empty() ? "" : ", ") + quote_excerpt(key);
+    }
   }
+  field.check(bad_keys.empty(), "has keys that are not token ids: ", bad_keys);
   return biases;
 }
 
@@ -38,6 +43,18 @@ void read_sampling_fields(JsonField& body, GenerationRequest& request) {
   body.take("presence_penalty").read(request.presence_penalty);
   body.take("frequency_penalty").read(request.frequency_penalty);
   if (const JsonField bias = body.take("logit_bias")) request.logit_bias = read_logit_bias(bias);
+  if (const JsonField ids = body.take("allowed_token_ids")) {
+    request.allowed_token_ids = ids.integers(kMaxAllowedTokenIds);
+    ids.check(!request.allowed_token_ids.empty(), "is empty");
+  }
+}
+
+void read_truncation_fields(JsonField& body, GenerationRequest& request) {
+  body.take("truncate_prompt_tokens").read(request.truncate_prompt_tokens);
+  if (const JsonField side = body.take("truncation_side")) {
+    const bool is_left = side.one_of({"left", "right"}) == "left";
+    request.truncation_side = is_left ? TruncationSide::kLeft : TruncationSide::kRight;
+  }
 }
 
 std::string text_or_dump(const JsonField& field) {
@@ -87,13 +104,19 @@ void refuse_missing_extensions(JsonField& body) {
     field.check(!field, "is not supported; use structured_outputs");
   }
   for (const char* key :
-       {"allowed_token_ids", "chat_template", "documents", "logits_processors", "prompt_embeds",
-        "structural_tag", "thinking_token_budget", "truncate_prompt_tokens"}) {
+       {"chat_template", "documents", "logits_processors", "previous_input_messages",
+        "prompt_embeds", "repetition_detection", "structural_tag", "thinking_token_budget"}) {
     body.refuse_unless(key, {});
   }
+  for (const char* key : {"ec_transfer_params", "kv_transfer_params", "vllm_xargs"}) {
+    body.refuse_unless(key, {JsonObject{}});
+  }
+  for (const char* key :
+       {"enable_response_messages", "include_stop_str_in_output", "return_prompt_text",
+        "return_weight_versions", "use_beam_search", "watermarking"}) {
+    body.refuse_unless(key, {false});
+  }
   body.refuse_unless("bad_words", {JsonList{}});
-  body.refuse_unless("use_beam_search", {false});
-  body.refuse_unless("include_stop_str_in_output", {false});
   body.refuse_unless("length_penalty", {1});
   body.refuse_unless("skip_special_tokens", {true});
   body.refuse_unless("spaces_between_special_tokens", {true});
@@ -105,11 +128,12 @@ GenerationRequest read_common_fields(JsonField& body, const ServedModel& model) 
   if (const JsonField name = body.take("model")) require_model(name.as<std::string>(), model.name);
   refuse_missing_extensions(body);
   // No value of these asks anything of a reply.
-  body.ignore({"user", "metadata", "safety_identifier", "prompt_cache_key",
-               "prompt_cache_retention", "service_tier", "store"});
+  body.ignore({"user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_options",
+               "prompt_cache_retention", "service_tier", "session_id", "store", "stream_interval"});
 
   GenerationRequest request;
   read_sampling_fields(body, request);
+  read_truncation_fields(body, request);
   body.take("request_id").read(request.request_id);
   body.take("priority").read(request.priority);
   body.take("cache_salt").read(request.cache_salt);
@@ -144,6 +168,18 @@ std::vector<std::string> read_stop_strings(const JsonField& field) {
   return stops;
 }
 
+std::string read_part_type(JsonField& part, std::initializer_list<std::string_view> types) {
+  const JsonField field = part.take("type");
+  const JsonObject& members = part.json().members();
+  // vLLM also takes a part without a type, such as {"image_url": URL}.
+  const std::string type = field || members.empty() ? field.as<std::string>() : members.front().key;
+  for (const char* medium : {"image", "audio", "video", "file", "document"}) {
+    field.check(type.find(medium) == type.npos, quote_excerpt(type),
+                " is not supported: this server takes text only, whatever the model can read");
+  }
+  return field.one_of(types);
+}
+
 std::string read_text(const JsonField& content, std::initializer_list<std::string_view> part_types,
                       std::string_view separator) {
   if (content.json().is_string()) return content.as<std::string>();
@@ -151,7 +187,7 @@ std::string read_text(const JsonField& content, std::initializer_list<std::strin
   std::string text;
   std::string_view before;
   for (JsonField& part : content.elements(kMaxChatMessages)) {
-    part.take("type").one_of(part_types);
+    read_part_type(part, part_types);
     text.append(std::exchange(before, separator)).append(part.take("text").as<std::string>());
     part.ignore({"annotations", "cache_control", "citations", "logprobs", "parsed"});
     part.finish();

@@ -18,6 +18,10 @@ GenerationRequest read_common_fields(JsonField& body, const ServedModel& model);
 void read_template_kwargs(JsonField& body, GenerationRequest& request);
 std::vector<std::string> read_stop_strings(const JsonField& field);
 
+// The `type` of a part of a message, which must be one of these. Images and other media are refused
+// as such.
+std::string read_part_type(JsonField& part, std::initializer_list<std::string_view> types);
+
 // A string, or a list of parts of these types, each with a `text`.
 std::string read_text(const JsonField& content, std::initializer_list<std::string_view> part_types,
                       std::string_view separator = "\n");

@@ -1,6 +1,19 @@
 #include "server/http/api/parts.h"
 
 namespace outrider {
+namespace {
+
+// Of its text. Too few only if a string has many escapes.
+size_t likely_bytes(const JsonTree& value) {
+  constexpr size_t kBytesPerValue = 32;
+  size_t bytes = kBytesPerValue + value.text_bytes() / 8 * 9;
+  for (const JsonTree& item : value.list()) bytes += likely_bytes(item);
+  for (const JsonMember& member : value.members())
+    bytes += member.key.size() + likely_bytes(member.value);
+  return bytes;
+}
+
+}  // namespace
 
 HttpPart make_response(const std::string& content_type, std::string body) {
   return {.headers = {{"Content-Type", content_type},
@@ -10,7 +23,12 @@ HttpPart make_response(const std::string& content_type, std::string body) {
 }
 
 HttpPart json_response(const JsonTree& body) {
-  return make_response("application/json", body.dump());
+  // A long text that grew as it was written, or had to move for the head, would be held twice.
+  constexpr size_t kHeadBytes = 1024;
+  std::string text;
+  text.reserve(likely_bytes(body) + kHeadBytes);
+  body.dump_to(text);
+  return make_response("application/json", std::move(text));
 }
 
 HttpPart error_response(int status, const JsonTree& body) {

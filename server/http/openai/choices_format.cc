@@ -5,6 +5,7 @@
 
 #include "server/http/api/parts.h"
 #include "server/http/openai/errors.h"
+#include "server/http/openai/timing.h"
 #include "server/text/utf8.h"
 
 namespace outrider {
@@ -62,8 +63,12 @@ ChoicesFormat::ChoicesFormat(const ChoicesOptions& options, const GenerationRequ
   id_ = request.request_id.empty() ? random_id(id_) : id_ + request.request_id;
   if (!options.echo) return;
   for (const Prompt& prompt : request.prompts) {
+    std::string& echoed = prompt_texts_.emplace_back();
     const auto* text = std::get_if<std::string>(&prompt);
-    prompt_texts_.push_back(text != nullptr ? *text : "");
+    if (text != nullptr && !request.truncate_prompt_tokens) echoed = *text;
+    const auto* chat = std::get_if<Chat>(&prompt);
+    if (chat != nullptr && !chat->empty() && chat->back().role == "assistant")
+      echoed = chat->back().content;
   }
 }
 
@@ -92,8 +97,7 @@ std::string ChoicesFormat::event(const ChoiceDelta& delta) {
 
 std::string ChoicesFormat::closing_events() {
   if (!options_.include_usage) return kLastEvent;
-  return json_event(envelope().set("choices", JsonList{}).set("usage", format_usage())) +
-         kLastEvent;
+  return json_event(with_totals(envelope().set("choices", JsonList{}))) + kLastEvent;
 }
 
 std::string ChoicesFormat::error_events(const ApiError& error) {
@@ -108,7 +112,16 @@ JsonTree ChoicesFormat::whole(ReplyBacklog backlog) {
     choices[delta.index] = format_choice(delta);
     if (options_.is_chat && delta.index == 0) add_prompt_fields(delta, reply);
   }
-  reply.set("choices", std::move(choices)).set("usage", format_usage());
+  reply.set("choices", std::move(choices));
+  return with_totals(std::move(reply));
+}
+
+JsonTree ChoicesFormat::with_totals(JsonTree reply) const {
+  reply.set("usage", format_usage());
+  if (model_.reply_defaults.includes_timing && choices_.size() == 1) {
+    reply.set("metrics", format_timing(choices_[0].timing, choices_[0].usage.completion_tokens,
+                                       options_.stream));
+  }
   return reply;
 }
 
@@ -123,6 +136,7 @@ JsonTree ChoicesFormat::envelope() const {
 JsonTree ChoicesFormat::format_choice(const ChoiceDelta& delta) {
   Choice& state = choices_[delta.index];
   state.usage = delta.usage;
+  if (delta.summary) state.timing = delta.summary->timing;
   if (delta.prompt && model_.tokenizer) {
     const std::span<const TokenId> prompt = *delta.prompt;
     state.detokenizer.emplace(*model_.tokenizer, /*skip_special_tokens=*/true,
@@ -138,11 +152,14 @@ JsonTree ChoicesFormat::format_choice(const ChoiceDelta& delta) {
   }
   choice.set("logprobs", nullptr).set("finish_reason", finish_reason_of(delta));
   if (options_.return_token_ids) choice.set("token_ids", id_list(delta.tokens));
+  if (!options_.return_token_ids && !options_.stream) choice.set("token_ids", nullptr);
   if (!options_.logprobs && !options_.return_speculation) return choice;
 
   const Pieces pieces = decode_pieces(delta);
   if (options_.logprobs && options_.is_chat) {
-    choice.set("logprobs", chat_logprobs(delta.logprobs, names_));
+    JsonTree logprobs = JsonObject{};
+    logprobs.set("content", chat_logprobs(delta.logprobs, names_, options_.lists_chosen_token));
+    choice.set("logprobs", std::move(logprobs));
   } else if (options_.logprobs) {
     for (size_t i = 0; i < delta.logprobs.size(); ++i) {
       text_logprobs.add(delta.logprobs[i], pieces.offsets[i]);
@@ -158,9 +175,12 @@ JsonTree ChoicesFormat::format_choice(const ChoiceDelta& delta) {
 JsonTree ChoicesFormat::format_message(const ChoiceDelta& delta) {
   Choice& state = choices_[delta.index];
   JsonTree message = JsonObject{};
-  if (!std::exchange(state.has_begun, true)) message.set("role", "assistant");
-  const bool has_only_calls = !options_.stream && delta.text.empty() && !delta.tool_calls.empty();
-  message.set("content", has_only_calls ? JsonTree() : JsonTree(delta.text));
+  const bool is_first = !std::exchange(state.has_begun, true);
+  if (is_first) message.set("role", "assistant");
+  const std::string text = (is_first && options_.echo ? prompt_texts_[0] : "") + delta.text;
+  const bool has_only_calls = !options_.stream && text.empty() && !delta.tool_calls.empty();
+  message.set("content", has_only_calls ? JsonTree() : JsonTree(text));
+  if (!options_.stream) message.set("reasoning", nullptr);
   if (options_.include_reasoning && !delta.reasoning.empty()) {
     message.set("reasoning", delta.reasoning).set("reasoning_content", delta.reasoning);
   }
@@ -177,6 +197,8 @@ JsonTree ChoicesFormat::format_message(const ChoiceDelta& delta) {
 }
 
 void ChoicesFormat::add_prompt_fields(const ChoiceDelta& delta, JsonTree& object) const {
+  // Programs that were written for vLLM read these whether or not they asked for them.
+  if (!options_.stream) object.set("prompt_token_ids", nullptr).set("prompt_logprobs", nullptr);
   if (options_.return_token_ids) object.set("prompt_token_ids", id_list(*delta.prompt));
   if (options_.prompt_logprobs) {
     object.set("prompt_logprobs",

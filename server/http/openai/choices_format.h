@@ -19,6 +19,7 @@ struct ChoicesOptions {
   bool include_reasoning = true;
   bool echo = false;
   std::optional<int> logprobs;
+  bool lists_chosen_token = false;  // among a chat's top_logprobs, whatever its rank
   std::optional<int> prompt_logprobs;
   bool names_tokens_by_id = false;
   bool return_token_ids = false;
@@ -43,6 +44,7 @@ class ChoicesFormat final : public ReplyFormat {
     int tool_calls = 0;
     bool has_begun = false;
     Usage usage;
+    ReplyTiming timing;
   };
 
   // The tokens of a delta, decoded one by one as a continuation of the prompt.
@@ -56,6 +58,7 @@ class ChoicesFormat final : public ReplyFormat {
   JsonTree format_choice(const ChoiceDelta& delta);
   JsonTree format_message(const ChoiceDelta& delta);
   JsonTree format_usage() const;
+  JsonTree with_totals(JsonTree reply) const;
   void add_prompt_fields(const ChoiceDelta& delta, JsonTree& object) const;
   std::string echo_prompt(const ChoiceDelta& delta, TextLogprobs& logprobs);
   Pieces decode_pieces(const ChoiceDelta& delta);
@@ -68,8 +71,9 @@ class ChoicesFormat final : public ReplyFormat {
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   std::vector<Choice> choices_;
-  std::vector<std::string> prompt_texts_;  // for echo; empty for a prompt of token ids
-  bool has_written_prompt_ = false;        // a chat's, which stands beside the choices
+  std::vector<std::string>
+      prompt_texts_;                 // for echo; where empty, a text prompt's tokens are decoded
+  bool has_written_prompt_ = false;  // a chat's, which stands beside the choices
 };
 
 }  // namespace outrider

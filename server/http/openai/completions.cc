@@ -5,6 +5,7 @@
 #include "server/http/openai/choices_format.h"
 #include "server/http/openai/messages.h"
 #include "server/json/parse.h"
+#include "server/request/prepare.h"
 
 namespace outrider {
 namespace {
@@ -61,7 +62,8 @@ std::optional<int> read_chat_logprobs(JsonField& body) {
   return is_wanted ? std::optional(alternatives) : std::nullopt;
 }
 
-void read_reply_options(JsonField& body, ChoicesOptions& options) {
+void read_reply_options(JsonField& body, const ReplyDefaults& defaults, ChoicesOptions& options) {
+  options.names_tokens_by_id = defaults.names_tokens_by_id;
   body.take("stream").read(options.stream);
   body.take("return_token_ids").read(options.return_token_ids);
   body.take("return_tokens_as_token_ids").read(options.names_tokens_by_id);
@@ -75,6 +77,7 @@ void read_reply_options(JsonField& body, ChoicesOptions& options) {
     stream.refuse_unless("include_obfuscation", {false});
     stream.finish();
   }
+  if (defaults.includes_usage) options.include_usage = options.continuous_usage_stats = true;
 }
 
 void refuse_missing_options(JsonField& body, bool is_chat) {
@@ -104,18 +107,27 @@ ApiCall finish_call(JsonField& body, GenerationRequest request, ChoicesOptions o
     count.check(request.replies() <= kMaxChoices,
                 "times the number of prompts passes the limit of ", kMaxChoices);
   }
-  read_reply_options(body, options);
-  options.logprobs = request.logprobs;
+  if (const JsonField ids = body.take("logprob_token_ids")) {
+    request.logprob_token_ids = ids.integers(kMaxTopLogprobs);
+    ids.check(!options.echo || options.is_chat || request.logprob_token_ids.empty(),
+              "cannot be combined with echo");
+  }
+  read_reply_options(body, model.reply_defaults, options);
+  if (request.logprobs) options.logprobs = request.alternatives();
+  options.lists_chosen_token = !request.logprob_token_ids.empty();
   request.prompt_logprobs = options.prompt_logprobs;
   // The engine takes max_tokens 0 only from a request that scores its prompt.
-  if (options.echo && (request.logprobs || request.max_tokens == 0)) {
+  const bool echoes_prompt = options.echo && !options.is_chat;
+  if (echoes_prompt && (request.logprobs || request.max_tokens == 0)) {
     request.prompt_logprobs =
         std::max(request.logprobs.value_or(0), options.prompt_logprobs.value_or(0));
   }
+  const size_t repeated_bytes = options.echo ? text_bytes(request) * request.choices : 0;
   auto format = std::make_unique<ChoicesFormat>(options, request, model);
   return {.request = std::move(request),
           .stream = options.stream,
           .echoes_prompts = options.echo || (options.return_token_ids && !options.is_chat),
+          .repeated_bytes = repeated_bytes,
           .format = std::move(format)};
 }
 
@@ -138,8 +150,8 @@ ApiCall read_chat_completion(JsonField& body, const ServedModel& model) {
   GenerationRequest request = read_common_fields(body, model);
   read_chat_prompt(body, request);
   request.logprobs = read_chat_logprobs(body);
-  body.refuse_unless("echo", {false});
   ChoicesOptions options{.is_chat = true};
+  body.take("echo").read(options.echo);
   body.take("include_reasoning").read(options.include_reasoning);
   return finish_call(body, std::move(request), options, model);
 }

@@ -44,16 +44,20 @@ std::string TokenNames::of(TokenId token) const {
   return name;
 }
 
-JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names) {
+JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names,
+                       bool lists_chosen) {
   JsonListWriter content;
   for (const Logprobs& position : positions) {
     JsonListWriter top;
-    for (const TokenLogprob& other : alternatives_of(position)) top.add(chat_entry(other, names));
+    const std::span<const TokenLogprob> others = alternatives_of(position);
+    if (lists_chosen &&
+        std::ranges::count(others, position.chosen.token, &TokenLogprob::token) == 0) {
+      top.add(chat_entry(position.chosen, names));
+    }
+    for (const TokenLogprob& other : others) top.add(chat_entry(other, names));
     content.add(chat_entry(position.chosen, names).set("top_logprobs", top.finish()));
   }
-  JsonTree whole = JsonObject{};
-  whole.set("content", content.finish());
-  return whole;
+  return content.finish();
 }
 
 void TextLogprobs::add(const Logprobs& position, size_t offset) {

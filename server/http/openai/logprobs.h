@@ -18,7 +18,10 @@ struct TokenNames {
   bool by_id = false;
 };
 
-JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names);
+// The list of chat completions and Responses. With `lists_chosen`, a position's alternatives always
+// include its own token.
+JsonTree chat_logprobs(std::span<const Logprobs> positions, const TokenNames& names,
+                       bool lists_chosen = false);
 
 // The format of /v1/completions.
 class TextLogprobs {

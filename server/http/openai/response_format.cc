@@ -1,20 +1,36 @@
 #include "server/http/openai/response_format.h"
 
 #include <ctime>
+#include <utility>
 
 #include "server/http/api/parts.h"
+#include "server/http/openai/timing.h"
 
 namespace outrider {
 
-ResponseFormat::ResponseFormat(const std::string& request_id, const std::string& model,
-                               JsonTree settings, NamespacedTools namespaced)
-    : settings_(std::move(settings)), namespaced_(std::move(namespaced)) {
+ResponseFormat::ResponseFormat(const std::string& request_id, const ServedModel& model,
+                               JsonTree settings, ToolForms forms)
+    : model_(model),
+      names_{model.tokenizer.get(), model.reply_defaults.names_tokens_by_id},
+      settings_(std::move(settings)),
+      forms_(std::move(forms)) {
   settings_.set("id", request_id.empty() ? random_id("resp_") : "resp_" + request_id)
       .set("object", "response")
       .set("created_at", int64_t{std::time(nullptr)})
-      .set("model", model)
+      .set("model", model.name)
       .set("store", false)
       .set("error", nullptr);
+}
+
+// A reply with logprobs has no calls, so all that follows its reasoning is one text.
+void ResponseFormat::note(const ChoiceDelta& delta, int earlier_tokens) {
+  const Tokenizer& tokenizer = *model_.tokenizer;
+  int position = earlier_tokens;
+  for (const Logprobs& entry : delta.logprobs) {
+    const TokenId token = entry.chosen.token;
+    const bool is_answer = position++ >= delta.usage.reasoning_tokens;
+    if (is_answer && !tokenizer.is_special(token)) unsent_logprobs_.push_back(entry);
+  }
 }
 
 std::string ResponseFormat::start_reply() {
@@ -32,9 +48,11 @@ std::string ResponseFormat::open_block() {
 }
 
 std::string ResponseFormat::fill_block(std::string_view piece) {
+  if (is_search(blocks().back())) return "";  // its arguments come with the finished item
   const BlockKind kind = blocks().back().kind;
   if (kind == BlockKind::kText) {
-    return block_event("output_text.delta", {{"delta", piece}, {"logprobs", JsonList{}}});
+    const JsonTree logprobs = chat_logprobs(std::exchange(unsent_logprobs_, {}), names_);
+    return block_event("output_text.delta", {{"delta", piece}, {"logprobs", logprobs}});
   }
   return block_event(
       kind == BlockKind::kCall ? "function_call_arguments.delta" : "reasoning_text.delta",
@@ -47,8 +65,9 @@ std::string ResponseFormat::close_block() {
   const JsonTree done = item(index, /*is_filled=*/true);
   std::string sent;
   if (block.kind == BlockKind::kCall) {
-    sent = block_event("function_call_arguments.done",
-                       {{"name", done["name"]}, {"arguments", block.text}});
+    if (!is_search(block))
+      sent = block_event("function_call_arguments.done",
+                         {{"name", done["name"]}, {"arguments", block.text}});
   } else if (block.kind == BlockKind::kText) {
     sent = block_event("output_text.done", {{"text", block.text}, {"logprobs", JsonList{}}});
   } else {
@@ -82,6 +101,10 @@ JsonTree ResponseFormat::reply_object() const {
   if (!summary()) return response;
   if (is_cut()) response.set("incomplete_details", JsonObject{{"reason", "max_output_tokens"}});
   const Usage& used = usage();
+  if (model_.reply_defaults.includes_timing) {
+    response.set("metrics",
+                 format_timing(summary()->timing, used.completion_tokens, is_streamed()));
+  }
   response.set(
       "usage",
       JsonObject{{"input_tokens", used.prompt_tokens},
@@ -106,12 +129,18 @@ JsonTree ResponseFormat::item(size_t index, bool is_filled) const {
   JsonTree fields = JsonObject{
       {"id", item_id(index)},
       {"status", !is_filled ? "in_progress" : (is_unfinished ? "incomplete" : "completed")}};
+  if (is_search(block)) {
+    fields.set("type", "tool_search_call").set("call_id", block.call_id).set("execution", "client");
+    fields.set("arguments", JsonTree::Text{is_filled ? block.text : "{}"});
+    return fields;
+  }
   if (block.kind == BlockKind::kCall) {
     fields.set("type", "function_call")
         .set("call_id", block.call_id)
         .set("name", block.call_name)
         .set("arguments", block.text);
-    if (const auto found = namespaced_.find(block.call_name); found != namespaced_.end()) {
+    if (const auto found = forms_.namespaced.find(block.call_name);
+        found != forms_.namespaced.end()) {
       fields.set("namespace", found->second.space).set("name", found->second.name);
     }
     return fields;
@@ -131,7 +160,11 @@ JsonTree ResponseFormat::content_part(const Block& block) const {
   if (block.kind == BlockKind::kReasoning) {
     return JsonObject{{"type", "reasoning_text"}, {"text", block.text}};
   }
-  return JsonObject{{"type", "output_text"}, {"text", block.text}, {"annotations", JsonList{}}};
+  JsonTree part =
+      JsonObject{{"type", "output_text"}, {"text", block.text}, {"annotations", JsonList{}}};
+  if (!is_streamed() && !unsent_logprobs_.empty())
+    part.set("logprobs", chat_logprobs(unsent_logprobs_, names_));
+  return part;
 }
 
 std::string ResponseFormat::event(std::string_view type, const JsonObject& fields) {

@@ -1,30 +1,25 @@
 #pragma once
 
-#include <map>
 #include <string>
 
 #include "server/http/api/block_format.h"
+#include "server/http/openai/logprobs.h"
+#include "server/http/openai/response_tools.h"
 
 namespace outrider {
-
-struct NamespacedName {
-  std::string space;
-  std::string name;
-};
-
-using NamespacedTools = std::map<std::string, NamespacedName>;  // by the name that the model sees
 
 // Writes a reply of OpenAI's Responses API. Each block is an output item.
 class ResponseFormat final : public BlockFormat {
  public:
-  // `settings` are the members of the request that a response repeats.
-  ResponseFormat(const std::string& request_id, const std::string& model, JsonTree settings,
-                 NamespacedTools namespaced);
+  // `settings` are the members of the request that a response repeats. The model must outlive it.
+  ResponseFormat(const std::string& request_id, const ServedModel& model, JsonTree settings,
+                 ToolForms forms);
 
   std::string closing_events() override;
   std::string error_events(const ApiError& error) override;
 
  private:
+  void note(const ChoiceDelta& delta, int earlier_tokens) override;
   std::string start_reply() override;
   std::string open_block() override;
   std::string fill_block(std::string_view piece) override;
@@ -32,14 +27,20 @@ class ResponseFormat final : public BlockFormat {
   JsonTree reply_object() const override;
 
   bool is_cut() const { return summary() && summary()->finish == FinishReason::kLength; }
+  bool is_search(const Block& block) const {
+    return forms_.has_search && block.kind == BlockKind::kCall && block.call_name == kToolSearch;
+  }
   std::string item_id(size_t index) const;
   JsonTree item(size_t index, bool is_filled) const;
   JsonTree content_part(const Block& block) const;
   std::string event(std::string_view type, const JsonObject& fields);
   std::string block_event(std::string_view type, JsonObject fields);
 
+  const ServedModel& model_;
+  TokenNames names_;
+  std::vector<Logprobs> unsent_logprobs_;  // of the answer's tokens
   JsonTree settings_;
-  NamespacedTools namespaced_;
+  ToolForms forms_;
   std::string item_suffix_ = random_id("");
   int sequence_number_ = 0;
 };

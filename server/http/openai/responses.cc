@@ -11,11 +11,6 @@ namespace {
 constexpr const char* kNothingIsStored =
     "is not supported, since nothing is stored; send the whole conversation as input";
 
-// Templates know no namespaces, so the model sees one flat name.
-std::string flat_tool_name(const std::string& space, const std::string& name) {
-  return space.empty() || space.ends_with("__") ? space + name : concat(space, "__", name);
-}
-
 // An assistant's reasoning, text and calls are items of their own here, and one turn to a template.
 ChatMessage& assistant_turn(Chat& chat) {
   if (chat.empty() || chat.back().role != "assistant") chat.push_back({.role = "assistant"});
@@ -53,26 +48,49 @@ void read_call_item(JsonField& item, Chat& chat) {
   item.ignore({"parsed_arguments"});
 }
 
-void read_item(JsonField& item, Chat& chat) {
+// Adds the tools of an item that the request does not have yet, and lists the names of all.
+std::string read_loaded_tools(JsonField& item, std::vector<Tool>& tools, ToolForms& forms) {
+  JsonList names;
+  for (Tool& tool : read_response_tools(item.take("tools"), forms)) {
+    names.emplace_back(tool.name);
+    require_at_most("tools", tools.size(), kMaxTools, "entries");
+    if (std::ranges::count(tools, tool.name, &Tool::name) == 0) tools.push_back(std::move(tool));
+  }
+  item.ignore({"execution", "role"});
+  return JsonTree(JsonObject{{"tools", std::move(names)}}).dump();
+}
+
+void read_item(JsonField& item, Chat& chat, std::vector<Tool>& tools, ToolForms& forms) {
   const JsonField type_field = item.take("type");
   type_field.check(type_field.json() != JsonTree("item_reference"), kNothingIsStored);
   const std::string type =
       type_field
-          ? type_field.one_of({"message", "reasoning", "function_call", "function_call_output"})
+          ? type_field.one_of({"message", "reasoning", "function_call", "function_call_output",
+                               "additional_tools", "tool_search_call", "tool_search_output"})
           : "message";
   if (type == "message") read_message_item(item, chat);
   if (type == "reasoning") read_reasoning_item(item, chat);
   if (type == "function_call") read_call_item(item, chat);
-  if (type == "function_call_output") {
+  if (type == "additional_tools") read_loaded_tools(item, tools, forms);
+  if (type == "tool_search_call") {
+    assistant_turn(chat).tool_calls.push_back({.id = item.take("call_id").as<std::string>(),
+                                               .name = kToolSearch,
+                                               .arguments = item.take("arguments").object_text()});
+    item.ignore({"execution"});
+  }
+  if (type.ends_with("_output")) {
     chat.push_back({.role = "tool",
-                    .content = read_text(item.take("output"), {"input_text"}),
+                    .content = type == "tool_search_output"
+                                   ? read_loaded_tools(item, tools, forms)
+                                   : read_text(item.take("output"), {"input_text"}),
                     .tool_call_id = item.take("call_id").as<std::string>()});
   }
   item.ignore({"id", "status", "phase"});
   item.finish();
 }
 
-Chat read_input(JsonField& body) {
+// Its items may add to the tools.
+Chat read_input(JsonField& body, std::vector<Tool>& tools, ToolForms& forms) {
   Chat chat;
   if (const JsonField instructions = body.take("instructions")) {
     chat.push_back({.role = "system", .content = instructions.as<std::string>()});
@@ -81,30 +99,9 @@ Chat read_input(JsonField& body) {
   if (input.json().is_string()) {
     chat.push_back({.role = "user", .content = input.as<std::string>()});
   } else {
-    for (JsonField& item : input.elements(kMaxChatMessages)) read_item(item, chat);
+    for (JsonField& item : input.elements(kMaxChatMessages)) read_item(item, chat, tools, forms);
   }
   return chat;
-}
-
-void read_response_tools(const JsonField& tools, const std::string& space,
-                         GenerationRequest& request, NamespacedTools& namespaced) {
-  for (JsonField& entry : tools.elements(kMaxTools)) {
-    const JsonField type = entry.take("type");
-    // Codex always offers this one, which OpenAI's servers would run.
-    if (type.as<std::string>().starts_with("web_search")) continue;
-    if (type.one_of({"function", "namespace"}) == "namespace") {
-      type.check(space.empty(), "cannot be a namespace inside another");
-      read_response_tools(entry.take("tools"), entry.take("name").as<std::string>(), request,
-                          namespaced);
-    } else {
-      Tool& tool = request.tools.emplace_back(read_tool(entry, "parameters"));
-      const std::string flat = flat_tool_name(space, tool.name);
-      if (!space.empty()) namespaced[flat] = {space, tool.name};
-      tool.name = flat;
-    }
-    entry.ignore({"description", "defer_loading"});
-    entry.finish();
-  }
 }
 
 void read_text_options(JsonField text, GenerationRequest& request) {
@@ -126,12 +123,21 @@ void refuse_missing_response_options(JsonField& body) {
   }
   body.refuse_unless("background", {false});
   body.refuse_unless("truncation", {"disabled"});
-  body.refuse_unless("top_logprobs", {0});
-  const JsonField include = body.take("include");
-  include.check(
-      std::ranges::count(include.json().list(), JsonTree("message.output_text.logprobs")) == 0,
-      "cannot have logprobs; use /v1/chat/completions");
+  body.refuse_unless("include_reasoning", {true});
   body.ignore({"client_metadata", "max_tool_calls", "stream_options"});
+}
+
+// The request has its tools.
+void read_response_logprobs(JsonField& body, GenerationRequest& request) {
+  const JsonField include = body.take("include");
+  const JsonField top = body.take("top_logprobs");
+  const int alternatives = top ? top.integer_in(0, kMaxTopLogprobs) : 0;
+  if (std::ranges::count(include.json().list(), JsonTree("message.output_text.logprobs")) == 0) {
+    return top.check(alternatives == 0, "needs \"message.output_text.logprobs\" in include");
+  }
+  include.check(request.tools.empty() || request.tool_choice.mode == ToolChoice::Mode::kNone,
+                "cannot have logprobs together with tools; use /v1/chat/completions");
+  request.logprobs = alternatives;
 }
 
 // A response repeats its request's settings.
@@ -160,15 +166,14 @@ ApiCall read_response_request(JsonField& body, const ServedModel& model) {
   ApiCall call{.request = read_common_fields(body, model)};
   GenerationRequest& request = call.request;
   refuse_missing_response_options(body);
-  request.prompts.emplace_back(read_input(body));
+  ToolForms forms;
+  if (const JsonField tools = body.take("tools")) request.tools = read_response_tools(tools, forms);
+  request.prompts.emplace_back(read_input(body, request.tools, forms));
   request.folds_system_messages = true;
   read_template_kwargs(body, request);
-  NamespacedTools namespaced;
-  if (const JsonField tools = body.take("tools")) {
-    read_response_tools(tools, "", request, namespaced);
-  }
   request.tool_choice = read_tool_choice(body.take("tool_choice"));
   body.take("parallel_tool_calls").read(request.parallel_tool_calls);
+  read_response_logprobs(body, request);
   if (const JsonField text = body.take("text")) read_text_options(text, request);
   if (JsonField reasoning = body.take("reasoning")) {
     reasoning.take("effort").read(request.reasoning_effort);
@@ -180,8 +185,11 @@ ApiCall read_response_request(JsonField& body, const ServedModel& model) {
   }
   request.stop = read_stop_strings(body.take("stop"));
   body.take("stream").read(call.stream);
-  call.format = std::make_unique<ResponseFormat>(
-      request.request_id, model.name, repeated_settings(body.json()), std::move(namespaced));
+  JsonTree settings = repeated_settings(body.json());
+  // A stream's first part has two copies of them.
+  call.repeated_bytes = settings.dump().size() * (call.stream ? 3 : 2);
+  call.format = std::make_unique<ResponseFormat>(request.request_id, model, std::move(settings),
+                                                 std::move(forms));
   return call;
 }
 

@@ -3,7 +3,7 @@
 #include "server/http/api/fields.h"
 #include "server/http/openai/messages.h"
 #include "server/request/limits.h"
-#include "server/request/prepare.h"
+#include "server/request/prompt_tokens.h"
 
 namespace outrider {
 namespace {

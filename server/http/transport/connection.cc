@@ -82,7 +82,7 @@ void HttpConnection::on_head() {
   framer_ = ResponseFramer(*parser_, listener_->handler.common_headers(head));
   if (const auto answer = listener_->handler.answer(head)) {
     if (!parser_->is_done()) framer_.close_afterwards();
-    return respond(*answer);
+    return respond(*std::move(answer));
   }
   phase_ = Phase::kBody;
   renew_deadline();
@@ -135,14 +135,14 @@ void HttpConnection::pull() {
   if (source_ && !output_.empty() && source_->is_cut_off()) return close();
   if (phase_ != Phase::kResponding || !output_.empty()) return;
   renew_deadline();  // in case the source throws
-  if (const auto part = source_->next()) return respond(*part);
+  if (auto part = source_->next()) return respond(*std::move(part));
   deadline_ = Clock::time_point::max();  // the client is not to blame for this wait
 }
 
-void HttpConnection::respond(const HttpPart& part) {
+void HttpConnection::respond(HttpPart part) {
   phase_ = part.is_last ? Phase::kFlushing : Phase::kResponding;
   if (!framer_.has_begun() && listener_->on_response) listener_->on_response(part.status);
-  send(framer_.frame(part));
+  send(framer_.frame(std::move(part)));
 }
 
 void HttpConnection::send(std::string bytes) {

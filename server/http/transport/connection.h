@@ -54,7 +54,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   HttpWake make_wake();
   void pull();
-  void respond(const HttpPart& part);
+  void respond(HttpPart part);
   void send(std::string bytes);
   void write();
   void on_sent();

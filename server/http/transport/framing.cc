@@ -65,10 +65,10 @@ ResponseFramer::ResponseFramer(const RequestParser& parser, HttpHeaders common_h
   keeps_alive_ = knows_chunks_ && parser.keep_alive() && !has_unknown_coding;
 }
 
-std::string ResponseFramer::frame(const HttpPart& part) {
+std::string ResponseFramer::frame(HttpPart part) {
   std::string bytes = std::exchange(has_begun_, true) ? "" : frame_head(part);
   if (!wants_body_) return bytes;
-  if (!is_chunked_) return std::move(bytes) + part.body;
+  if (!is_chunked_) return std::move(part.body.insert(0, bytes));
   return std::move(bytes) + as_chunk(part.body) + (part.is_last ? "0\r\n\r\n" : "");
 }
 

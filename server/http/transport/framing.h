@@ -36,7 +36,7 @@ class ResponseFramer {
   ResponseFramer() = default;  // for a request whose head could not be read
   ResponseFramer(const RequestParser& parser, HttpHeaders common_headers);
 
-  std::string frame(const HttpPart& part);
+  std::string frame(HttpPart part);
 
   bool has_begun() const { return has_begun_; }
   bool keeps_alive() const { return keeps_alive_; }

@@ -17,7 +17,7 @@ namespace outrider {
 struct HttpLimits {
   uint32_t head_bytes = 32 << 10;
   size_t body_bytes = kMaxMessageBytes;
-  size_t arriving_body_bytes = size_t{256} << 20;     // of all connections together
+  size_t arriving_body_bytes = kMaxArrivingBytes;     // of all connections together
   int connections = std::numeric_limits<int>::max();  // more wait in the kernel's backlog
   // For a request's head, for its body, and for a client to take more of a response. It is above
   // the 60 s for which load balancers keep an idle connection, so that they close it first.

@@ -42,12 +42,13 @@ JsonTree prompt_fields(const Prompt& prompt) {
 
 // A new member of the request stops this from compiling, until the tests below set it.
 JsonTree all_fields(const GenerationRequest& request) {
-  const auto& [request_id, may_share_id, prompts, choices, temperature, top_k, top_p, min_p, seed,
-               repetition, presence, frequency, logit_bias, max_tokens, min_tokens, stop,
-               stop_token_ids, ignore_eos, max_draft_tokens, prediction, logprobs, prompt_logprobs,
-               priority, cache_salt, output, kwargs, add_generation_prompt, continue_final_message,
-               folds_system_messages, reasoning_effort, reasoning_budget, tools, tool_choice,
-               parallel_tool_calls, arrival] = request;
+  const auto& [request_id, may_share_id, prompts, choices, truncation, side, temperature, top_k,
+               top_p, min_p, seed, repetition, presence, frequency, logit_bias, allowed, max_tokens,
+               min_tokens, stop, stop_token_ids, ignore_eos, max_draft_tokens, prediction, logprobs,
+               reported, prompt_logprobs, priority, cache_salt, output, kwargs,
+               add_generation_prompt, continue_final_message, folds_system_messages,
+               reasoning_effort, reasoning_budget, tools, tool_choice, parallel_tool_calls,
+               arrival] = request;
   const auto bias_fields = [](const LogitBias& entry) { return JsonList{entry.token, entry.bias}; };
   const auto tool_fields = [](const Tool& tool) {
     return JsonList{tool.name, tool.description, tool.parameters, tool.strict};
@@ -61,13 +62,14 @@ JsonTree all_fields(const GenerationRequest& request) {
       {"request_id", request_id},
       {"prompts", list_of(prompts, prompt_fields)},
       {"choices", choices},
+      {"truncation", JsonList{truncation, static_cast<int>(side)}},
       {"sampling", JsonList{temperature, top_k, top_p, min_p, seed, repetition, presence, frequency,
-                            list_of(logit_bias, bias_fields)}},
+                            list_of(logit_bias, bias_fields), list_of(allowed)}},
       {"stopping",
        JsonList{max_tokens, min_tokens, list_of(stop), list_of(stop_token_ids), ignore_eos}},
       {"max_draft_tokens", max_draft_tokens},
       {"prediction", prediction},
-      {"logprobs", JsonList{logprobs, prompt_logprobs}},
+      {"logprobs", JsonList{logprobs, list_of(reported), prompt_logprobs}},
       {"priority", priority},
       {"cache_salt", cache_salt},
       {"output", output_fields},
@@ -92,6 +94,8 @@ GenerationRequest full_request() {
                      {.role = "tool", .content = "T", .tool_call_id = "c1"}};
   return {.request_id = "id",
           .prompts = {chat},
+          .truncate_prompt_tokens = 900,
+          .truncation_side = TruncationSide::kRight,
           .temperature = 0.5,
           .top_k = 3,
           .top_p = 0.75,
@@ -101,6 +105,7 @@ GenerationRequest full_request() {
           .presence_penalty = 0.25,
           .frequency_penalty = -0.25,
           .logit_bias = {{7, 2}},
+          .allowed_token_ids = {7, 9},
           .max_tokens = 9,
           .min_tokens = 2,
           .stop = {"!"},
@@ -109,6 +114,7 @@ GenerationRequest full_request() {
           .max_draft_tokens = 4,
           .prediction = "P",
           .logprobs = 5,
+          .logprob_token_ids = {6},
           .prompt_logprobs = 6,
           .priority = -1,
           .cache_salt = "salt",
@@ -128,6 +134,7 @@ GenerationRequest full_agent_request() {
   std::get<Chat>(request.prompts[0])[1].name.clear();
   request.prediction.clear();
   request.logprobs = request.prompt_logprobs = std::nullopt;
+  request.logprob_token_ids.clear();
   request.add_generation_prompt = std::nullopt;
   request.continue_final_message = false;
   request.folds_system_messages = true;
@@ -151,7 +158,8 @@ const std::string kCommonFields = R"("model": "m", "request_id": "id", "temperat
     "top_k": 3, "top_p": 0.75, "min_p": 0.125, "seed": 18446744073709551615,
     "repetition_penalty": 1.5, "presence_penalty": 0.25, "frequency_penalty": -0.25,
     "logit_bias": {"7": 2}, "min_tokens": 2, "stop_token_ids": [8], "ignore_eos": true,
-    "cache_salt": "salt",
+    "cache_salt": "salt", "allowed_token_ids": [7, 9], "truncate_prompt_tokens": 900,
+    "truncation_side": "right",
     "max_draft_tokens": 4, "priority": -1, "chat_template_kwargs": {"z": 1, "a": 2},)";
 
 TEST(EveryFieldTest, TheFullRequestLeavesNoFieldAtItsDefault) {
@@ -180,6 +188,7 @@ TEST(EveryFieldTest, ArrivesThroughChatCompletions) {
           "type": "function", "function": {"name": "f", "arguments": "{\"z\":1,\"a\":2}"}}]},
         {"role": "tool", "content": "T", "tool_call_id": "c1"}],
       "prediction": {"type": "content", "content": "P"}, "logprobs": true, "top_logprobs": 5,
+      "logprob_token_ids": [6],
       "prompt_logprobs": 6, "add_generation_prompt": false, "continue_final_message": true,
       "response_format": {"type": "json_schema", "json_schema": {"schema": {"z": 1, "a": 2}}},
       "reasoning_effort": "low", "parallel_tool_calls": false,
@@ -264,7 +273,8 @@ class WireRequests {
 TEST(EveryFieldTest, ArrivesThroughGrpcAndTextCompletions) {
   WireRequests wire;
   expect_same(wire.read(R"(request_id: "id" logprobs: 5 prompt_logprobs: 6 priority: -1
-      return_prompt_token_ids: true cache_salt: "salt"
+      return_prompt_token_ids: true cache_salt: "salt" logprob_token_ids: 6
+      truncate_prompt_tokens: 900 truncation_side: TRUNCATION_SIDE_RIGHT
       chat {
         messages {role: "system" content: "S"} messages {role: "user" content: "U" name: "Ann"}
         messages {role: "assistant" content: "A" reasoning: "R"
@@ -276,7 +286,7 @@ TEST(EveryFieldTest, ArrivesThroughGrpcAndTextCompletions) {
         tool_choice {name: "f"}}
       sampling {temperature: 0.5 top_k: 3 top_p: 0.75 min_p: 0.125 seed: 18446744073709551615
                 repetition_penalty: 1.5 presence_penalty: 0.25 frequency_penalty: -0.25
-                logit_bias {key: 7 value: 2}}
+                logit_bias {key: 7 value: 2} allowed_token_ids: [7, 9]}
       stopping {max_tokens: 9 min_tokens: 2 stop: "!" stop_token_ids: 8 ignore_eos: true}
       speculation {max_draft_tokens: 4 prediction: "P"}
       structured_output {json_schema: '{"z":1,"a":2}'})"),
@@ -340,6 +350,8 @@ TEST(EveryFieldTest, GoesOnToTheTemplateAndTheEngine) {
             R"(R<tool_call>{"name": "f", "arguments": {"z": 1, "a": 2}}</tool_call>c1T)");
   EXPECT_EQ(request.cache_salt, "salt");
   const SamplingParams& s = request.sampling;
+  EXPECT_THAT(s.allowed_token_ids, testing::ElementsAre(7, 9));
+  EXPECT_THAT(s.logprob_token_ids, testing::ElementsAre(6));
   const JsonTree arrived = JsonList{s.temperature,
                                     s.top_k,
                                     s.top_p,

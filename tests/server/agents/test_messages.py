@@ -74,7 +74,10 @@ def test_a_thought_ends_the_reply_at_its_budget(claude, drafts):
 def test_counting_tokens(claude):
     usage = claude.messages.create(**REQUEST).usage
     counted = claude.messages.count_tokens(**PROMPT).input_tokens
-    assert counted == usage.input_tokens + usage.cache_read_input_tokens
+    assert (
+        counted
+        == usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
+    )
 
 
 def test_requests_shaped_like_claude_codes_share_the_cache(http):
@@ -105,8 +108,9 @@ def test_requests_shaped_like_claude_codes_share_the_cache(http):
         assert ending["delta"]["stop_reason"] == "tool_use"
         return ending["usage"]
 
-    assert usage("1")["input_tokens"] > 200
-    assert usage("2.1")["input_tokens"] <= 32
+    assert usage("1")["cache_creation_input_tokens"] > 200
+    again = usage("2.1")
+    assert again["input_tokens"] + again["cache_creation_input_tokens"] <= 32
 
 
 def test_errors_are_in_anthropics_form(claude, reciter):
@@ -121,3 +125,6 @@ def test_errors_are_in_anthropics_form(claude, reciter):
     image = {"role": "user", "content": [{"type": "image", "source": {}}]}
     with pytest.raises(BadRequestError, match=r"messages\[0\].content\[0\].type"):
         claude.messages.create(**REQUEST | {"messages": [image]})
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    with pytest.raises(BadRequestError, match="has no tools of its own"):
+        claude.messages.create(**REQUEST | {"tools": [search]})

@@ -97,6 +97,61 @@ def test_a_request_shaped_like_codexs(http):
     assert usage["total_tokens"] == usage["input_tokens"] + usage["output_tokens"]
 
 
+def test_an_input_item_may_declare_the_tools(http):
+    question = {"role": "user", "content": "Go"}
+    item = {"type": "additional_tools", "role": "developer", "tools": TOOLS}
+    declared, listed = (
+        http.post("/v1/responses", json=body).raise_for_status().json()
+        for body in ({"input": [item, question]}, {"input": [question], "tools": TOOLS})
+    )
+    assert declared["usage"]["input_tokens"] == listed["usage"]["input_tokens"]
+    assert declared["output"][-1]["type"] == "function_call"
+
+
+def test_a_search_for_tools_goes_to_the_client_and_its_finds_can_be_called(api):
+    schema = {"type": "object", "properties": {"topic": {"const": "sky"}}, "required": ["topic"]}
+    search = {"type": "tool_search", "execution": "client", "parameters": schema}
+    asked = {
+        "model": "reciter",
+        "tools": [search],
+        "parallel_tool_calls": False,
+        "reasoning": {"effort": "none"},
+    }
+    question = {"role": "user", "content": "Go"}
+    events = list(
+        api.responses.create(**asked, input=[question], tool_choice="required", stream=True)
+    )
+    assert [event.type for event in events[2:-1]] == [
+        "response.output_item.added",
+        "response.output_item.done",
+    ]
+    [call] = events[-1].response.output
+    assert (call.type, call.execution, call.arguments) == (
+        "tool_search_call",
+        "client",
+        {"topic": "sky"},
+    )
+
+    found = [{"type": "namespace", "name": "sky", "tools": [{"type": "function", "name": "now"}]}]
+    result = {"type": "tool_search_output", "call_id": call.call_id, "tools": found}
+    for declared in ([], found):
+        [used] = api.responses.create(
+            **asked | {"tools": [search, *declared]},
+            input=[question, call, result, question],
+            tool_choice={"type": "function", "name": "sky__now"},
+        ).output
+        assert (used.type, used.namespace, used.name) == ("function_call", "sky", "now")
+
+
+def test_logprobs_cover_the_answer_and_not_the_reasoning(api):
+    response = api.responses.create(
+        model="reciter", input="Go", include=["message.output_text.logprobs"]
+    )
+    [part] = response.output[-1].content
+    assert response.output[0].type == "reasoning"
+    assert "".join(entry.token for entry in part.logprobs).lstrip() == part.text
+
+
 @pytest.mark.parametrize(
     ("fields", "param", "code"),
     [
@@ -104,6 +159,9 @@ def test_a_request_shaped_like_codexs(http):
         ({"conversation": "conv_1"}, "conversation", None),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0].type", None),
         ({"tools": [{"type": "file_search"}]}, "tools[0].type", None),
+        ({"include": ["message.output_text.logprobs"]}, "include", None),
+        ({"tools": [{"type": "tool_search"}]}, "tools[0].execution", None),
+        ({"top_logprobs": 2}, "top_logprobs", None),
         ({"input": "🐎x" * 3000}, "prompt", "context_length_exceeded"),
     ],
 )

@@ -1,10 +1,16 @@
 """What `outrider serve` says, and leaves in the cache, when it cannot download its model."""
 
+import json
 import resource
 import subprocess
+from importlib.metadata import distribution
 
 import pytest
+from transformers import AutoTokenizer
 
+from bench.server import serve
+from bench.tiny_models import hybrid_model, write_model
+from tests.server.http.clients import http_client
 from tests.server.hub.downloader import FILES, WEIGHTS
 from tests.server.hub.mock_hub import MODEL, Fault
 
@@ -94,3 +100,27 @@ def test_a_full_disk(downloader, failed_serve, room, cause):
     assert "config.json" in files
     for leftover in (".incomplete", WEIGHTS, "refs"):
         assert leftover not in files
+
+
+def test_a_multimodal_checkpoint_is_fetched_and_chats_in_text(
+    build_dir, device, hub, downloader, tmp_path
+):
+    """With Qwen3.5's own template, and an end-of-sequence id that only its text_config has."""
+    folder = write_model(tmp_path / "published", hybrid_model(with_vision=True))
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"]["eos_token_id"] = end = 77
+    template = distribution("trl").locate_file("trl/chat_templates/qwen3_5_think.jinja")
+    files = {name: (folder / name).read_bytes() for name in ("tokenizer.json", "model.safetensors")}
+    files |= {"config.json": json.dumps(config).encode(), "preprocessor_config.json": b"{}"}
+    hub.publish(files | {"chat_template.jinja": template.read_bytes()})
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]
+    flags = ["--model", MODEL, "--device", device, "--max-num-seqs", 2]
+    with serve(build_dir, flags, env=downloader.environment) as server, http_client(server) as http:
+        asked = {"messages": messages, "logit_bias": {end: 100}, "return_token_ids": True}
+        reply = http.post("/v1/chat/completions", json=asked).raise_for_status().json()
+        assert "format of tool calls: qwen3_xml; of reasoning: qwen3" in server.log()
+    assert not hub.downloads("preprocessor_config.json")
+    assert reply["choices"][0]["token_ids"] == [end]
+    assert reply["prompt_token_ids"] == AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        messages, chat_template=template.read_text(), add_generation_prompt=True, return_dict=False
+    )
