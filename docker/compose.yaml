@@ -16,9 +16,12 @@ services:
       - HF_TOKEN
       - OUTRIDER_API_KEY
       - NCCL_DEBUG
+      - NCCL_GRAPH_REGISTER
       - NCCL_IB_DISABLE
+      - NCCL_IB_HCA
       - NCCL_P2P_DISABLE
       - NCCL_P2P_LEVEL
+      - NCCL_RUNTIME_CONNECT
       - NCCL_SHM_DISABLE
       - NCCL_SOCKET_IFNAME
     volumes:

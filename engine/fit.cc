@@ -12,6 +12,9 @@ namespace {
 
 constexpr size_t kCpuPoolBytes = size_t{4} << 30;  // for the KV, and as much for states
 
+// What the estimate leaves out on a GPU: attention's partial sums, cuBLASLt's workspace and the
+// kernels that the driver loads meanwhile.
+constexpr double kUncountedGpuBytes = 512 << 20;
 // Of what the weights leave: the whole workspace, and that for prefill alone.
 constexpr double kWorkspaceShare = 0.25;
 constexpr double kPrefillShare = 0.125;
@@ -155,7 +158,8 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
   }
   const double own_bytes = static_cast<double>(gpu_bytes) / static_cast<double>(sharers);
   const double usable_bytes = gpu_share(widest) * own_bytes - kGpuReserveBytes;
-  const GpuFit::Trial best = GpuFit(options, widest, usable_bytes, estimate).best();
+  const GpuFit::Trial best =
+      GpuFit(options, widest, usable_bytes - kUncountedGpuBytes, estimate).best();
 
   const MemoryEstimate& memory = best.memory;
   const int64_t tokens = std::max<int64_t>(widest.kv_cache_tokens, best.config.max_model_len);
@@ -181,6 +185,11 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
   resolution.pools = best.pools;
   note_shrinking(widest, gpu_bytes, resolution);
   warn_of_few_states(resolution);
+  if (!best.holds_longest()) {
+    resolution.warnings.emplace_back(
+        "the GPU's memory is so tight that one sequence of max_model_len may not fit after "
+        "loading");
+  }
 }
 
 void fit_into_host_memory(Resolution& resolution) {

@@ -192,11 +192,12 @@ def test_no_rank_outlives_a_server_killed_while_loading(build_dir, slow_to_load,
 @pytest.mark.parametrize(
     ("shape", "flags", "cause"),
     [
-        ({"intermediate_size": 1 << 20, "hidden_size": 8192}, [], "rank 0: out of GPU memory"),
-        ({}, ["--kv-cache-tokens", 1 << 30], "rank 0: out of GPU memory"),
+        ({"intermediate_size": 1 << 20, "hidden_size": 8192}, [], "or take FP8 weights"),
+        ({}, ["--kv-cache-tokens", 1 << 30], "the cache for 1073741824 tokens"),
+        ({}, ["--kv-cache-tokens", 1 << 30, "--gpu-memory-gb", 65536], "rank 0: out of GPU memory"),
         ({}, ["--gpu-memory-utilization", 0.01], "raise gpu_memory_utilization"),
     ],
-    ids=["weights", "a fixed pool", "the pool that is left"],
+    ids=["weights", "a fixed pool", "a card that is smaller than said", "the pool that is left"],
 )
 def test_too_little_gpu_memory(build_dir, bare_model, device, shape, flags, cause):
     if device != "cuda":
