@@ -17,6 +17,7 @@ from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Vi
 
 CLIENTS = 48
 REQUESTS_PER_ROUND = 400  # the server drops an HTTP client that stalls for over a minute
+HYBRID_STATES = 8  # about as many requests as the KV pool can hold, so that both run short
 
 _POOL: Flags = [
     *("--max-model-len", CONTEXT_TOKENS, "--kv-cache-tokens", CONTEXT_TOKENS),
@@ -32,6 +33,7 @@ _EVENTS = {
     "refused_as_invalid": 'request_refused_total{reason="invalid"}',
     "tokens": "generation_tokens_total",
 }
+_HYBRID_EVENTS = {"tokens_past_a_snapshot": "prefix_cache_recomputed_tokens_total"}
 
 References = dict[Request, Transcript]
 
@@ -45,6 +47,8 @@ def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
         *("--speculative-config.num-speculative-tokens", MAX_DRAFTS),
         "--speculative-config.adaptive=false",  # which would soon see that drafts do not pay here
     ]
+    if rig.is_hybrid:
+        drafter = [*drafter, "--recurrent-states", HYBRID_STATES]
     memory = []
     with rig.serve([*_POOL, *drafter]) as server, Clients(server, rig.build_dir) as clients:
         soak = Soak(server, clients, references)
@@ -57,7 +61,7 @@ def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
         metrics = probes.metrics(server)
     results.add({"requests": requests, "seconds": round(time.monotonic() - start_s, 1)})
     results.add(soak.tally)
-    for event, name in _EVENTS.items():
+    for event, name in (_EVENTS | (_HYBRID_EVENTS if rig.is_hybrid else {})).items():
         results.add({event: int(metrics[name])})
         expect(metrics[name] > 0, f"the traffic caused no {event}")
     return memory

@@ -1,5 +1,6 @@
 """A tiny target with its draft model, and servers on them."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from bench.server import Flags, Server, serve
 from bench.soak.failure import expect
 from bench.soak.http_call import MODEL_NAME
-from bench.tiny_models import TinyModel, write_draft, write_model
+from bench.tiny_models import TinyModel, hybrid_model, write_draft, write_model
 
 LONGEST_CONTEXT_TOKENS = 1 << 18
 
@@ -23,12 +24,17 @@ class Rig:
     models: Path
     device: str
     ranks: int = 1
+    is_hybrid: bool = False
 
     def write_models(self) -> None:
         model = TinyModel(query_heads=2, max_positions=LONGEST_CONTEXT_TOKENS)
         target = write_model(self.models / "target", model)
-        (target / "chat_template.jinja").write_text(_CHAT_TEMPLATE)
         write_draft(self.models / "draft", target)
+        if self.is_hybrid:
+            # A draft model cannot be a hybrid, so this one is unrelated, and lookup has to help it.
+            shutil.rmtree(target)
+            write_model(target, hybrid_model(query_heads=2, max_positions=LONGEST_CONTEXT_TOKENS))
+        (target / "chat_template.jinja").write_text(_CHAT_TEMPLATE)
 
     @contextmanager
     def serve(self, flags: Flags) -> Iterator[Server]:

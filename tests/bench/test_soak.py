@@ -23,6 +23,14 @@ def test_mixed_traffic_gets_what_each_request_gets_alone(rig):
     assert results.number("accepted_drafts") < results.number("verified_drafts")
 
 
+def test_mixed_traffic_on_a_hybrid_model(build_dir, device, tmp_path):
+    rig = Rig(build_dir=build_dir, models=tmp_path, device=device, is_hybrid=True)
+    rig.write_models()
+    results = Results()
+    mixed.run(rig, requests=200, seed=1, results=results)
+    assert results.number("prefix_hit_tokens") > 0
+
+
 def test_one_wrong_token_fails_the_soak(rig, monkeypatch):
     ask_alone = mixed.ask_alone
 
