@@ -7,13 +7,14 @@ set(OUTRIDER_NO_CUDA_REASON "")
 if(NOT OUTRIDER_CUDA)
   set(OUTRIDER_NO_CUDA_REASON "it was configured with OUTRIDER_CUDA=OFF")
 else()
-  find_package(CUDAToolkit 12 QUIET)
+  # Up to 12.2 at least, nvcc garbles designated initialisers in templates.
+  find_package(CUDAToolkit 12.4 QUIET)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS}
             PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR}
                PATH_SUFFIXES lib)
   if(NOT CUDAToolkit_FOUND)
-    set(OUTRIDER_NO_CUDA_REASON "the CUDA Toolkit (12 or later) was not found at build time")
+    set(OUTRIDER_NO_CUDA_REASON "the CUDA Toolkit (12.4 or later) was not found at build time")
   elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
     set(OUTRIDER_NO_CUDA_REASON "NCCL was not found at build time (install it or set NCCL_ROOT)")
   else()

@@ -10,8 +10,8 @@ COPY docker/build.sh docker/
 RUN docker/build.sh tools
 COPY . .
 ARG OUTRIDER_CUDA=ON
-# Ampere, whose code Ada runs too, and Hopper.
-ARG CUDA_ARCHITECTURES="80-real;90a-real"
+# Ampere, Ada, Hopper, and Blackwell for data centres and for desktops.
+ARG CUDA_ARCHITECTURES="80-real;89-real;90a-real;100-real;120-real"
 ARG CMAKE_BUILD_PARALLEL_LEVEL
 RUN docker/build.sh package -DOUTRIDER_CUDA="$OUTRIDER_CUDA" \
     -DCMAKE_CUDA_ARCHITECTURES="$CUDA_ARCHITECTURES"

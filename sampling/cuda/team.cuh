@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "sampling/team.h"
@@ -111,9 +113,16 @@ class BlockTeam {
 };
 
 inline constexpr int kResidentThreads = 1024;  // per multiprocessor, so 64 registers each
+// GPUs for data centres hold 32 blocks on a multiprocessor, and the others 16 or 24.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+inline constexpr int kMaxResidentTeams = 32;
+#else
+inline constexpr int kMaxResidentTeams = 16;
+#endif
 
 template <class Body>
-__global__ void __launch_bounds__(Body::kTeamSize, kResidentThreads / Body::kTeamSize)
+__global__ void __launch_bounds__(Body::kTeamSize,
+                                  std::min(kMaxResidentTeams, kResidentThreads / Body::kTeamSize))
     team_kernel(const __grid_constant__ Body body) {
   using Team = BlockTeam<Body::kTeamSize>;
   __shared__ typename Team::Shared shared;

@@ -13,7 +13,7 @@ warn_of_unused_gpu() {
   $1.
 
   To use the GPU, install both of these, then run this script again:
-    - the CUDA Toolkit, 12 or later: https://developer.nvidia.com/cuda-downloads
+    - the CUDA Toolkit, 12.4 or later: https://developer.nvidia.com/cuda-downloads
       (package cuda-toolkit; set CUDAToolkit_ROOT if it is not in /usr/local/cuda)
     - NCCL: https://developer.nvidia.com/nccl
       (packages libnccl2 and libnccl-dev; or set NCCL_ROOT to a folder with include/ and lib/)
