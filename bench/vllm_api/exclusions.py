@@ -87,7 +87,7 @@ DIFFERENCES = {
         "echo.py::test_top_logprobs",
     ],
     "no thinking_token_budget": ["test_thinking_token_budget_mixed_requests"],
-    "no enable_response_messages": ["test_enable_response_messages"],
+    "Messages does not think unless it is asked to": ["test_count_tokens_over_max_model_len"],
     "a seed may be any 64-bit number, and errors have their own words": [
         "test_long_seed",
         "test_empty_prompt",

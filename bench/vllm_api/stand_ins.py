@@ -23,8 +23,8 @@ from bench.server import serve
 MODEL = os.environ.get("OUTRIDER_PUBLISHED_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 # A small model tends to ramble, or to repeat itself until the context ends. These settings make
-# that rare, and lookup makes it quick.
-_SAMPLING_DEFAULTS = '{"temperature": 0.6, "top_k": 20, "repetition_penalty": 1.1}'
+# that rare and the runs repeatable, and lookup makes it quick.
+_SAMPLING_DEFAULTS = '{"temperature": 0, "repetition_penalty": 1.1}'
 _MAX_CONTEXT_TOKENS = 3072
 
 # Tests of a Qwen3 rely on its template, which any model of ChatML's format can follow.

@@ -40,6 +40,7 @@ void load_chat_template(const Config& config, const fs::path& folder, Preparatio
   const ChatSettings settings{config.tool_call_parser, config.reasoning_parser,
                               config.default_chat_template_kwargs};
   validate(settings);
+  if (config.skip_tokenizer_init) return;
   if (!config.chat_template.empty()) {
     require(model.tokenizer != nullptr,
             "chat_template is set, but the model has no tokenizer.json");

@@ -111,9 +111,8 @@ void refuse_missing_extensions(JsonField& body) {
   for (const char* key : {"ec_transfer_params", "kv_transfer_params", "vllm_xargs"}) {
     body.refuse_unless(key, {JsonObject{}});
   }
-  for (const char* key :
-       {"enable_response_messages", "include_stop_str_in_output", "return_prompt_text",
-        "return_weight_versions", "use_beam_search", "watermarking"}) {
+  for (const char* key : {"include_stop_str_in_output", "return_prompt_text",
+                          "return_weight_versions", "use_beam_search", "watermarking"}) {
     body.refuse_unless(key, {false});
   }
   body.refuse_unless("bad_words", {JsonList{}});

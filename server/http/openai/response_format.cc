@@ -9,9 +9,10 @@
 namespace outrider {
 
 ResponseFormat::ResponseFormat(const std::string& request_id, const ServedModel& model,
-                               JsonTree settings, ToolForms forms)
+                               JsonTree settings, ToolForms forms, bool shows_raw_messages)
     : model_(model),
       names_{model.tokenizer.get(), model.reply_defaults.names_tokens_by_id},
+      shows_raw_messages_(shows_raw_messages),
       settings_(std::move(settings)),
       forms_(std::move(forms)) {
   settings_.set("id", request_id.empty() ? random_id("resp_") : "resp_" + request_id)
@@ -22,8 +23,12 @@ ResponseFormat::ResponseFormat(const std::string& request_id, const ServedModel&
       .set("error", nullptr);
 }
 
-// A reply with logprobs has no calls, so all that follows its reasoning is one text.
 void ResponseFormat::note(const ChoiceDelta& delta, int earlier_tokens) {
+  if (shows_raw_messages_) {
+    if (delta.prompt) raw_prompt_ = delta.prompt;
+    raw_reply_.insert(raw_reply_.end(), delta.tokens.begin(), delta.tokens.end());
+  }
+  // A reply with logprobs has no calls, so all that follows its reasoning is one text.
   const Tokenizer& tokenizer = *model_.tokenizer;
   int position = earlier_tokens;
   for (const Logprobs& entry : delta.logprobs) {
@@ -100,6 +105,10 @@ JsonTree ResponseFormat::reply_object() const {
       .set("usage", nullptr);
   if (!summary()) return response;
   if (is_cut()) response.set("incomplete_details", JsonObject{{"reason", "max_output_tokens"}});
+  if (shows_raw_messages_) {
+    response.set("input_messages", raw_messages(*raw_prompt_))
+        .set("output_messages", raw_messages(raw_reply_));
+  }
   const Usage& used = usage();
   if (model_.reply_defaults.includes_timing) {
     response.set("metrics",
@@ -114,6 +123,17 @@ JsonTree ResponseFormat::reply_object() const {
                  {"output_tokens_details", JsonObject{{"reasoning_tokens", used.reasoning_tokens}}},
                  {"total_tokens", used.prompt_tokens + used.completion_tokens}});
   return response;
+}
+
+JsonTree ResponseFormat::raw_messages(std::span<const TokenId> tokens) const {
+  JsonListWriter ids;
+  for (const TokenId token : tokens) ids.add(token);
+  JsonListWriter messages;
+  messages.add(
+      JsonObject{{"type", "raw_message_tokens"},
+                 {"message", model_.tokenizer->decode(tokens, /*skip_special_tokens=*/false)},
+                 {"tokens", ids.finish()}});
+  return messages.finish();
 }
 
 std::string ResponseFormat::item_id(size_t index) const {

@@ -12,8 +12,9 @@ namespace outrider {
 class ResponseFormat final : public BlockFormat {
  public:
   // `settings` are the members of the request that a response repeats. The model must outlive it.
+  // The raw messages are the prompt and the reply as the model has them, special tokens included.
   ResponseFormat(const std::string& request_id, const ServedModel& model, JsonTree settings,
-                 ToolForms forms);
+                 ToolForms forms, bool shows_raw_messages);
 
   std::string closing_events() override;
   std::string error_events(const ApiError& error) override;
@@ -30,6 +31,7 @@ class ResponseFormat final : public BlockFormat {
   bool is_search(const Block& block) const {
     return forms_.has_search && block.kind == BlockKind::kCall && block.call_name == kToolSearch;
   }
+  JsonTree raw_messages(std::span<const TokenId> tokens) const;
   std::string item_id(size_t index) const;
   JsonTree item(size_t index, bool is_filled) const;
   JsonTree content_part(const Block& block) const;
@@ -39,6 +41,9 @@ class ResponseFormat final : public BlockFormat {
   const ServedModel& model_;
   TokenNames names_;
   std::vector<Logprobs> unsent_logprobs_;  // of the answer's tokens
+  bool shows_raw_messages_;
+  SharedTokens raw_prompt_;
+  std::vector<TokenId> raw_reply_;
   JsonTree settings_;
   ToolForms forms_;
   std::string item_suffix_ = random_id("");

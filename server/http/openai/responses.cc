@@ -185,11 +185,12 @@ ApiCall read_response_request(JsonField& body, const ServedModel& model) {
   }
   request.stop = read_stop_strings(body.take("stop"));
   body.take("stream").read(call.stream);
+  body.take("enable_response_messages").read(call.echoes_prompts);
   JsonTree settings = repeated_settings(body.json());
   // A stream's first part has two copies of them.
   call.repeated_bytes = settings.dump().size() * (call.stream ? 3 : 2);
   call.format = std::make_unique<ResponseFormat>(request.request_id, model, std::move(settings),
-                                                 std::move(forms));
+                                                 std::move(forms), call.echoes_prompts);
   return call;
 }
 

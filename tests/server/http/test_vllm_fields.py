@@ -120,6 +120,18 @@ def test_responses_has_the_logprobs_of_chat_completions(http):
     assert [entry for delta in deltas for entry in delta["logprobs"]] == expected
 
 
+def test_a_response_can_show_the_prompt_and_the_reply_as_the_model_has_them(http, tokenizer):
+    chat = http.post(CHAT, json={"messages": ASKED, "max_tokens": 9, **SEEDED, **BY_ID}).json()
+    body = {"input": ASKED, "max_output_tokens": 9, "enable_response_messages": True, **SEEDED}
+    streamed = typed_events_of(http.post(RESPONSES, json=body | {"stream": True}).content)
+    for response in (http.post(RESPONSES, json=body).json(), streamed[-1]["response"]):
+        [prompt], [reply] = response["input_messages"], response["output_messages"]
+        assert prompt["message"] == "[user]Where to?;[assistant]"
+        assert prompt["tokens"] == chat["prompt_token_ids"]
+        assert reply["tokens"] == chat["choices"][0]["token_ids"]
+        assert reply["message"] == tokenizer.decode(reply["tokens"], skip_special_tokens=False)
+
+
 @pytest.mark.parametrize(
     ("path", "place", "part"),
     [
