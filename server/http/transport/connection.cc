@@ -80,7 +80,7 @@ void HttpConnection::parse() {
 void HttpConnection::on_head() {
   const HttpRequest head = head_of(*parser_);
   framer_ = ResponseFramer(*parser_, listener_->handler.common_headers(head));
-  if (const auto answer = listener_->handler.answer(head)) {
+  if (auto answer = listener_->handler.answer(head)) {
     if (!parser_->is_done()) framer_.close_afterwards();
     return respond(*std::move(answer));
   }
