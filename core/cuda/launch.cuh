@@ -2,6 +2,7 @@
 
 #include "core/cuda/check.h"
 #include "core/cuda/device.h"
+#include "core/cuda/shared_memory.h"
 
 namespace outrider {
 
@@ -45,15 +46,22 @@ __device__ inline void prefetch_to_l1(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// A kernel's limit belongs to the process. So it goes to the greatest there is, which no other
+// thread's launch can lower.
+template <class Kernel>
+void allow_shared_bytes(Kernel kernel, size_t bytes) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  if (bytes <= static_cast<size_t>(attributes.maxDynamicSharedSizeBytes)) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             max_shared_bytes() - static_cast<int>(attributes.sharedSizeBytes)));
+}
+
 // Enqueues a kernel on the device's stream, and throws if the launch is refused.
 template <class... Parameters, class... Arguments>
 void launch(CudaDevice& device, void (*kernel)(Parameters...), const LaunchShape& shape,
             const Arguments&... arguments) {
-  constexpr size_t kDefaultSharedLimit = 48 << 10;
-  if (shape.shared_bytes > kDefaultSharedLimit) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shape.shared_bytes)));
-  }
+  if (shape.shared_bytes > 0) allow_shared_bytes(kernel, shape.shared_bytes);
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
   if (shape.starts_early && device.overlaps_kernels()) {

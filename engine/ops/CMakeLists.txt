@@ -10,7 +10,7 @@ outrider_library(ops
                cuda/gemm/tiling.cc cuda/gemm/warpgroup_16bit.cu cuda/gemm/warpgroup_fp8.cu
                cuda/gemm/warpgroup_swapped.cu
   PUBLIC outrider::core
-  CUDA_PRIVATE CUDA::cublasLt)
+  CUDA_PRIVATE CUDA::cublasLt spdlog::spdlog)
 
 # Only these two files use wider instructions, and cpu/kernels.cc asks the processor first.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

@@ -42,8 +42,9 @@ __device__ inline void copy_chunk(uint32_t destination, uint32_t twist, const vo
       : "memory");
 }
 
-__device__ inline void copy_chunk(uint32_t destination, const void* source) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(destination), "l"(source)
+__device__ inline void copy_chunk(uint32_t destination, const void* source, bool real = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+               "r"(real ? kChunkBytes : 0)
                : "memory");
 }
 

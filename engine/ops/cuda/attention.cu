@@ -5,13 +5,13 @@
 #include <numbers>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/shared_memory.h"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
 #include "engine/ops/cuda/attention_products.cuh"
 #include "engine/ops/cuda/attention_queries.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
-#include "engine/ops/cuda/shared_memory.h"
 
 namespace outrider {
 namespace {
@@ -55,15 +55,14 @@ __device__ void only_copy(KvRing<kHeadDim>& ring) {
 }
 
 // Gives `finish` each segment's number and softmax. A second warpgroup awaits each tile half a
-// turn early, so that one works on the softmax while the other has the tensor cores.
+// turn early, so that one works on the softmax while the other has the tensor cores. Both
+// finish a segment between the same two barriers, so neither waits for the other to.
 template <class T, int kHeadDim, class Finish>
 __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, float scale,
                        int last_window_start, bool lags, const Finish& finish) {
   constexpr int kTileKeys = tile_keys(kHeadDim);
-  if (lags) {
-    ring.await_tile();
-    ring.copy_tile();
-  }
+  ring.await_tile();
+  if (lags) ring.copy_tile();
   const Range keys = ring.positions();
   Softmax<kHeadDim> segment;
   KvTile<kHeadDim> tile = ring.first();
@@ -71,7 +70,6 @@ __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, f
     const bool continues = !starts_segment(position) && position > keys.begin;
     const bool is_last = position + kTileKeys >= keys.end;
     Scores<kHeadDim> scores;
-    if (!lags) ring.await_tile();
     multiply_keys<T>(scores, queries.fragments, tile, [&] {
       if (!lags) ring.copy_tile();
     });
@@ -82,6 +80,7 @@ __device__ void attend(KvRing<kHeadDim>& ring, LaneQueries<kHeadDim>& queries, f
     multiply_values<T>(segment.values, continues, scores, tile, [&] {
       if (lags) ring.copy_tile();
     });
+    if (!lags && !is_last) ring.await_tile();
     tile = ring.after(tile);
     if (!is_last && !starts_segment(position + kTileKeys)) continue;
     segment.gather_sums();
@@ -146,11 +145,14 @@ __global__ void __launch_bounds__(kMaxThreads)
             [&](int number, const Softmax<kHeadDim>& segment) {
               if (kSplit) {
                 queries.store_partials(number, segment);
-              } else {
+              } else if (kHeadDim <= 128 || warp_query < span_queries) {
                 total.fold(segment);
               }
             });
-  if constexpr (!kSplit) queries.template store_outputs<T>(total);
+  if constexpr (!kSplit) {
+    const Softmax<kHeadDim> whole = total;  // all at once, where it is in memory
+    queries.template store_outputs<T>(whole);
+  }
 }
 
 }  // namespace

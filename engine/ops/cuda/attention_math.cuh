@@ -55,6 +55,9 @@ struct Fold {
 template <int kHeadDim>
 struct alignas(16) Softmax {
   static constexpr int kTileKeys = tile_keys(kHeadDim);
+  // With so many values, a query keeps its maximum until a score passes it by kSlack.
+  static constexpr bool kRescalesSeldom = kHeadDim > 128;
+  static constexpr float kSlack = 6;
 
   float maximum[2] = {-INFINITY, -INFINITY};
   float sum[2] = {};                   // this lane's share, until gather_sums()
@@ -75,10 +78,19 @@ struct alignas(16) Softmax {
       maximum[query] = folds[query].maximum;
       sum[query] = folds[query](sum[query], segment.sum[query]);
     }
+    // The widest head's are in memory, from where they should come several at a time.
+    constexpr int kTurn = kHeadDim > 128 ? 8 : 1;
 #pragma unroll
-    for (int i = 0; i < kHeadDim / 2; ++i) {
-      float& value = values[i / 4][i % 4];
-      value = folds[i % 4 / 2](value, segment.values[i / 4][i % 4]);
+    for (int first = 0; first < kHeadDim / 8; first += kTurn) {
+      float totals[kTurn][4];
+#pragma unroll
+      for (int i = 0; i < 4 * kTurn; ++i) totals[i / 4][i % 4] = values[first + i / 4][i % 4];
+      if (kTurn > 1) __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 4 * kTurn; ++i) {
+        values[first + i / 4][i % 4] =
+            folds[i % 4 / 2](totals[i / 4][i % 4], segment.values[first + i / 4][i % 4]);
+      }
     }
   }
 
@@ -102,6 +114,7 @@ struct alignas(16) Softmax {
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
       top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
       top = fmaxf(top * scale, maximum[query]);
+      if (kRescalesSeldom && top <= maximum[query] + kSlack) top = maximum[query];
       const float reference = reference_of(top);
       decay[query] = fast_exp2(maximum[query] - reference);
       maximum[query] = top;
@@ -114,7 +127,7 @@ struct alignas(16) Softmax {
       }
     }
     if (!has_values) return;
-    if (kHeadDim > 128 && __all_sync(kAllLanes, decay[0] == 1 && decay[1] == 1)) return;
+    if (kRescalesSeldom && __all_sync(kAllLanes, decay[0] == 1 && decay[1] == 1)) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / 2; ++i) values[i / 4][i % 4] *= decay[i % 4 / 2];
   }

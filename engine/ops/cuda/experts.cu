@@ -121,37 +121,27 @@ __device__ void lay_out_experts(const Routing& routing, const int* counts, int* 
   if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) *routing.tile_count = sum.y;
 }
 
-// Brings a 16-bit row into L1 without waiting for it.
-__device__ void touch_row(const Matrix& matrix, int row) {
-  constexpr int kSectorValues = 16;
-  const auto* values = static_cast<const uint16_t*>(matrix.data) + int64_t{row} * matrix.cols;
-  for (int column = threadIdx.x * kSectorValues; column < matrix.cols;
-       column += kThreads * kSectorValues) {
-    prefetch_to_l1(values + column);
-  }
+// A thread's pack of a row, in the part that starts at `first`; zeros past the row's end.
+template <class T>
+__device__ Pack<T> load_pack(const Matrix& matrix, int row, int first) {
+  const int column = first + threadIdx.x * kColumnUnit;
+  if (column >= matrix.cols) return {};
+  return static_cast<const Pack<T>*>(
+      matrix.data)[(int64_t{row} * matrix.cols + column) / kColumnUnit];
 }
 
-// A warp's work. It loads several packs before it stores any.
+// Copies that pack to each of the row's places. Lane i has the place of choice i.
 template <class T>
-__device__ void copy_row(const RouteArgs& args, int row, int place) {
-  constexpr int kTurns = 8;
+__device__ void spread_pack(const RouteArgs& args, const Pack<T>& pack, int first, int own_place) {
   const int cols = args.in.cols;
-  const T* in = static_cast<const T*>(args.in.data) + int64_t{row} * cols;
-  T* out = static_cast<T*>(args.sorted.values.data) + int64_t{place} * cols;
-  for (int first = 0; first < cols; first += kTurns * kWarpSize * kColumnUnit) {
-    const auto column = [&](int turn) { return first + (turn * kWarpSize + lane()) * kColumnUnit; };
-    Pack<T> packs[kTurns] = {};
-#pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      if (column(turn) < cols) packs[turn] = *reinterpret_cast<const Pack<T>*>(in + column(turn));
-    }
-#pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      if (args.sorted.fp8.present()) {
-        store_fp8(args.sorted.fp8, cols, place, column(turn), packs[turn].values);
-      } else if (column(turn) < cols) {
-        *reinterpret_cast<Pack<T>*>(out + column(turn)) = packs[turn];
-      }
+  const int column = first + threadIdx.x * kColumnUnit;
+  const Fp8Run<kColumnUnit> rounded(pack.values);
+  for (int choice = 0; choice < args.routing.top_k; ++choice) {
+    const int64_t place = __shfl_sync(kAllLanes, own_place, choice);
+    if (args.sorted.fp8.present()) {
+      rounded.store(args.sorted.fp8, cols, place, column);
+    } else if (column < cols) {
+      static_cast<Pack<T>*>(args.sorted.values.data)[(place * cols + column) / kColumnUnit] = pack;
     }
   }
 }
@@ -191,7 +181,8 @@ __global__ void __launch_bounds__(kThreads)
     counts[expert] = next[expert] = 0;
   await_inputs();
   const int32_t* choices = routing.rows <= kWarps ? few_choices : routing.choices;
-  if (first_pair < routing.pairs()) touch_row(args.in, blockIdx.x * block_rows);
+  const int first_row = blockIdx.x * block_rows;
+  Pack<T> pack = load_pack<T>(args.in, min(first_row, routing.rows - 1), 0);
   if (routing.rows <= kWarps && warp < routing.rows) {
     const int choice = choose_experts(args, warp);
     if (lane() < routing.top_k) few_choices[warp * routing.top_k + lane()] = choice;
@@ -215,16 +206,22 @@ __global__ void __launch_bounds__(kThreads)
   lay_out_experts(routing, counts, next);
   __syncthreads();
 
-  const int end_pair = min(routing.pairs(), first_pair + block_rows * routing.top_k);
-  for (int pair = first_pair + warp; pair < end_pair; pair += kWarps) {
+  // Every warp works out the places for itself. A row's choices all differ.
+  const int end_row = min(routing.rows, first_row + block_rows);
+  for (int row = first_row; row < end_row; ++row) {
+    const int pair = row * routing.top_k + min(lane(), routing.top_k - 1);
     const int expert = choices[pair];
-    if (expert == kNoExpert) continue;
-    int earlier = 0;
-    for (int other = first_pair + lane(); other < pair; other += kWarpSize)
-      earlier += choices[other] == expert;
-    const int place = next[expert] + __reduce_add_sync(kAllLanes, earlier);
-    if (lane() == 0) routing.places[pair] = place;
-    copy_row<T>(args, pair / routing.top_k, place);
+    int place = next[max(expert, 0)];
+    for (int other = first_pair; other < row * routing.top_k; ++other)
+      place += choices[other] == expert;
+    if (threadIdx.x < routing.top_k) routing.places[pair] = place;
+    for (int first = 0; first < args.in.cols; first += kThreads * kColumnUnit) {
+      const Pack<T> current = pack;
+      const int further = first + kThreads * kColumnUnit;
+      pack = further < args.in.cols ? load_pack<T>(args.in, row, further)
+                                    : load_pack<T>(args.in, min(row + 1, end_row - 1), 0);
+      if (expert != kNoExpert) spread_pack(args, current, first, place);
+    }
   }
 }
 
@@ -232,7 +229,7 @@ __global__ void __launch_bounds__(kThreads)
 // grouped GEMM comes before, so the routing is complete: see warpgroup_gemm_kernel.
 template <class T>
 __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs args) {
-  constexpr int kTurns = 8;
+  constexpr int kTurns = 12;
   const Routing& routing = args.routing;
   const int packs = args.out.cols / kColumnUnit;
   const int index = blockIdx.y * kCombineThreads + threadIdx.x;

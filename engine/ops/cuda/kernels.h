@@ -20,7 +20,11 @@ void launch_quantize(CudaDevice& device, const Activations& rows);
 // A product that adds along the inputs strictly in order. It takes any number of rows, but reads
 // the weight once for every kStreamedRows of them.
 inline constexpr int kStreamedRows = 32;
-void launch_streamed_linear(CudaDevice& device, const LinearArgs& args);
+// Two GEMMs of one input can run at once. The one that leads releases its successor only once that
+// input is there, so the one that follows need not wait before it starts, but only before it ends.
+enum class Pairing : uint8_t { kNone, kLeads, kFollows };
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args,
+                            Pairing pairing = Pairing::kNone);
 
 // A product for many rows with a 16-bit output, if the GPU and the build are Hopper's.
 bool has_tiled_linear();

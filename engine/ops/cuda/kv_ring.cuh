@@ -123,12 +123,16 @@ class KvRing {
     constexpr int kTurnKeys = kWarpSize / kChunks;
     const uint16_t* chunks = static_cast<const uint16_t*>(pool) + offset + lane() * 8;
     const int key = lane() / kChunks;
-    constexpr int kRowBytes = KvTile<kHeadDim>::kPanelChunks * kChunkBytes;
-    const uint32_t first =
-        tile + KvTile<kHeadDim>::place(0, lane() % kChunks) + (first_key() + key) * kRowBytes;
+    constexpr int kPanelChunks = KvTile<kHeadDim>::kPanelChunks;
+    constexpr int kRowBytes = kPanelChunks * kChunkBytes;
+    // Where a warp copies one key at a time, the twist alone would be a constant: see copy_chunk().
+    const int twisted = kTurnKeys == 1 ? lane() % kPanelChunks : 0;
+    const uint32_t first = tile + KvTile<kHeadDim>::place(0, lane() % kChunks - twisted) +
+                           (first_key() + key) * kRowBytes;
 #pragma unroll
     for (int turn = 0; turn < kWarpKeys; turn += kTurnKeys) {
-      copy_chunk(first + turn * kRowBytes, twist_of<KvTile<kHeadDim>::kPanelChunks>(turn + key),
+      copy_chunk(first + turn * kRowBytes,
+                 twist_of<kPanelChunks>(turn + key) ^ twisted * kChunkBytes,
                  chunks + turn * kHeadDim, turn < real_keys - key, source_.policy);
     }
   }

@@ -1,5 +1,7 @@
 #include "engine/ops/cuda/linear.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -86,6 +88,12 @@ void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
   if (plan.max_rows >= max_rows) return;
   OrderProbe probe(device_, weight, out_dtype, max_rows);
   plan = plan_for(probe, max_rows);
+  if (max_rows > kWellServedRows && !plan.by_bucket.contains(max_rows)) {
+    spdlog::warn(
+        "no cuBLASLt algorithm adds in our order for {} rows and a weight of {} x {}; answers are "
+        "the same, but prefill and large batches will be slow",
+        max_rows, weight.rows, weight.cols);
+  }
   if (out_dtype == weight.dtype) try_tiles(probe, plan);
 }
 

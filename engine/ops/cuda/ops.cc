@@ -45,6 +45,16 @@ class CudaOps final : public Ops {
     if (out.fp8.present()) launch_quantize(device_, out);
   }
 
+  void linear_pair(const LinearArgs& large, const LinearArgs& small) override {
+    const bool streams = small.in.rows <= kStreamedRows && is_plain(small.weight);
+    if (streams && is_plain(large.weight)) {
+      launch_streamed_linear(device_, large, Pairing::kLeads);
+    } else if (!streams || !gemm_.run_leading(large)) {
+      return Ops::linear_pair(large, small);
+    }
+    launch_streamed_linear(device_, small, Pairing::kFollows);
+  }
+
  private:
   static bool is_plain(const Weight& weight) { return !weight.is_fp8() && weight.experts == 0; }
 

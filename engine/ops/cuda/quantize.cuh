@@ -42,25 +42,47 @@ struct Fp8Scale {
 };
 
 // The lanes of a whole warp hold consecutive runs of a row, and the first lane's starts a group.
-// Runs from `cols` on must hold zeros, and are not stored.
+// Runs past the row's end must hold zeros.
+template <int kRun>
+class Fp8Run {
+ public:
+  template <class T>
+  __device__ explicit Fp8Run(const T (&run)[kRun]) : scale_(top_of_group(run)) {
+#pragma unroll
+    for (int i = 0; i < kRun; i += 4) {
+      codes_.words[i / 4] = scale_.round(run[i], run[i + 1]) | scale_.round(run[i + 2], run[i + 3])
+                                                                   << 16;
+    }
+  }
+
+  // From `cols` on it stores nothing.
+  __device__ void store(const Fp8Rows& rows, int cols, int row, int column) const {
+    if (column >= cols) return;
+    *reinterpret_cast<Codes*>(rows.values + int64_t{row} * cols + column) = codes_;
+    if (column % kFp8Group == 0) scale_.store(rows, row, column / kFp8Group);
+  }
+
+ private:
+  struct alignas(kRun) Codes {
+    uint32_t words[kRun / 4];
+  };
+
+  template <class T>
+  __device__ static float top_of_group(const T (&run)[kRun]) {
+    float top = 0;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) top = fmaxf(top, fabsf(static_cast<float>(run[i])));
+    return top_of_lanes<kFp8Group / kRun>(top);
+  }
+
+  Fp8Scale scale_;
+  Codes codes_;
+};
+
 template <class T, int kRun>
 __device__ void store_fp8(const Fp8Rows& rows, int cols, int row, int column,
                           const T (&run)[kRun]) {
-  float top = 0;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) top = fmaxf(top, fabsf(static_cast<float>(run[i])));
-  const Fp8Scale scale(top_of_lanes<kFp8Group / kRun>(top));
-  if (column >= cols) return;
-  struct alignas(kRun) Codes {
-    uint32_t words[kRun / 4];
-  } codes;
-#pragma unroll
-  for (int i = 0; i < kRun; i += 4) {
-    codes.words[i / 4] = scale.round(run[i], run[i + 1]) | scale.round(run[i + 2], run[i + 3])
-                                                               << 16;
-  }
-  *reinterpret_cast<Codes*>(rows.values + int64_t{row} * cols + column) = codes;
-  if (column % kFp8Group == 0) scale.store(rows, row, column / kFp8Group);
+  Fp8Run<kRun>(run).store(rows, cols, row, column);
 }
 
 }  // namespace outrider

@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/shared_memory.h"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
-#include "engine/ops/cuda/shared_memory.h"
 #include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {
@@ -32,6 +32,7 @@ struct Strip {
 
   int outputs;
   int stages;
+  Pairing pairing;
 
   OUTRIDER_PORTABLE int stage_bytes() const { return (outputs + kRows) * kRowBytes; }
   OUTRIDER_PORTABLE int multiplying_warps() const {
@@ -114,7 +115,7 @@ __device__ void copy_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) 
   for (auto early = ring; early.lap == 0; early.advance()) {
     weights.copy(early.weights(0), strip.outputs, early.stage * strip.kTileInputs);
   }
-  await_inputs();
+  if (strip.pairing != Pairing::kFollows) await_inputs();
   for (int column = 0; column < args.in.cols; column += strip.kTileInputs, ring.advance()) {
     if (ring.lap > 0) {
       ring.barriers().drained.await_phase(ring.lap - 1);
@@ -171,7 +172,8 @@ __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ri
   constexpr int kGroups = kRows / kWarpsToAnOutput / 8;
   float sums[kGroups][4] = {};
   Fragments<kGroups> fragments;  // loaded a run ahead, so that the chain never waits for them
-  await_inputs();
+  if (ring.strip.pairing != Pairing::kFollows) await_inputs();
+  if (ring.strip.pairing == Pairing::kLeads) release_successor();
   for (int column = 0; column < args.in.cols; column += ring.strip.kTileInputs, ring.advance()) {
     ring.barriers().filled.await_phase(ring.lap);
 #pragma unroll
@@ -184,6 +186,7 @@ __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ri
   fragments.template add_to<T>(sums);
   store_transposed_sums<T>(sums, args.out, blockIdx.y * kRows + row,
                            blockIdx.x * ring.strip.outputs + output);
+  if (ring.strip.pairing == Pairing::kFollows) await_inputs();
 }
 
 // Grid: (strips, groups of kRows rows).
@@ -192,7 +195,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
     streamed_linear_kernel(LinearArgs args, Strip<kRows, kChunks> strip) {
   extern __shared__ __align__(128) std::byte memory[];
   __shared__ StageBarriers barriers[kMaxStages];
-  release_successor();
+  if (strip.pairing != Pairing::kLeads) release_successor();
   if (threadIdx.x < strip.stages) {
     barriers[threadIdx.x].filled.initialise(kCopyThreads);
     barriers[threadIdx.x].drained.initialise(strip.multiplying_warps() * kWarpSize);
@@ -208,8 +211,9 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 
 // The ring takes `percent` of the shared memory.
 template <int kRows, int kChunks>
-void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent) {
-  Strip<kRows, kChunks> strip{.outputs = outputs};
+void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent,
+                   Pairing pairing) {
+  Strip<kRows, kChunks> strip{.outputs = outputs, .pairing = pairing};
   strip.stages = std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages,
                             outputs == kWarpOutputs ? kMaxStages : kMaxWideStages);
   const LaunchShape shape{
@@ -226,21 +230,26 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
 // sees to it that it does, and leaves room for a block of the product before or after. Every
 // strip reads all the inputs, so where there are plenty of strips they are wider.
 template <int kRows>
-void launch_rows(CudaDevice& device, const LinearArgs& args) {
+void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
   constexpr int kLonePercent = 57;
   constexpr int kPairedPercent = 45;
+  constexpr int kFollowerPercent = 25;
+  if (pairing == Pairing::kFollows)
+    return launch_strips<kRows, 32>(device, args, 16, kFollowerPercent, pairing);
   const int outputs_each = ceil_div(args.out.cols, device.multiprocessors());
-  if (outputs_each > 128) return launch_strips<kRows, 16>(device, args, 64, kPairedPercent);
-  if (outputs_each <= 16) return launch_strips<kRows, 32>(device, args, 16, kLonePercent);
-  launch_strips<kRows, 32>(device, args, 32, outputs_each <= 32 ? kLonePercent : kPairedPercent);
+  if (outputs_each > 128)
+    return launch_strips<kRows, 16>(device, args, 64, kPairedPercent, pairing);
+  if (outputs_each <= 16) return launch_strips<kRows, 32>(device, args, 16, kLonePercent, pairing);
+  launch_strips<kRows, 32>(device, args, 32, outputs_each <= 32 ? kLonePercent : kPairedPercent,
+                           pairing);
 }
 
 }  // namespace
 
-void launch_streamed_linear(CudaDevice& device, const LinearArgs& args) {
-  if (args.out.rows <= 8) return launch_rows<8>(device, args);
-  if (args.out.rows <= 16) return launch_rows<16>(device, args);
-  launch_rows<kStreamedRows>(device, args);
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+  if (args.out.rows <= 8) return launch_rows<8>(device, args, pairing);
+  if (args.out.rows <= 16) return launch_rows<16>(device, args, pairing);
+  launch_rows<kStreamedRows>(device, args, pairing);
 }
 
 }  // namespace outrider

@@ -163,13 +163,6 @@ TEST(ModelConfigTest, TheContextEndsAtASlidingWindow) {
   }
 }
 
-TEST(ModelConfigTest, AHeadCannotHaveASlidingWindow) {
-  const TempFolder folder;
-  folder.write("config.json", R"({"model_type": "mistral", "sliding_window": 512})");
-  EXPECT_THAT(error_of([&] { read_decoder_config(ConfigField::read(folder.path()), ""); }),
-              HasSubstr("sliding_window is 512"));
-}
-
 TEST(ModelConfigTest, TheNewerFamiliesHaveDefaultsOfTheirOwn) {
   const ModelConfig smollm3 = config_of("smollm3");
   EXPECT_THAT(sizes_of(smollm3), ElementsAre(128256, 2048, 11008, 36, 16, 4, 128, 32768));

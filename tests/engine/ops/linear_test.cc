@@ -183,6 +183,40 @@ void check_gated_linear(Rig& rig, const LinearCase& test) {
   }
 }
 
+// Another op makes the input each time, so a GEMM that started too soon would read the one before.
+void check_linear_pair(Rig& rig, const LinearCase& test) {
+  constexpr int kSmallOutputs = 24;
+  Ops& ops = rig.ops();
+  const int room = ops.padded_rows(test.max_rows);
+  const Matrix in = rig.blank(room, test.inputs);
+  const LinearArgs large{in, TestWeight(rig, test.outputs, test.inputs, test.blocks).weight,
+                         rig.blank(room, test.outputs)};
+  const LinearArgs small{in, TestWeight(rig, kSmallOutputs, test.inputs).weight,
+                         rig.blank(room, kSmallOutputs)};
+  for (const LinearArgs& each : {large, small}) ops.prepare_linear(each.weight, in.dtype, room);
+  for (const int rows : test.row_counts) {
+    rig.now_checking(concat(rows, " rows"));
+    const auto top = [&](const LinearArgs& args) {
+      return LinearArgs{in.top(rows), args.weight, args.out.top(rows)};
+    };
+    ops.copy_rows(rig.upload(rig.random(rows, test.inputs)), in.top(rows));
+    ops.linear_pair(top(large), top(small));
+    for (const LinearArgs& each : {top(large), top(small)}) {
+      const Table paired = rig.read(each.out);
+      ops.linear(each);
+      const Table alone = rig.read(each.out);
+      for (int row = 0; row < rows; ++row) rig.expect_same(paired, row, alone[row]);
+    }
+  }
+}
+
+TEST_P(OpsTest, LinearPairEqualsItsTwoGemms) {
+  for (const Fp8Blocks& blocks : {Fp8Blocks(), Fp8Blocks({128, 128})}) {
+    const LinearCase test{512, 1024, 40, {1, 9, 32, 40}, blocks};
+    run_large_case(test.name(), [&](Rig& rig) { check_linear_pair(rig, test); });
+  }
+}
+
 // The larger shapes suit Hopper's tiles, and end inside a tile in every way.
 TEST_P(OpsTest, GatedLinearEqualsItsTwoOps) {
   run_case("48 x 40", [](Rig& rig) { check_gated_linear(rig, {48, 40, 48, {1, 33, 48}}); });

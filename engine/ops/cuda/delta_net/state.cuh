@@ -18,7 +18,8 @@ class WarpState {
   __device__ void load(const float* matrix) {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      const float4 sums = __ldcs(reinterpret_cast<const float4*>(matrix) + place(tile));
+      const float4 sums =
+          __ldcs(reinterpret_cast<const float4*>(matrix) + threadIdx.x + tile * kDeltaThreads);
       memcpy(sums_[tile], &sums, sizeof(sums));
     }
   }
@@ -27,7 +28,8 @@ class WarpState {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       const float* sums = sums_[tile];
-      __stcs(reinterpret_cast<float4*>(matrix) + place(tile), {sums[0], sums[1], sums[2], sums[3]});
+      __stcs(reinterpret_cast<float4*>(matrix) + threadIdx.x + tile * kDeltaThreads,
+             {sums[0], sums[1], sums[2], sums[3]});
     }
   }
 
@@ -39,11 +41,11 @@ class WarpState {
     for (int step = 0; step < kTiles / 2; ++step) {
       uint32_t state[4];
       round(sums_ + 2 * step, state);
-      multiply(recalled, state, operand_address(page.keys, 2 * step));
-      multiply(attended, state, operand_address(page.queries, 2 * step));
+      multiply(recalled, state, operand_address(page.keys(), 2 * step));
+      multiply(attended, state, operand_address(page.queries(), 2 * step));
     }
     uint32_t operand[4];
-    load_matrices_transposed(operand, operand_address(page.values, 2 * warp()));
+    load_matrices_transposed(operand, operand_address(page.values(), 2 * warp()));
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const float2 values = unpack_pair<T>(operand[i / 2]);
@@ -70,7 +72,6 @@ class WarpState {
 
   __device__ static int warp() { return threadIdx.x / kWarpSize; }
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
-  __device__ static int place(int tile) { return tile * kDeltaThreads + threadIdx.x; }
   // The page's row of element i of a Block.
   __device__ static int row_of(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 
@@ -109,8 +110,8 @@ class WarpState {
 #pragma unroll
     for (int tile = 0; tile < kTiles; tile += 2) {
       uint32_t keys[4];
-      load_matrices_transposed(
-          keys, shared_address(page.keys) + swizzled<kHeadPacks>(lane() % 16, tile + lane() / 16));
+      load_matrices_transposed(keys, shared_address(page.keys()) +
+                                         swizzled<kHeadPacks>(lane() % 16, tile + lane() / 16));
 #pragma unroll
       for (int i = 0; i < 8; ++i) sums_[tile + i / 4][i % 4] *= decay;
       multiply_add<T>(sums_[tile], operand, keys[0], keys[1]);

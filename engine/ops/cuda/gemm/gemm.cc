@@ -55,6 +55,14 @@ Gemm CudaGemm::with_fp8_inputs(const LinearArgs& args) const {
   return gemm;
 }
 
+bool CudaGemm::run_leading(const LinearArgs& args) const {
+  if (!uses_warpgroups(args.weight)) return false;
+  Gemm gemm = with_fp8_inputs(args);
+  gemm.leads = true;
+  launch_warpgroup_gemm(device_, gemm, choose_tiling(gemm, device_.multiprocessors()));
+  return true;
+}
+
 void CudaGemm::run(const LinearArgs& args) const {
   if (!uses_warpgroups(args.weight)) return launch_portable_gemm(device_, args);
   const Gemm gemm = with_fp8_inputs(args);

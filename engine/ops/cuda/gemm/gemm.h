@@ -15,6 +15,8 @@ class CudaGemm {
   bool quantizes_inputs(const Weight& weight) const;
   void prepare(const Weight& weight, int max_rows);
   void run(const LinearArgs& args) const;
+  // As Pairing::kLeads. False, with nothing done, where its kernel cannot.
+  bool run_leading(const LinearArgs& args) const;
   // The GEMM and its SwiGLU, or nothing and false where those would be two kernels.
   bool run_gated(const LinearArgs& args, const Activations& out) const;
 

@@ -71,6 +71,7 @@ class GemmLoader {
         if (ring_.lap > 0) ring_.drained().await_phase(ring_.lap - 1);
         if (run >= started_runs) load_weights(ring_, run);
         load_inputs(run);
+        if (run == plan_.release_run && !has_next) release_successor();
       }
     }
   }

@@ -72,25 +72,22 @@ __device__ void multiply_16bit(typename Shape::Sums& sums, GemmRing<Shape>& ring
 }
 
 // The scales of a tile's blocks of weights. Lane i holds those of run i, for 32 runs at a time.
+// They come from far, so each 32 are asked for while those before them are in use.
 template <class Shape>
 class BlockScales {
  public:
   __device__ BlockScales(const GemmPlan& plan, const Tile& tile)
       : plan_(plan), weight_row_(tile.weight_row) {
 #pragma unroll
-    for (float& held : held_) held = 1;
+    for (float& next : next_) next = 1;
+    if (Shape::kFp8) load_next(0);
   }
 
   __device__ void refresh(int run) {
-    const Weight& weight = plan_.gemm.weight;
-    if (run % kWarpSize != 0 || weight.block_rows == 1) return;
-    const int own_run = min(run + static_cast<int>(threadIdx.x % kWarpSize), plan_.runs - 1);
+    if (run % kWarpSize != 0) return;
 #pragma unroll
-    for (int panel = 0; panel < Shape::kPanels; ++panel) {
-      held_[panel] =
-          __ldg(weight.scales_of(min(weight.rows - 1, weight_row_ + panel * plan_.panel_distance)) +
-                own_run);
-    }
+    for (int panel = 0; panel < Shape::kPanels; ++panel) held_[panel] = next_[panel];
+    load_next(run + kWarpSize);
   }
 
   __device__ float of(int run, int panel) const {
@@ -98,9 +95,23 @@ class BlockScales {
   }
 
  private:
+  __device__ void load_next(int first_run) {
+    const Weight& weight = plan_.gemm.weight;
+    if (weight.block_rows == 1 || first_run >= plan_.runs) return;
+    const int own_run = min(first_run + static_cast<int>(threadIdx.x % kWarpSize), plan_.runs - 1);
+#pragma unroll
+    for (int panel = 0; panel < Shape::kPanels; ++panel) {
+      const int row = min(weight.rows - 1, weight_row_ + panel * plan_.panel_distance);
+      asm volatile("ld.global.nc.f32 %0, [%1];"
+                   : "=f"(next_[panel])
+                   : "l"(weight.scales_of(row) + own_run));
+    }
+  }
+
   const GemmPlan& plan_;
   int weight_row_;
-  float held_[Shape::kPanels];
+  float held_[Shape::kPanels] = {};
+  float next_[Shape::kPanels];
 };
 
 __device__ inline float load_shared_float(uint32_t address) {
@@ -120,12 +131,11 @@ __device__ inline float2 load_shared_floats(uint32_t address) {
 
 // A stage is multiplied in turns of 128 outputs, which is what there are registers for.
 template <class Shape>
-__device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring, const Tile& tile,
-                             int warpgroup) {
+__device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
+                             BlockScales<Shape>& block_scales, int warpgroup) {
   constexpr int kPanels = Shape::kPanels;
   constexpr int kParts = 128 / Shape::kPanel;  // in a turn; a part is one run of one panel
   float parts[kParts][Shape::kPanel / 8][4] = {};
-  BlockScales<Shape> block_scales(ring.plan, tile);
   for (int first = 0; first < ring.plan.runs; first += Shape::kRuns, ring.advance()) {
     block_scales.refresh(first);
     const StageOperands<Shape> operands(ring, warpgroup);
@@ -178,12 +188,11 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring, 
 // few input rows its columns. A lone warp is slow to issue instructions, and this has far fewer.
 template <class Shape>
 __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>& ring,
-                                     const Tile& tile) {
+                                     BlockScales<Shape>& block_scales) {
   constexpr int kRuns = Shape::kRuns;
   constexpr int kParts = kRuns * Shape::kPanels;
   constexpr int kOctets = Shape::kRows / 8;
   float parts[kParts][kOctets][4] = {};
-  BlockScales<Shape> block_scales(ring.plan, tile);
   for (int first = 0; first < ring.plan.runs; first += kRuns, ring.advance()) {
     block_scales.refresh(first);
     const StageOperands<Shape> operands(ring, 0);

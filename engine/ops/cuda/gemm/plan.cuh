@@ -6,10 +6,10 @@
 #include <bit>
 
 #include "core/cuda/launch.cuh"
+#include "core/cuda/shared_memory.h"
 #include "engine/ops/cuda/box_copy.cuh"
 #include "engine/ops/cuda/gemm/tiling.h"
 #include "engine/ops/cuda/gemm/wgmma.cuh"
-#include "engine/ops/cuda/shared_memory.h"
 
 namespace outrider {
 
@@ -82,6 +82,7 @@ struct GemmPlan {
   int stage_bytes;
   int stages;
   bool rereads_weights;
+  int release_run;  // of a block's last tile; -1 to release the successor at the start
 
   __device__ int row_rank() const { return blockIdx.x & (row_blocks - 1); }
   __device__ int column_rank() const { return blockIdx.x & (column_blocks - 1); }
@@ -156,6 +157,10 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
   plan.stage_bytes = Shape::kRuns * plan.stage_rows * kRunBytes + Shape::kWeightBytes;
   const int room = std::min(tiling.ring_kib << 10, max_shared_bytes() - 1024 - Shape::kSlackBytes);
   plan.stages = std::clamp(room / (plan.stage_bytes + Shape::kScaleBytes), 2, kMaxRingStages);
+  plan.release_run = -1;
+  if (tiling.releases_late && !gemm.leads) {
+    plan.release_run = (plan.runs - 1) / Shape::kRuns * Shape::kRuns;
+  }
   plan.in =
       plan_operand(Shape::kFp8 ? gemm.in_fp8.values : gemm.in.data, gemm.in.rows,
                    weight.row_bytes(), Shape::kRuns, plan.stage_rows, plan.column_blocks, box_rows);

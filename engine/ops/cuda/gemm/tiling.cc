@@ -19,8 +19,18 @@ constexpr double kTileCycles = 1000;
 constexpr int kLoneRingKib = 130;
 constexpr int kExpertsRingKib = 150;
 constexpr int kPairedRingKib = 96;
+constexpr int kThirdRingKib = 72;
 constexpr int kHalfRingKib = 112;
 constexpr int kWholeRingKib = 226;
+constexpr size_t kShortRowBytes = 512;  // a third of the shared memory holds a whole tile
+constexpr size_t kShortStreamBytes = size_t{25} << 20;
+// Past this, a deep ring gains more than the next kernel's early start would.
+constexpr size_t kLongStreamBytes = size_t{64} << 20;
+
+Gemm without_fp8_output(Gemm gemm) {
+  gemm.out_fp8 = {};
+  return gemm;
+}
 
 int batch_rows_of(const Gemm& gemm) {
   return gemm.routing.present() ? gemm.routing.rows : gemm.in.rows;
@@ -44,17 +54,21 @@ double cycles_of(const GemmTiling& tiling, const Gemm& gemm, int multiprocessors
       (tiling.warpgroups == 1 && weight.is_fp8() ? outputs * kLoneWarpgroupCycles : 0);
   const double loading = 128 * (rows + outputs) / kLoadedBytesPerCycle;
   const double runs = static_cast<double>(weight.row_bytes()) / 128;
-  const int waves = ceil_div(row_tiles * ceil_div(weight.outputs(), outputs), multiprocessors);
-  const double cycles = waves * (runs * std::max(multiplying, loading) + kTileCycles);
+  const int tiles = row_tiles * ceil_div(weight.outputs(), outputs);
+  const int waves = ceil_div(tiles, multiprocessors);
+  const double tile_cycles = runs * std::max(multiplying, loading) + kTileCycles;
   const int matrices = gemm.routing.present() ? gemm.routing.max_woken() : 1;
-  const double reading = matrices * runs * 128 * weight.outputs() / kMemoryBytesPerCycle;
-  return std::max(cycles, reading) + cycles / 8;
+  double reading = matrices * runs * 128 * weight.outputs() / kMemoryBytesPerCycle;
+  if (!gemm.routing.present()) {
+    // A last wave of few tiles leaves the memory idle.
+    reading = std::max(reading, reading * (waves - 1) * multiprocessors / tiles + tile_cycles);
+  }
+  return std::max(waves * tile_cycles, reading) + waves * tile_cycles / 8;
 }
 
 GemmTiling fastest_shape(const Gemm& gemm, int multiprocessors) {
   constexpr double kQuantizeCycles = 3000;  // a kernel of its own, where the tile cannot
-  Gemm unfused = gemm;
-  unfused.out_fp8 = {};
+  const Gemm unfused = without_fp8_output(gemm);
   GemmTiling best;
   double least = std::numeric_limits<double>::max();
   for (const int warpgroups : {2, 1}) {
@@ -73,11 +87,30 @@ GemmTiling fastest_shape(const Gemm& gemm, int multiprocessors) {
   return best;
 }
 
+// With a few rows a GEMM is short, and it matters how its blocks leave room for the next kernels'.
+void share_multiprocessors(const Gemm& gemm, int tiles, int multiprocessors, GemmTiling& tiling) {
+  const bool is_grouped = gemm.routing.present();
+  const size_t bytes = gemm.weight.bytes();
+  tiling.releases_late = !is_grouped && bytes <= kShortStreamBytes;
+  if (tiles > multiprocessors) {
+    // A few tiles left over for a second turn could not keep the memory busy.
+    const bool takes_thirds = is_grouped ? gemm.weight.row_bytes() <= kShortRowBytes
+                                         : ceil_div(tiles, multiprocessors) == 3;
+    tiling.blocks_per_sm = takes_thirds ? 3 : 2;
+    tiling.ring_kib = takes_thirds ? kThirdRingKib : kPairedRingKib;
+  } else if (is_grouped) {
+    tiling.ring_kib = kExpertsRingKib;
+  } else {
+    const bool is_sparse = 3 * tiles <= 2 * multiprocessors;
+    const bool is_middling = bytes > kShortStreamBytes && bytes <= kLongStreamBytes;
+    tiling.ring_kib = is_sparse && is_middling ? kPairedRingKib : kLoneRingKib;
+  }
+}
+
 // For a few rows, where only reading the weights counts. The narrowest tiles that all run at once
 // keep the most multiprocessors reading.
 GemmTiling swapped_tiling(const Gemm& gemm, int multiprocessors) {
-  Gemm unfused = gemm;
-  unfused.out_fp8 = {};
+  const Gemm unfused = without_fp8_output(gemm);
   GemmTiling best;
   int tiles = 0;
   for (const auto& [panel, panels] : {std::pair{32, 1}, {64, 1}, {32, 2}, {64, 2}}) {
@@ -89,10 +122,7 @@ GemmTiling swapped_tiling(const Gemm& gemm, int multiprocessors) {
     tiles = count;
     if (tiles <= multiprocessors) break;
   }
-  const bool is_lone = tiles <= multiprocessors;
-  best.blocks_per_sm = is_lone ? 1 : 2;
-  best.ring_kib = is_lone ? kLoneRingKib : kPairedRingKib;
-  if (is_lone && gemm.routing.present()) best.ring_kib = kExpertsRingKib;
+  share_multiprocessors(gemm, tiles, multiprocessors, best);
   return best;
 }
 
@@ -125,6 +155,10 @@ GemmTiling choose_tiling(const Gemm& gemm, int multiprocessors) {
     // whole multiprocessor for each block, so their rings leave room for a second.
     tiling.cluster = outputs <= 64 ? 4 : 1;
     tiling.ring_kib = kHalfRingKib;
+    if (outputs <= 64 && gemm.weight.bytes() > kLongStreamBytes) {
+      tiling.cluster = 2;
+      tiling.ring_kib = kWholeRingKib;
+    }
     return tiling;
   }
   tiling.cluster = 2;

@@ -9,6 +9,7 @@ namespace outrider {
 struct Gemm : LinearArgs {
   bool gated = false;
   Fp8Rows out_fp8;
+  bool leads = false;  // as Pairing::kLeads
 };
 
 // How the Hopper kernel cuts a GEMM. It is a matter of speed alone: all tilings give the same bits.
@@ -22,6 +23,8 @@ struct GemmTiling {
   int ring_kib = 100;           // shared memory for the pipeline's stages
   // 8 or 16 changes the wgmma's operands round, for at most that many rows.
   int swapped_rows = 0;
+  // The next kernel starts only when the last loads are under way. Not for experts.
+  bool releases_late = false;
 };
 
 // Whether the kernel is compiled for this tiling, and can run the GEMM with it.

@@ -13,8 +13,7 @@ namespace outrider {
 template <class Shape>
 __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
   const GemmPlan& plan = ring.plan;
-  await_inputs();
-  release_successor();
+  if (plan.gemm.routing.present() && !plan.gemm.routed_before) await_inputs();
   Tile tile;
   // The vote tells the compiler that no lane diverges, so that it keeps addresses in uniform
   // registers.
@@ -22,16 +21,20 @@ __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
        unit += plan.unit_step()) {
     const std::conditional_t<Shape::kSwappedRows == 0, GemmEpilogue<Shape>, SwappedEpilogue<Shape>>
         epilogue(plan, tile);
+    BlockScales<Shape> block_scales(plan, tile);
+    await_inputs();
+    if (plan.release_run < 0) release_successor();
     typename Shape::Sums sums = {};
     if constexpr (Shape::kFp8 && Shape::kSwappedRows > 0) {
-      multiply_fp8_swapped(sums, ring, tile);
+      multiply_fp8_swapped(sums, ring, block_scales);
     } else if constexpr (Shape::kFp8) {
-      multiply_fp8(sums, ring, tile, warpgroup);
+      multiply_fp8(sums, ring, block_scales, warpgroup);
     } else {
       multiply_16bit(sums, ring, warpgroup);
     }
     epilogue.store(sums);
   }
+  await_inputs();  // in case it had no tile
 }
 
 // The first GEMM after routing releases its successor only once the routing is there. So a later
@@ -42,7 +45,10 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
   if constexpr (kHasWarpgroups) {
     extern __shared__ __align__(1024) std::byte memory[];
     __shared__ GemmBarriers barriers;
-    if (!plan.gemm.routing.present() || plan.gemm.routed_before) release_successor();
+    if (plan.gemm.routing.present() ? plan.gemm.routed_before
+                                    : !plan.gemm.leads && plan.release_run < 0) {
+      release_successor();
+    }
     if (threadIdx.x < plan.stages) {
       barriers.filled[threadIdx.x].initialise(1);
       barriers.drained[threadIdx.x].initialise(plan.cluster * Shape::kWarpgroups * kWarpgroupWarps);

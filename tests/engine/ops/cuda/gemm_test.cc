@@ -13,7 +13,7 @@ std::vector<GemmTiling> all_tilings() {
     for (const int panel : {32, 64, 128}) {
       for (const int panels : {1, 2}) {
         for (const int rows : {8, 16})
-          tilings.push_back({warpgroups, panel, panels, 1, false, 1, 100, rows});
+          tilings.push_back({warpgroups, panel, panels, 1, false, 1, 100, rows, rows == 8});
         for (const int cluster : {1, 2, 4}) {
           tilings.push_back({warpgroups, panel, panels, cluster, false, 1, 200});
           tilings.push_back({warpgroups, panel, panels, cluster, true, 2, 0});
