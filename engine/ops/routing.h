@@ -32,7 +32,7 @@ struct Routing {
   int32_t* choices = nullptr;     // [rows, top_k] best first; kNoExpert in a padding row
   float* shares = nullptr;        // [rows, top_k] the weight of each choice in the row's sum
   int32_t* places = nullptr;      // [rows, top_k] the sorted row of each choice
-  RowTile* tiles = nullptr;       // [max_tiles()] by expert
+  RowTile* tiles = nullptr;       // [max_tiles()]
   int32_t* tile_count = nullptr;  // [1]
 
   OUTRIDER_PORTABLE bool present() const { return experts > 0; }

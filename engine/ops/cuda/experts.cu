@@ -164,6 +164,36 @@ struct ExpertPrefetch {
   }
 };
 
+// A lone row needs no sorting: each choice is a tile. Every warp makes the choices for itself. The
+// second block publishes them, and any others prefetch.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    lone_row_kernel(const __grid_constant__ RouteArgs args, ExpertPrefetch prefetch) {
+  const Routing& routing = args.routing;
+  release_successor();
+  await_inputs();
+  Pack<T> pack = blockIdx.x == 0 ? load_pack<T>(args.in, 0, 0) : Pack<T>();
+  const int choice = choose_experts(args, 0);
+  const int place = lane() * kExpertRowUnit;
+  if (blockIdx.x == 0) {
+    for (int first = 0; first < args.in.cols; first += kThreads * kColumnUnit) {
+      if (first > 0) pack = load_pack<T>(args.in, 0, first);
+      spread_pack(args, pack, first, place);
+    }
+  } else if (blockIdx.x > 1) {
+    const int prefetcher = blockIdx.x - 2;
+    prefetch.start(args.next, __shfl_sync(kAllLanes, choice, prefetcher / prefetch.blocks_each),
+                   prefetcher % prefetch.blocks_each);
+  } else if (threadIdx.x < kWarpSize) {
+    if (lane() < routing.top_k) {
+      routing.places[lane()] = place;
+      routing.tiles[lane()] = {max(choice, 0), place, 1};
+      *routing.tile_count = choice == kNoExpert ? 0 : routing.top_k;
+    }
+    publish_choices(args, 0, choice);
+  }
+}
+
 // With up to kWarps rows each thread block also makes all the choices, which spares a kernel. The
 // block after those of the rows then publishes them, and any others prefetch.
 template <class T>
@@ -282,8 +312,9 @@ void launch_route(CudaDevice& device, const RouteArgs& args) {
     if (row_bytes > 0) blocks += args.routing.pairs() * prefetch.blocks_each;
   }
   with_element_type(args.in.dtype, [&]<class T>(T) {
-    launch(device, sort_kernel<T>, {.grid = blocks, .block = kThreads, .starts_early = true}, args,
-           block_rows, prefetch);
+    const LaunchShape shape{.grid = blocks, .block = kThreads, .starts_early = true};
+    if (rows == 1) return launch(device, lone_row_kernel<T>, shape, args, prefetch);
+    launch(device, sort_kernel<T>, shape, args, block_rows, prefetch);
   });
 }
 

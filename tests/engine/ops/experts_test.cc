@@ -170,6 +170,7 @@ void check_experts(Rig& rig, const ExpertsCase& test) {
     for (int col = 0; col < test.hidden; ++col) rig.expect_near(whole, row, col, expected[col]);
   }
   const Table zeros(1, test.hidden);
+  rig.expect_same(problem.run({kPaddingRow}), 0, zeros[0]);
   for (const int rows : {1, 2, 5, 8, 9, 33, test.max_rows / 2}) {
     rig.now_checking(concat(rows, " rows"));
     picks.resize(rows);
