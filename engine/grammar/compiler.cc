@@ -1,5 +1,7 @@
 #include "engine/grammar/compiler.h"
 
+#include <algorithm>
+
 #include "distributed/wire.h"
 #include "engine/grammar/compile.h"
 
@@ -10,12 +12,33 @@ constexpr std::chrono::milliseconds kCancelInterval(20);
 constexpr size_t kEntryOverheadBytes = 4096;
 // XGrammar's messages may quote the whole grammar.
 constexpr size_t kMaxRefusalBytes = 600;
+// While the grammars in use take so many times the cache's size, no other is compiled.
+constexpr size_t kCachesInUse = 2;
 
 std::string shortened(std::string message) {
   if (message.size() <= kMaxRefusalBytes) return message;
   size_t end = kMaxRefusalBytes;
   while (end > 0 && (message[end] & 0xC0) == 0x80) --end;  // not within a UTF-8 character
   return message.substr(0, end) + "...";
+}
+
+// Forgets the entries that were unused the longest, until the unused ones fit in `room`. A grammar
+// that a request holds stays, since forgetting it would free nothing. Returns the bytes of those.
+size_t trim(auto& entries, auto& index, size_t& all_bytes, size_t room) {
+  // Holders may let go at any time, but a first one comes only under the compiler's lock.
+  const auto is_in_use = [](const auto& entry) { return entry.grammar.use_count() > 1; };
+  size_t used_bytes = 0;
+  for (const auto& entry : entries) used_bytes += is_in_use(entry) ? entry.bytes() : 0;
+  for (auto entry = entries.begin(); entry != entries.end() && all_bytes > used_bytes + room;) {
+    if (is_in_use(*entry)) {
+      ++entry;
+      continue;
+    }
+    all_bytes -= entry->bytes();
+    index.erase(entry->key);
+    entry = entries.erase(entry);
+  }
+  return used_bytes;
 }
 
 }  // namespace
@@ -41,17 +64,29 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec,
                                                         const std::function<bool()>& cancelled) {
   Entry entry{.key = encode(spec)};
   std::unique_lock lock(mutex_);
-  while (true) {
+  // A grammar's size is unknown until the work is done, so those under way may pass the limit.
+  const auto require_room = [this] {
+    const size_t limit = kCachesInUse * limits_.cache_bytes;
+    if (trim(entries_, index_, cached_bytes_, limits_.cache_bytes) < limit) return;
+    fail(ErrorCode::kResourceExhausted,
+         "the grammars of open requests have reached their limit of ", limit >> 20,
+         " MiB; try again when some have ended");
+  };
+  for (bool has_waited = false;; has_waited = true) {
     if (const Entry* known = look_up(entry.key)) {
       require(known->grammar != nullptr, known->refusal);
       return known->grammar;
     }
-    if (std::ssize(compiling_) < limits_.processes && compiling_.insert(entry.key).second) break;
+    const bool is_under_way = compiling_.contains(entry.key);
+    const bool may_begin = !is_under_way && std::ssize(compiling_) < limits_.processes;
+    if (may_begin || (!is_under_way && !has_waited)) require_room();
+    if (may_begin) break;
     finished_.wait_for(lock, kCancelInterval);
     lock.unlock();
     if (cancelled && cancelled()) fail(ErrorCode::kUnavailable, "compiling was cancelled");
     lock.lock();
   }
+  compiling_.insert(entry.key);
   lock.unlock();
 
   std::exception_ptr passing_failure;
@@ -82,14 +117,11 @@ const GrammarCompiler::Entry* GrammarCompiler::look_up(const std::string& key) {
 }
 
 void GrammarCompiler::remember(Entry entry) {
+  trim(entries_, index_, cached_bytes_,
+       limits_.cache_bytes - std::min(entry.bytes(), limits_.cache_bytes));
   cached_bytes_ += entry.bytes();
   const auto added = entries_.insert(entries_.end(), std::move(entry));
   index_.emplace(added->key, added);
-  while (cached_bytes_ > limits_.cache_bytes) {
-    cached_bytes_ -= entries_.front().bytes();
-    index_.erase(entries_.front().key);
-    entries_.pop_front();
-  }
 }
 
 }  // namespace outrider

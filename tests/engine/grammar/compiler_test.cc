@@ -44,6 +44,29 @@ TEST(GrammarCompiler, ForgetsTheGrammarThatWasUnusedTheLongest) {
   EXPECT_NE(compiler.find(regex("c")), nullptr);
 }
 
+TEST(GrammarCompiler, GrammarsInUseAreBoundedAndNeverCompiledTwice) {
+  const auto regex = [](const char* text) { return GrammarSpec{GrammarKind::kRegex, text}; };
+  const size_t entry_bytes = 4096 + tiny_grammar(regex("a"))->image.serialized.size();
+  GrammarCompiler compiler = tiny_compiler({.cache_bytes = entry_bytes * 5 / 4});
+  std::vector<std::shared_ptr<const Grammar>> held;
+  for (const char* text : {"a", "b", "c"}) held.push_back(compiler.compile(regex(text)));
+  try {
+    // Had compiling begun, it would have been cancelled.
+    compiler.compile(huge_spec(), [] { return true; });
+    ADD_FAILURE() << "a grammar past the limit was compiled";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::kResourceExhausted);
+    EXPECT_THAT(error.what(), HasSubstr("the grammars of open requests have reached their limit"));
+  }
+  EXPECT_THAT(error_of([&] { compiler.compile(regex("d")); }), HasSubstr("their limit"));
+  EXPECT_EQ(compiler.compile(regex("a")), held.front());
+
+  held.pop_back();
+  EXPECT_NE(compiler.compile(regex("d")), nullptr);
+  EXPECT_EQ(compiler.find(regex("b")), held.back());
+  EXPECT_EQ(compiler.find(regex("c")), nullptr);
+}
+
 TEST(GrammarCompiler, RefusesAtEachLimitAndRemembersThat) {
   const auto refusal = [](const GrammarLimits& limits, const GrammarSpec& spec) {
     GrammarCompiler compiler = tiny_compiler(limits);
