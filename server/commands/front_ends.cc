@@ -82,8 +82,10 @@ void FrontEnds::listen_for_http(Metrics& metrics) {
                                        .port = config_.http_port.value_or(kDefaultHttpPort),
                                        .tls = access_.tls,
                                        .limits = limits,
-                                       .on_response = std::bind_front(&Metrics::count_http_response,
-                                                                      &metrics)});
+                                       .on_response =
+                                           std::bind_front(&Metrics::count_http_response, &metrics),
+                                       .on_arriving_bytes = std::bind_front(
+                                           &GrpcServer::count_http_bytes, grpc_.get())});
     spdlog::info("serving HTTP at {}", http_url(config_.host));
   } catch (const Error& error) {
     // Several servers on one host, each with its own grpc_port, must go on working.

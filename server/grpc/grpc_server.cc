@@ -1,6 +1,5 @@
 #include "server/grpc/grpc_server.h"
 
-#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -13,6 +12,7 @@
 #include "server/grpc/health_rpcs.h"
 #include "server/grpc/reflection_rpcs.h"
 #include "server/grpc/runtime.h"
+#include "server/grpc/shared_quota.h"
 #include "server/request/limits.h"
 
 namespace outrider {
@@ -59,7 +59,7 @@ struct GrpcServer::Parts {
     keep_grpc_running();
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxMessageBytes));
-    builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxArrivingBytes));
+    builder.SetResourceQuota(memory.quota());
     // gRPC would inflate a message to any size before it checks that. parse_request() does it.
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     entrance = builder.experimental().AddExternalConnectionAcceptor(
@@ -98,6 +98,7 @@ struct GrpcServer::Parts {
   ReflectionRpcs reflection{ReflectionRpcs::Version::kV1, described};
   ReflectionRpcs older_reflection{ReflectionRpcs::Version::kV1Alpha, described};
   ConnectionCount connections;
+  SharedQuota memory;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
   std::unique_ptr<grpc::Server> server;
   std::optional<Acceptor> acceptor;
@@ -119,5 +120,7 @@ GrpcServer::GrpcServer(RequestService& service, const std::string& host, int por
 GrpcServer::~GrpcServer() = default;
 
 void GrpcServer::set_serving(bool serving) { parts_->health.set_serving(serving); }
+
+void GrpcServer::count_http_bytes(ptrdiff_t change) { parts_->memory.count_http_bytes(change); }
 
 }  // namespace outrider

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <limits>
 #include <memory>
 #include <string>
@@ -22,6 +23,9 @@ class GrpcServer {
 
   // What the health service reports; false at first.
   void set_serving(bool serving);
+
+  // The bodies that are arriving over HTTP leave gRPC that much less room. Any thread may call it.
+  void count_http_bytes(ptrdiff_t change);
 
  private:
   struct Parts;

@@ -11,8 +11,10 @@
 namespace outrider {
 
 inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;
-// Of the requests that have not come in whole, on each port.
+// Of the requests that have not come in whole, on both ports together.
 inline constexpr size_t kMaxArrivingBytes = size_t{256} << 20;
+// The part of it that HTTP may take. gRPC without room would end even its running calls.
+inline constexpr size_t kMaxArrivingHttpBytes = kMaxArrivingBytes - 4 * kMaxMessageBytes;
 inline constexpr size_t kMaxTextBytes = size_t{8} << 20;
 inline constexpr size_t kMaxChatMessages = 10000;
 inline constexpr size_t kMaxChatKwargsBytes = size_t{1} << 20;

@@ -20,6 +20,7 @@ class BareCall:
         self._input = self._socket.makefile("rb")
         self._windows = [_FIRST_WINDOW, _FIRST_WINDOW]  # of the connection, and of the stream
         self._initial_window = _FIRST_WINDOW
+        self._awaits_pong = False
         self.is_answered = self.is_cut_off = False
         self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         self._write(_SETTINGS, 0, 0)
@@ -48,6 +49,17 @@ class BareCall:
         except ConnectionError:
             self.is_cut_off = True
 
+    def is_open(self) -> bool:
+        """Asks with a ping, which the server answers after all that was sent before."""
+        try:
+            self._write(_PING, 0, 0, bytes(8))
+            self._awaits_pong = True
+            while self._awaits_pong and not self.is_cut_off:
+                self.read_frame()
+        except ConnectionError:
+            self.is_cut_off = True
+        return not self.is_cut_off
+
     def read_frame(self) -> None:
         if len(head := self._input.read(9)) < 9:
             self.is_cut_off = True
@@ -62,7 +74,9 @@ class BareCall:
                 self._windows[1] += window - self._initial_window
                 self._initial_window = window
             self._write(_SETTINGS, _ACK, 0)
-        elif kind == _PING and not flags & _ACK:
+        elif kind == _PING and flags & _ACK:
+            self._awaits_pong = False
+        elif kind == _PING:
             self._write(_PING, _ACK, 0, body)
         self.is_answered |= kind == _DATA
         self.is_cut_off |= kind in (_RESET, _GO_AWAY) or (

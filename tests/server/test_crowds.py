@@ -187,6 +187,37 @@ def test_requests_that_stop_arriving_on_both_ports(capped):
             assert http.post("/v1/completions", json={"prompt": "The", "max_tokens": 2}).is_success
 
 
+def test_both_ports_share_one_limit_on_arriving_requests(capped):
+    """Of 256 MiB, HTTP takes 180 and gRPC asks for 90. Either fits alone."""
+    body = bytes(15 * MIB)
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body)
+
+    def begin_calls(crowd: ExitStack) -> list[BareCall]:
+        calls = [BareCall(capped.address, "/outrider.v1.Generation/Generate") for _ in range(6)]
+        for call in calls:
+            crowd.enter_context(closing(call)).send(body, withheld_bytes=1)
+        return calls
+
+    def all_calls_fit() -> bool:
+        with ExitStack() as crowd:
+            return all(call.is_open() for call in begin_calls(crowd))
+
+    with ExitStack() as uploads:
+        with ExitStack() as crowd:
+            calls = begin_calls(crowd)
+            assert all(call.is_open() for call in calls)
+            connections = [uploads.enter_context(connect(capped)) for _ in range(13)]
+            for connection in connections:
+                connection.sendall(head + body[:-1])
+            capped.wait_for(lambda: count_answered(connections) > 0)
+            with response_on(select.select(connections, [], [], 0)[0][0]) as response:
+                assert response.status == 429
+            assert not all(call.is_open() for call in calls)
+        assert not all_calls_fit()
+        assert capped.client.generate(prompt="The", stopping={"max_tokens": 2}).token_ids
+    capped.wait_for(all_calls_fit)
+
+
 def test_a_whole_reply_takes_little_more_than_twice_its_size(capped):
     fields = {"messages": HI, "n": 256, "max_tokens": 40, "ignore_eos": True}
     before = status_of(capped, "VmRSS")

@@ -110,7 +110,9 @@ void HttpConnection::on_body() {
 }
 
 void HttpConnection::count_body_bytes(size_t bytes) {
-  listener_->arriving_body_bytes += bytes - std::exchange(counted_body_bytes_, bytes);
+  const auto change = static_cast<ptrdiff_t>(bytes - std::exchange(counted_body_bytes_, bytes));
+  listener_->arriving_body_bytes += change;
+  if (change != 0 && listener_->on_arriving_bytes) listener_->on_arriving_bytes(change);
 }
 
 void HttpConnection::refuse(const HttpRefusal& refusal) {

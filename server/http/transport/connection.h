@@ -15,6 +15,7 @@ struct ListenerState {
   HttpHandler& handler;
   HttpLimits limits;
   std::function<void(int status)> on_response;
+  std::function<void(ptrdiff_t change)> on_arriving_bytes;
   std::atomic<int> connections = 0;
   std::atomic<size_t> arriving_body_bytes = 0;
   std::shared_mutex wake_mutex;

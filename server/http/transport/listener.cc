@@ -38,8 +38,10 @@ std::vector<Descriptor> open_http_port(const HttpOptions& options) {
 class HttpListener::Parts {
  public:
   Parts(HttpHandler& handler, const HttpOptions& options)
-      : state_(new ListenerState{
-            .handler = handler, .limits = options.limits, .on_response = options.on_response}),
+      : state_(new ListenerState{.handler = handler,
+                                 .limits = options.limits,
+                                 .on_response = options.on_response,
+                                 .on_arriving_bytes = options.on_arriving_bytes}),
         tls_(options.tls ? make_tls_context(*options.tls) : nullptr),
         acceptor_(open_http_port(options),
                   {.protocol = "HTTP",

@@ -17,8 +17,8 @@ namespace outrider {
 struct HttpLimits {
   uint32_t head_bytes = 32 << 10;
   size_t body_bytes = kMaxMessageBytes;
-  size_t arriving_body_bytes = kMaxArrivingBytes;     // of all connections together
-  int connections = std::numeric_limits<int>::max();  // more wait in the kernel's backlog
+  size_t arriving_body_bytes = kMaxArrivingHttpBytes;  // of all connections together
+  int connections = std::numeric_limits<int>::max();   // more wait in the kernel's backlog
   // For a request's head, for its body, and for a client to take more of a response. It is above
   // the 60 s for which load balancers keep an idle connection, so that they close it first.
   std::chrono::milliseconds patience = std::chrono::seconds(75);
@@ -30,6 +30,8 @@ struct HttpOptions {
   std::optional<TlsIdentity> tls;
   HttpLimits limits;
   std::function<void(int status)> on_response;  // optional; called as each response begins
+  // Optional; called on any thread as the bodies that are still arriving grow or go.
+  std::function<void(ptrdiff_t change)> on_arriving_bytes;
 };
 
 // Serves HTTP/1.1 on a few threads of its own. Destruction closes the connections that remain.
