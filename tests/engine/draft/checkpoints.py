@@ -66,6 +66,10 @@ def write_target(folder: Path, architecture: str) -> Path:
         tiny = replace(tiny, head_dim=64)
     model = load_reference(write_model(folder, tiny))
     with torch.no_grad():
+        if is_hybrid(architecture):
+            # Beside a small embedding, each of so many gated blocks multiplies the rounding errors,
+            # until even Transformers' own bfloat16 takes up most of the tolerance.
+            model.model.embed_tokens.weight *= 16
         hidden = model.model(torch.tensor([PROMPT_IDS + REPLY_IDS[:-1]])).last_hidden_state
         first, second = FAVOURED_IDS
         signs = torch.where(torch.tensor(REPLY_IDS) == second, 1.0, -1.0)
