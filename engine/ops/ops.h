@@ -6,6 +6,7 @@
 #include "core/matrix.h"
 #include "engine/ops/activations.h"
 #include "engine/ops/batch.h"
+#include "engine/ops/gating.h"
 #include "engine/ops/kv_layout.h"
 #include "engine/ops/routing.h"
 #include "engine/ops/state_layout.h"
@@ -62,6 +63,9 @@ struct LinearArgs {
   // the other rows is undefined.
   Routing routing;
   bool routed_before = false;  // an earlier GEMM has used this routing
+  // Optional [1, weight.rows], in the input's dtype. It is added to an output once that is rounded.
+  Matrix bias;
+  Gating gating;  // for gated_linear()
 };
 
 // Takes a fused projection to attention's inputs: adds the bias, norms each query and key head,
@@ -100,6 +104,9 @@ struct AttentionArgs {
   // the rows' own positions there; it must not fall within a span.
   int window = 0;
   const int32_t* window_position = nullptr;
+  // Optional [query heads]. Each is one more logit of its head's softmax, not scaled, with no
+  // value.
+  const float* sinks = nullptr;
 };
 
 inline constexpr float kDeltaLengthEpsilon = 1e-6F;
@@ -130,10 +137,11 @@ struct DeltaNetArgs {
 // Enough for a batch of a few prompts.
 size_t delta_net_scratch_bytes(const DeltaHeads& heads, int rows);
 
-// out = silu(gate) * up.
-struct SwigluArgs {
+// A gated linear unit.
+struct GluArgs {
   Matrix gate_up;  // [rows, 2 * width]: the gates, then the ups
   Matrix out;      // [rows, width]
+  Gating gating;
 };
 
 // Chooses each row's experts, and copies the row to its place among the rows of each. A share is a
@@ -185,17 +193,17 @@ class Ops {
   virtual void rope(const RopeArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void delta_net(const DeltaNetArgs& args) = 0;
-  virtual void swiglu(const SwigluArgs& args) = 0;
+  virtual void glu(const GluArgs& args) = 0;
   virtual void route(const RouteArgs& args) = 0;
   virtual void combine(const CombineArgs& args) = 0;
 
-  // The bits of linear() and then swiglu() of its output, which may be left unwritten.
+  // The bits of linear() and then glu() of its output, which may be left unwritten.
   virtual void gated_linear(const LinearArgs& args, const Activations& out) {
     linear(args);
-    swiglu({args.out, out.values});
+    glu({args.out, out.values, args.gating});
   }
 
-  // Two GEMMs of one input. The second is small, and may run beside the first.
+  // Two GEMMs of one input, without biases. The second is small, and may run beside the first.
   virtual void linear_pair(const LinearArgs& large, const LinearArgs& small) {
     linear(small);
     linear(large);

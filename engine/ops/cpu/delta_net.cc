@@ -81,7 +81,7 @@ class HeadRecurrence {
       for (size_t i = 0; i < out.size(); ++i) out[i] += taps_[i * kConvTaps + tap] * inputs_[i];
     }
     std::ranges::fill(inputs_, 1.0F);
-    kernels_.gate(out.data(), inputs_.data(), static_cast<int>(out.size()));
+    kernels_.gate(out.data(), inputs_.data(), static_cast<int>(out.size()), {});
   }
 
   int key_column() const { return head_ / heads_.group() * heads_.key_dim; }
@@ -118,7 +118,7 @@ class HeadRecurrence {
     rms_normalize(recalled_, {args_.norm, recalled_.size()}, args_.epsilon);
     const int column = head_ * heads_.value_dim;
     widen(args_.projected.row(row_of(position)), heads_.conv_cols() + column, value_);
-    kernels_.gate(value_.data(), recalled_.data(), heads_.value_dim);
+    kernels_.gate(value_.data(), recalled_.data(), heads_.value_dim, {});
     const Matrix& out = args_.out.values;
     kernels_.narrow(
         value_.data(),

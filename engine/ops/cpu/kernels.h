@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/matrix.h"
+#include "engine/ops/gating.h"
 
 namespace outrider {
 
@@ -43,8 +44,8 @@ class Kernels {
 
   // Replaces each score by exp((score - the largest) * scale), and returns the sum of those.
   virtual float exponentiate(float* scores, int count, float scale) const = 0;
-  // gates[i] = silu(gates[i]) * ups[i].
-  virtual void gate(float* gates, const float* ups, int count) const = 0;
+  // Replaces each gate by its activation.
+  virtual void gate(float* gates, const float* ups, int count, Gating gating) const = 0;
 
  protected:
   ~Kernels() = default;

@@ -48,6 +48,7 @@ void multiply_block(const Kernels& kernels, const float* in, const LinearArgs& a
   const Weight& weight = args.weight;
   const int panel_outputs = weight.is_fp8() ? kColumnUnit : kPanelOutputs;
   std::array<float, size_t{kMaxBlockRows} * kPanelOutputs> sums;
+  std::array<float, kPanelOutputs> bias{};
   std::vector<float> room;
   for (int first = part.outputs.begin; first < part.outputs.end; first += panel_outputs) {
     const int count = std::min(panel_outputs, part.outputs.end - first);
@@ -60,10 +61,19 @@ void multiply_block(const Kernels& kernels, const float* in, const LinearArgs& a
                  .next = prefetches ? weight.row(weight_row + count) : panel.data,
                  .out = sums.data(),
                  .out_stride = kPanelOutputs});
+    if (args.bias.present()) {
+      kernels.widen(static_cast<std::byte*>(args.bias.data) + weight_row * size_of(args.bias.dtype),
+                    args.bias.dtype, bias.data(), count);
+    }
     for (int row = 0; row < part.rows.size(); ++row) {
       void* destination = static_cast<std::byte*>(args.out.row(part.rows.begin + row)) +
                           first * size_of(args.out.dtype);
-      kernels.narrow(&sums[row * kPanelOutputs], destination, args.out.dtype, count);
+      float* own = &sums[row * kPanelOutputs];
+      kernels.narrow(own, destination, args.out.dtype, count);
+      if (!args.bias.present()) continue;
+      kernels.widen(destination, args.out.dtype, own, count);
+      for (int i = 0; i < count; ++i) own[i] += bias[i];
+      kernels.narrow(own, destination, args.out.dtype, count);
     }
   }
 }

@@ -33,7 +33,7 @@ class CpuOps final : public Ops {
   void rope(const RopeArgs& args) override;
   void attention(const AttentionArgs& args) override;
   void delta_net(const DeltaNetArgs& args) override;
-  void swiglu(const SwigluArgs& args) override;
+  void glu(const GluArgs& args) override;
   void route(const RouteArgs& args) override;
   void combine(const CombineArgs& args) override;
 

@@ -77,10 +77,17 @@ class VectorKernels final : public Kernels {
     return Isa::sum_each(total, total, total, total)[0];
   }
 
-  [[gnu::flatten]] void gate(float* gates, const float* ups, int count) const override {
+  [[gnu::flatten]] void gate(float* gates, const float* ups, int count,
+                             Gating gating) const override {
+    const Floats limit = Math::splat(gating.limit);
     Math::for_each_vector(count, [=](int i, int lanes) {
-      const Floats gated = Math::silu(Math::load(gates, i, lanes)) * Math::load(ups, i, lanes);
-      Math::store(gated, gates, i, lanes);
+      Floats gate = Math::load(gates, i, lanes);
+      Floats up = Math::load(ups, i, lanes);
+      gate = gate > limit ? limit : gate;
+      up = up > limit ? limit : up;
+      up = up < -limit ? -limit : up;
+      const Floats logit = gate * (gating.cubic * gate * gate + gating.slope);
+      Math::store(Math::weighted(gate, logit) * (up + gating.up_offset), gates, i, lanes);
     });
   }
 

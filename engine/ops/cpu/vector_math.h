@@ -76,9 +76,10 @@ struct VectorMath {
     return x < -87.0F ? Floats{} : series * __builtin_bit_cast(Floats, two_to_n);
   }
 
-  static Floats silu(Floats x) {
-    const Floats decay = exp(x < 0.0F ? x : -x);
-    return (x < 0.0F ? x * decay : x) / (1.0F + decay);
+  // x * sigmoid(logit)
+  static Floats weighted(Floats x, Floats logit) {
+    const Floats decay = exp(logit < 0.0F ? logit : -logit);
+    return (logit < 0.0F ? x * decay : x) / (1.0F + decay);
   }
 
  private:

@@ -11,7 +11,9 @@ void launch_embed(CudaDevice& device, const EmbedArgs& args);
 void launch_add_norm(CudaDevice& device, const AddNormArgs& args);
 void launch_rope(CudaDevice& device, const RopeArgs& args);
 void launch_delta_net(CudaDevice& device, const DeltaNetArgs& args);
-void launch_swiglu(CudaDevice& device, const SwigluArgs& args);
+void launch_glu(CudaDevice& device, const GluArgs& args);
+// Adds args.bias to args.out.
+void launch_add_bias(CudaDevice& device, const LinearArgs& args);
 void launch_route(CudaDevice& device, const RouteArgs& args);
 void launch_combine(CudaDevice& device, const CombineArgs& args);
 // Fills in rows.fp8 from rows.values.

@@ -30,18 +30,21 @@ class CudaOps final : public Ops {
   void add_norm(const AddNormArgs& args) override { launch_add_norm(device_, args); }
   void linear(const LinearArgs& args) override {
     is_plain(args.weight) ? linear_.run(args) : gemm_.run(args);
+    if (args.bias.present()) launch_add_bias(device_, args);
   }
   void rope(const RopeArgs& args) override { launch_rope(device_, args); }
   void attention(const AttentionArgs& args) override { attention_.run(args); }
   void delta_net(const DeltaNetArgs& args) override { launch_delta_net(device_, args); }
-  void swiglu(const SwigluArgs& args) override { launch_swiglu(device_, args); }
+  void glu(const GluArgs& args) override { launch_glu(device_, args); }
   void route(const RouteArgs& args) override { launch_route(device_, args); }
   void combine(const CombineArgs& args) override { launch_combine(device_, args); }
 
   void gated_linear(const LinearArgs& args, const Activations& out) override {
-    if (!is_plain(args.weight) && gemm_.run_gated(args, out)) return;
-    if (!is_plain(args.weight) || !linear_.run_fused(args, out.values))
+    const bool may_fuse = !args.bias.present();
+    if (may_fuse && !is_plain(args.weight) && gemm_.run_gated(args, out)) return;
+    if (!may_fuse || !is_plain(args.weight) || !linear_.run_fused(args, out.values)) {
       Ops::gated_linear(args, out);
+    }
     if (out.fp8.present()) launch_quantize(device_, out);
   }
 

@@ -1,4 +1,4 @@
-// A product for many rows on Hopper, which can apply SwiGLU to its sums before they leave the
+// A product for many rows on Hopper, which can apply a GLU to its sums before they leave the
 // registers. Pairs of blocks stay resident and take tiles in turn. The two blocks of a pair have
 // different rows and the same outputs, so each loads half of the weights for both. In a block, one
 // thread feeds a ring of stages, and two warpgroups multiply.
@@ -47,6 +47,7 @@ struct TiledProduct {
   int tiles;
   int tile_outputs;
   int half_distance;  // in the weight's rows, from a tile's first half to its second
+  Gating gating;
 
   // Tiles that run at the same time share their weights, which so are read from memory once.
   __device__ int first_row(int tile) const {
@@ -115,21 +116,22 @@ __device__ void multiply_tile(Sums& sums, int inputs, int warpgroup, StageRing& 
 // The two neighbouring outputs that a lane has from `element` on in a group of 8 columns. A gate
 // and its up are rounded first, as they are when they pass through memory.
 template <class T, bool kGated>
-__device__ uint32_t output_pair(const Sums& sums, int group, int element) {
+__device__ uint32_t output_pair(const Sums& sums, int group, int element, const Gating& gating) {
   const auto pair_of = [&](int from) {
     return pack_pair<T>(sums[from][element], sums[from][element + 1]);
   };
   if constexpr (kGated) {
     const float2 gates = unpack_pair<T>(pair_of(group));
     const float2 ups = unpack_pair<T>(pair_of(group + kPanelRows / 8));
-    return pack_pair<T>(swiglu_of(gates.x, ups.x), swiglu_of(gates.y, ups.y));
+    return pack_pair<T>(glu_of(gates.x, ups.x, gating), glu_of(gates.y, ups.y, gating));
   } else {
     return pair_of(group);
   }
 }
 
 template <class T, bool kGated>
-__device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes) {
+__device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes,
+                           const Gating& gating) {
   constexpr int kBoxGroups = kBoxColumns / 8;
   const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
@@ -142,7 +144,8 @@ __device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes) {
       uint32_t pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        pairs[i] = output_pair<T, kGated>(sums, number * kBoxGroups + group + i / 2, i % 2 * 2);
+        pairs[i] =
+            output_pair<T, kGated>(sums, number * kBoxGroups + group + i / 2, i % 2 * 2, gating);
       }
       store_matrices(box + swizzled<kBoxGroups>(lane % 16, group + lane / 16), pairs);
     }
@@ -167,7 +170,8 @@ __device__ void take_tiles(const TiledProduct& product, StageRing ring) {
   for (int tile = first_tile; tile < product.tiles; tile += pairs) {
     multiply_tile<T>(sums, product.inputs, warp / kWarpgroupWarps, ring);
     const int row = product.first_row(tile) + warp * kWarpRows;
-    store_rows<T, kGated>(sums, {product.out, row, product.first_output(tile)}, boxes);
+    store_rows<T, kGated>(sums, {product.out, row, product.first_output(tile)}, boxes,
+                          product.gating);
   }
   await_box_stores<0>();
 }
@@ -202,7 +206,8 @@ void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out)
                              .row_tiles = row_tiles,
                              .tiles = row_tiles * ceil_div(args.weight.rows, kTileWeights),
                              .tile_outputs = kGated ? kPanelRows : kTileWeights,
-                             .half_distance = kGated ? out.cols : kPanelRows};
+                             .half_distance = kGated ? out.cols : kPanelRows,
+                             .gating = args.gating};
   const int pairs = std::min(product.tiles, device.multiprocessors() / kPairBlocks);
   const LaunchShape shape{.grid = pairs * kPairBlocks,
                           .block = kThreads,

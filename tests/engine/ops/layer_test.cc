@@ -48,7 +48,7 @@ class TestLayer {
     ops.linear({live(attended_), o_weight_, live(branch_)});
     add_norm(false, normed_);
     ops.linear({live(normed_), gate_up_weight_, live(gate_up_)});
-    ops.swiglu({live(gate_up_), live(gated_)});
+    ops.glu({live(gate_up_), live(gated_)});
     ops.linear({live(gated_), down_weight_, live(branch_)});
     add_norm(false, out_);
   }

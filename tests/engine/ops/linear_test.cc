@@ -169,7 +169,7 @@ void check_gated_linear(Rig& rig, const LinearCase& test) {
   ops.prepare_linear(weight, rig.dtype(), test.max_rows);
   for (int row = 0; row < test.max_rows; row += kFewRows) {
     ops.linear({in.slice(row, kFewRows), weight, gate_up.top(kFewRows)});
-    ops.swiglu({gate_up.top(kFewRows), out.slice(row, kFewRows)});
+    ops.glu({gate_up.top(kFewRows), out.slice(row, kFewRows)});
   }
   const Table expected = rig.read(out);
 

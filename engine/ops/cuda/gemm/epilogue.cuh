@@ -112,7 +112,7 @@ class GemmEpilogue {
         pairs[i / kOctets][i % kOctets] = pack_pair<T>(four[2 * half], four[2 * half + 1]);
       }
       if (Shape::kPanels == 2 && plan_.gemm.gated) {
-        store_swiglu<T>(pairs[0], pairs[Shape::kPanels - 1], half);
+        store_glu<T>(pairs[0], pairs[Shape::kPanels - 1], half);
         continue;
       }
 #pragma unroll
@@ -121,14 +121,15 @@ class GemmEpilogue {
   }
 
   template <class T>
-  __device__ void store_swiglu(const uint32_t (&gates)[kOctets], const uint32_t (&ups)[kOctets],
-                               int half) const {
+  __device__ void store_glu(const uint32_t (&gates)[kOctets], const uint32_t (&ups)[kOctets],
+                            int half) const {
     uint32_t pairs[kOctets];
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
       const float2 gate = unpack_pair<T>(gates[i]);
       const float2 up = unpack_pair<T>(ups[i]);
-      pairs[i] = pack_pair<T>(swiglu_of(gate.x, up.x), swiglu_of(gate.y, up.y));
+      pairs[i] = pack_pair<T>(glu_of(gate.x, up.x, plan_.gemm.gating),
+                              glu_of(gate.y, up.y, plan_.gemm.gating));
     }
     if (Shape::kPanel == kQuantizingPanel && plan_.gemm.out_fp8.present()) {
       store_fp8_group<T>(pairs, half);
@@ -222,8 +223,8 @@ class SwappedEpilogue {
 #pragma unroll
     for (int i = 0; i < kOctets * 4 && gated; ++i) {
       float& gate = sums[0][i / 4][i % 4];
-      gate =
-          swiglu_of(static_cast<T>(gate), static_cast<T>(sums[Shape::kPanels - 1][i / 4][i % 4]));
+      gate = glu_of(static_cast<T>(gate), static_cast<T>(sums[Shape::kPanels - 1][i / 4][i % 4]),
+                    plan_.gemm.gating);
     }
     Matrix out = plan_.gemm.out;
     out.rows = tile_.first_row + tile_.rows;

@@ -38,7 +38,7 @@ void check_tilings(Rig& rig, int rows, int outputs, int inputs, Fp8Blocks blocks
   Gemm gated = gemm;
   gated.gated = true;
   gated.out = rig.blank(rows, outputs / 2);
-  launch_swiglu(device, {gemm.out, gated.out});
+  launch_glu(device, {gemm.out, gated.out});
 
   for (const Gemm& each : {gemm, gated}) {
     const Table expected = rig.read(each.out);

@@ -27,7 +27,7 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
 
   const Matrix activated = rig.blank(rows, outputs / 2);
   const Matrix fused = rig.blank(rows, outputs / 2);
-  launch_swiglu(device, {streamed, activated});
+  launch_glu(device, {streamed, activated});
   launch_tiled_gated_linear(device, {in, weight, tiled}, fused);
   expect_alike(fused, activated);
 }

@@ -1,0 +1,66 @@
+#pragma once
+
+// How four-bit weights lie in memory, on both back ends. Every checkpoint format is repacked into
+// this while it loads.
+//
+// A matrix is cut into tiles of 16 rows by 128 columns, and padded with zero bytes to whole tiles.
+// The tiles follow each other row by row. Each holds its 4-bit codes, in the order in which a warp
+// hands them to the tensor cores, and then a scale for each group of columns in each row.
+//
+//   INT4: weight = (code - zero) * scale. The scales have 16 bits, and a zero point has a byte.
+//   FP4:  weight = E2M1 code * block scale * row scale. A block scale is a byte: see fp4_scale().
+
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace outrider {
+
+// Places in a tile, for a row below kRows, and a column below kCols or its group.
+struct FourBitTile {
+  static constexpr int kRows = 16;
+  static constexpr int kCols = 128;
+  static constexpr int kCodeBytes = kRows * kCols / 2;
+
+  bool is_integer = false;
+  int groups = 1;  // in a row: 1, 2 or 4 for INT4, and 4 or 8 for FP4
+
+  OUTRIDER_PORTABLE constexpr int bytes() const {
+    return kCodeBytes + kRows * groups * (is_integer ? 3 : 1);
+  }
+
+  // In nibbles, the low one of a byte first. A 32-bit word has a lane's share of 16 columns: two
+  // neighbouring rows, by two pairs of columns that lie 8 apart.
+  OUTRIDER_PORTABLE static constexpr int code_nibble(int row, int column) {
+    const int lane = row / 2 * 4 + column % 8 / 2;
+    const int word = column / 64 * 128 + lane * 4 + column / 16 % 4;
+    return 8 * word + column % 2 * 4 + column / 8 % 2 * 2 + row % 2;
+  }
+
+  // In bytes from the tile's start.
+  OUTRIDER_PORTABLE constexpr int scale_byte(int row, int group) const {
+    if (is_integer) return kCodeBytes + 2 * (group * kRows + row);
+    return kCodeBytes + row / 2 * 2 * groups + group / 2 * 4 + row % 2 * 2 + group % 2;
+  }
+  OUTRIDER_PORTABLE constexpr int zero_byte(int row, int group) const {
+    return kCodeBytes + (2 * groups + group) * kRows + row;
+  }
+};
+
+// 0, 0.5, 1, 1.5, 2, 3, 4 or 6, under the sign in bit 3.
+constexpr float fp4_value(unsigned code) {
+  const unsigned exponent = code >> 1 & 3;
+  const unsigned halves = exponent == 0 ? code & 1 : (2 + (code & 1)) << (exponent - 1);
+  return static_cast<float>(halves) * ((code & 8) != 0 ? -0.5F : 0.5F);
+}
+
+// A block scale has 5 bits of exponent e, from 1 to kMaxFp4Exponent, above 3 of mantissa m, and
+// stands for (1 + m / 8) * 2^(e - 29). That holds NVFP4's E4M3 scales and MXFP4's powers of two
+// exactly, once the row scale has taken a common factor, and its product with a code is exact in
+// bfloat16. In float16 it is exact from e = 9 on. Under codes of zero the byte may be 0.
+inline constexpr int kMaxFp4Exponent = 30;
+constexpr float fp4_scale(unsigned byte) {
+  return __builtin_bit_cast(float, (byte << 20) + ((127U - 29) << 23));
+}
+
+}  // namespace outrider
