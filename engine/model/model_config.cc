@@ -54,46 +54,39 @@ std::vector<TokenId> read_eos(const ConfigField& field, const ConfigDefaults& de
   return ids;
 }
 
-// Published Qwen configs give a sliding_window that use_sliding_window leaves switched off.
-bool has_sliding_layers(const ConfigField& root, const Family& family, int layers) {
-  if (family.window_rule == WindowRule::kNever) return false;
-  bool listed = false;
-  for (const ConfigField& type : root["layer_types"].items()) {
-    listed |= type.text() == "sliding_attention";
-    type.check(type.text() == "sliding_attention" || type.text() == "full_attention",
-               "the supported types are full_attention and sliding_attention");
-  }
-  if (family.window_rule == WindowRule::kAlways) return true;
-  if (family.window_rule == WindowRule::kSwitched) return root["use_sliding_window"].flag();
-  if (root["layer_types"].given()) return listed;
-  return root["use_sliding_window"].flag() && root["max_window_layers"].number(28) < layers;
+// Whether a layer has a window, if layer_types does not say. Published Qwen configs give a
+// sliding_window that use_sliding_window leaves switched off.
+bool slides_by_rule(const ConfigField& root, WindowRule rule, const LayerSpec& layer, int index) {
+  if (rule == WindowRule::kAlways) return true;
+  if (!root["use_sliding_window"].flag()) return false;
+  if (rule == WindowRule::kByLayer) return index >= root["max_window_layers"].number(28);
+  return rule == WindowRule::kSwitched || !layer.attention().uses_rope;
 }
 
-// How many positions some layer looks back over, its own included.
-std::optional<int> read_sliding_window(const ConfigField& root, const Family& family, int layers) {
-  const ConfigField window = root["sliding_window"];
-  if (!has_sliding_layers(root, family, layers)) return std::nullopt;
-  if (!window.given()) return window.absent() ? family.defaults.sliding_window : std::nullopt;
-  return window.integer(1, kMaxModelPositions);
+void read_sliding_windows(const ConfigField& root, const Family& family, ModelConfig& config) {
+  const WindowRule rule = family.window_rule;
+  if (rule == WindowRule::kNever) return;
+  const std::vector<bool> listed = read_sliding_layers(root, config.layer_count());
+  const bool follows_list = !listed.empty() && rule != WindowRule::kSwitched;
+  const ConfigField size = root["sliding_window"];
+  if (!size.given() && !(size.absent() && family.defaults.sliding_window)) return;
+  for (int index = 0; index < config.layer_count(); ++index) {
+    LayerSpec& layer = config.layers[index];
+    if (!(follows_list ? listed[index] : slides_by_rule(root, rule, layer, index))) continue;
+    const int window = size.integer(1, kMaxModelPositions, family.defaults.sliding_window);
+    if (window < config.max_positions) layer.attention().window = window;
+  }
 }
 
 // As in vLLM, linear scaling and YaRN lengthen the context, while Llama 3's configs give the
-// result. Within its window, sliding-window attention is full attention, the only kind that the ops
-// have.
-void settle_context(std::optional<int> window, ModelConfig& config) {
+// result.
+void settle_context(ModelConfig& config) {
   const RopeConfig& rope = config.rope;
-  if (rope.type == RopeConfig::Type::kLinear || rope.type == RopeConfig::Type::kYarn) {
-    config.max_positions = static_cast<int>(std::min<double>(
-        std::round(rope.original_max_positions * rope.factor), kMaxModelPositions));
-    config.context_note = concat("RoPE scaling stretches the model's context of ",
-                                 rope.original_max_positions, " tokens to ", config.max_positions);
-  }
-  if (window && *window < config.max_positions) {
-    config.max_positions = *window;
-    config.context_note = concat(
-        "attention beyond the model's sliding_window is not supported, so its context ends at ",
-        *window, " tokens");
-  }
+  if (rope.type != RopeConfig::Type::kLinear && rope.type != RopeConfig::Type::kYarn) return;
+  config.max_positions = static_cast<int>(
+      std::min<double>(std::round(rope.original_max_positions * rope.factor), kMaxModelPositions));
+  config.context_note = concat("RoPE scaling stretches the model's context of ",
+                               rope.original_max_positions, " tokens to ", config.max_positions);
 }
 
 void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
@@ -130,6 +123,18 @@ void require_causal(const ConfigField& root) {
   root["is_causal"].check(root["is_causal"].flag(true), "only causal attention is supported");
 }
 
+std::vector<bool> read_sliding_layers(const ConfigField& root, int layers) {
+  std::vector<bool> slides;
+  for (const ConfigField& type : root["layer_types"].items()) {
+    slides.push_back(type.text() == "sliding_attention");
+    type.check(slides.back() || type.text() == "full_attention",
+               "the supported types are full_attention and sliding_attention");
+  }
+  root["layer_types"].check(slides.empty() || std::ssize(slides) == layers,
+                            "expected a type for each of the ", layers, " layers");
+  return slides;
+}
+
 ModelConfig read_model_config(const std::filesystem::path& folder) {
   const ConfigField top = ConfigField::read(folder);
   const Family& family = require_family(top["model_type"], "");
@@ -138,7 +143,8 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   ModelConfig config = read_layers(root, family);
   require_causal(root);
   read_quantization_config(folder);  // for its refusals, which so come before any about weights
-  settle_context(read_sliding_window(root, family, config.layer_count()), config);
+  settle_context(config);
+  read_sliding_windows(root, family, config);
   config.folder = folder;
   config.mtp_layers = root["num_nextn_predict_layers"].integer(
       0, kMaxModelCount, root["mtp_num_hidden_layers"].integer(0, kMaxModelCount, 0));

@@ -11,5 +11,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder);
 // gives no layer a sliding window, which each maker of draft heads spells in its own way.
 ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type);
 void require_causal(const ConfigField& root);
+// For each layer, whether layer_types gives it a sliding window. Empty without that key.
+std::vector<bool> read_sliding_layers(const ConfigField& root, int layers);
 
 }  // namespace outrider

@@ -6,7 +6,7 @@ import pytest
 
 from bench.server import serve
 from bench.tiny_models import TinyModel, write_model
-from tests.server.harness import run_outrider, update_json
+from tests.server.harness import update_json
 from tests.server.text.sentencepiece_style import mistral
 
 WINDOW_TOKENS = 48
@@ -24,19 +24,17 @@ def folder(tmp_path_factory):
     return written
 
 
-def test_a_reply_keeps_its_first_space_and_ends_at_the_window(build_dir, device, folder):
+def test_a_reply_keeps_its_first_space_and_runs_past_the_window(build_dir, device, folder):
     tokenizer = mistral()
     prompt = "The ferry leaves"
     word = min(token for token in tokenizer.get_vocab() if re.fullmatch("▁[a-z]+", token))
     one_word = {"temperature": 0, "logit_bias": {tokenizer.token_to_id(word): 100}}
     flags = ["--model", folder, "--device", device, "--kv-cache-tokens", 1024]
     with serve(build_dir, flags) as server:
-        reply = server.client.generate(prompt=prompt, sampling=one_word)
-        assert "sliding_window" in server.log()
+        stopping = {"max_tokens": 4 * WINDOW_TOKENS}
+        reply = server.client.generate(prompt=prompt, sampling=one_word, stopping=stopping)
     assert reply.finish_reason == "length"
-    assert reply.text == word.replace("▁", " ") * (
-        WINDOW_TOKENS - len(tokenizer.encode(prompt).ids)
-    )
+    assert reply.text == word.replace("▁", " ") * 4 * WINDOW_TOKENS
 
 
 def test_a_chats_reply_starts_as_transformers_decodes_it(build_dir, device, folder, tmp_path):
@@ -63,13 +61,3 @@ def test_truncation_keeps_the_first_token_that_the_tokenizer_adds(build_dir, dev
             )
             assert [token for part in parts for token in part.prompt_token_ids] == expected
     assert reference.encode(prompt).ids == [whole[0], *whole[-3:]]
-
-
-def test_a_context_beyond_the_window_is_refused(build_dir, folder):
-    result = run_outrider(
-        build_dir, "check", "--model", folder, "--max-model-len", WINDOW_TOKENS + 1
-    )
-    assert result.returncode == 1
-    assert (
-        f"sliding_window is not supported, so its context ends at {WINDOW_TOKENS}" in result.stderr
-    )

@@ -132,19 +132,11 @@ HeadConfig read_common_config(const HeadFolder& folder, const ModelConfig& targe
 
 std::vector<bool> read_windows(const HeadFolder& folder, ModelConfig& decoder) {
   const ConfigField layers = folder.decoder();
-  const std::vector<ConfigField> types = layers["layer_types"].items();
-  layers["layer_types"].check(types.empty() || types.size() == decoder.layers.size(),
-                              "expected a type for each of the ", decoder.layers.size(), " layers");
-  for (const ConfigField& type : types) {
-    type.check(type.text() == "sliding_attention" || type.text() == "full_attention",
-               "the supported types are full_attention and sliding_attention");
-  }
-  std::vector<bool> listed(decoder.layers.size());
-  for (int index = 0; index < decoder.layer_count(); ++index) {
-    listed[index] = types.empty()
-                        ? layers["use_sliding_window"].flag() &&
-                              index >= layers["max_window_layers"].number(kQwenFirstSlidingLayer)
-                        : types[index].text() == "sliding_attention";
+  std::vector<bool> listed = read_sliding_layers(layers, decoder.layer_count());
+  while (listed.size() < decoder.layers.size()) {
+    const auto index = static_cast<int>(listed.size());
+    listed.push_back(layers["use_sliding_window"].flag() &&
+                     index >= layers["max_window_layers"].number(kQwenFirstSlidingLayer));
   }
   const bool all_slide =
       folder.block_option("use_swa").flag() && std::ranges::count(listed, true) == 0;

@@ -31,12 +31,13 @@ struct ConfigDefaults {
   double rotated_share = 1;
 };
 
-// When a config's sliding_window counts.
+// Which layers get a config's sliding_window. Except with kSwitched, layer_types overrides this.
 enum class WindowRule : uint8_t {
   kNever,  // and the family reads layer_types itself
   kAlways,
-  kSwitched,  // with use_sliding_window
-  kByLayer,   // the same, and only from max_window_layers on; or as layer_types says
+  kSwitched,     // all, with use_sliding_window
+  kByLayer,      // the same, but only from max_window_layers on
+  kWithoutRope,  // the same, but only those without RoPE
 };
 
 // How a family names and wires its multi-token-prediction layers.

@@ -32,7 +32,7 @@ Family smollm3_family() {
                        .eos_token_id = 128001,
                        .rope_theta = 2e6,
                        .tied_embeddings = true},
-          .window_rule = WindowRule::kSwitched,
+          .window_rule = WindowRule::kWithoutRope,
           .describe = describe_smollm3};
 }
 

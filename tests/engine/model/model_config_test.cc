@@ -57,7 +57,7 @@ TEST(ModelConfigTest, AbsentKeysTakeTheDefaultsOfTransformers) {
                attention_of(llama).qk_norm);
 
   EXPECT_THAT(sizes_of(config_of("mistral")),
-              ElementsAre(32000, 4096, 14336, 32, 32, 8, 128, 4096));
+              ElementsAre(32000, 4096, 14336, 32, 32, 8, 128, 131072));
 
   const std::string many_heads = R"("num_attention_heads": 64)";
   EXPECT_EQ(attention_of(config_of("llama", many_heads)).kv_heads, 64);
@@ -117,7 +117,7 @@ TEST(ModelConfigTest, AcceptsFeaturesThatAreSwitchedOff) {
         R"("use_sliding_window": true, "max_window_layers": 32)",
         R"("num_hidden_layers": 1, "layer_types": ["full_attention"])",
         R"("partial_rotary_factor": 1.0, "quantization_config": null, "attention_bias": true)"}) {
-    EXPECT_EQ(config_of("qwen2", keys).max_positions, 32768) << keys;
+    EXPECT_EQ(config_of("qwen2", keys).find_attention()->window, 0) << keys;
   }
 }
 
@@ -144,22 +144,30 @@ TEST(ModelConfigTest, YarnsAttnFactorIsIgnoredAsInTransformers) {
   EXPECT_EQ(factor_with(R"(, "attn_factor": 0.878, "extrapolation_factor": 2)"), factor_with(""));
 }
 
-TEST(ModelConfigTest, TheContextEndsAtASlidingWindow) {
-  const std::tuple<const char*, const char*, int> cases[] = {
-      {"mistral", "", 4096},
-      {"mistral", R"("sliding_window": 512, "rope_scaling": {"type": "linear", "factor": 2})", 512},
-      {"llama", R"("sliding_window": 512)", 512},
-      {"qwen2", R"("use_sliding_window": true)", 4096},
-      {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"], "sliding_window": 64)",
-       64}};
-  for (const auto& [type, keys, positions] : cases) {
-    const ModelConfig config = config_of(type, keys);
-    EXPECT_EQ(config.max_positions, positions) << type << ' ' << keys;
-    EXPECT_THAT(config.context_note, HasSubstr("sliding_window"));
-  }
-  for (const char* keys : {R"("sliding_window": null)", R"("sliding_window": 200000)"}) {
-    EXPECT_EQ(config_of("mistral", keys).max_positions, 131072) << keys;
-    EXPECT_EQ(config_of("mistral", keys).context_note, "") << keys;
+TEST(ModelConfigTest, EachFamilyChoosesItsSlidingLayersAsTransformersDoes) {
+  const std::string on = R"("sliding_window": 64, "use_sliding_window": true, )";
+  const std::string listed =
+      R"("layer_types": ["sliding_attention", "full_attention", "sliding_attention"], )";
+  const std::tuple<const char*, std::string, std::vector<int>> cases[] = {
+      {"mistral", "", {4096, 4096, 4096}},
+      {"mistral", R"("sliding_window": null, )", {0, 0, 0}},
+      {"mistral", R"("sliding_window": 131072, )", {0, 0, 0}},  // the whole context
+      {"mistral", listed, {4096, 0, 4096}},
+      {"llama", "", {0, 0, 0}},
+      {"llama", R"("sliding_window": 512, )", {512, 512, 512}},
+      {"qwen2", R"("sliding_window": 64, "max_window_layers": 1, )", {0, 0, 0}},
+      {"qwen2", on, {0, 0, 0}},
+      {"qwen2", on + R"("max_window_layers": 1, )", {0, 64, 64}},
+      {"qwen3", on + listed + R"("max_window_layers": 1, )", {64, 0, 64}},
+      {"qwen3_moe", on + R"("max_window_layers": 1, )", {64, 64, 64}},
+      {"qwen3_moe", listed, {0, 0, 0}},
+      {"smollm3", on + R"("no_rope_layer_interval": 2, )", {0, 64, 0}}};
+  for (const auto& [type, keys, expected] : cases) {
+    const ModelConfig config = config_of(type, keys + R"("num_hidden_layers": 3)");
+    std::vector<int> windows;
+    for (const LayerSpec& layer : config.layers) windows.push_back(layer.attention().window);
+    EXPECT_EQ(windows, expected) << type << ' ' << keys;
+    EXPECT_EQ(config.max_positions, config_of(type, R"("sliding_window": null)").max_positions);
   }
 }
 
@@ -250,6 +258,7 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
       {"qwen3", R"("attention_bias": true)", "attention_bias is true"},
       {"qwen3", R"("is_causal": false)", "is_causal is false"},
       {"mistral", R"("sliding_window": 0)", "sliding_window is 0"},
+      {"qwen2", R"("layer_types": ["sliding_attention"])", "layer_types is an array"},
       {"qwen3", R"("layer_types": ["full_attention", "linear_attention"])",
        R"(layer_types[1] is "linear_attention")"},
       {"llama", R"("quantization_config": {"bits": 4})",

@@ -55,6 +55,10 @@ GRANITE = {
     "logits_scaling": 6.0,
 }
 
+WINDOW = 37
+SLIDING = {"use_sliding_window": True, "sliding_window": WINDOW}
+SLIDING_FIRST = ("sliding_attention", "full_attention")
+
 
 def tiny_model(architecture, settings, **fields):
     return TinyModel(architecture=architecture, settings=tuple(settings.items()), **fields)
@@ -89,10 +93,9 @@ TINY_MODELS = {
     ),
     "llama-yarn-mscale": (TinyModel(rope_scaling=yarn(mscale=2.0, mscale_all_dim=0.5)), [1]),
     "mistral": (TinyModel(architecture="mistral", head_dim=64), [1, 2]),
-    "mistral-up-to-its-window": (
-        TinyModel(architecture="mistral", sliding_window=len(TINY_IDS)),
-        [1],
-    ),
+    "mistral-past-its-window": (TinyModel(architecture="mistral", sliding_window=WINDOW), [1, 2]),
+    "qwen2-sliding-last": (tiny_model("qwen2", SLIDING | {"max_window_layers": 1}), [1]),
+    "qwen3-sliding-first": (tiny_model("qwen3", SLIDING | {"layer_types": SLIDING_FIRST}), [1]),
     "qwen2": (TinyModel(architecture="qwen2", legacy_rope_keys=True), [1]),
     "qwen2-fp16-5-kv-heads": (
         TinyModel(architecture="qwen2", dtype="float16", query_heads=15, kv_heads=5, sharded=True),
@@ -256,6 +259,10 @@ def with_constant(name, value, block="1.self_attn"):
             ("dropped-attention-factor", "qwen2-yarn", with_scaling(yarn(attention_factor=1.0))),
             ("dropped-truncate", "qwen2-yarn", with_scaling(yarn(truncate=False))),
             ("dropped-mscale", "llama-yarn-mscale", with_scaling(yarn())),
+            ("dropped-window", "mistral-past-its-window", with_keys(sliding_window=None)),
+            ("wider-window", "mistral-past-its-window", with_keys(sliding_window=WINDOW + 1)),
+            ("shorter-window", "qwen3-sliding-first", with_keys(sliding_window=WINDOW - 1)),
+            ("other-layer-slides", "qwen2-sliding-last", with_keys(layer_types=[*SLIDING_FIRST])),
             ("dropped-query-bias", "qwen2", with_constant("q_proj.bias", 0)),
             ("dropped-value-bias", "qwen2", with_constant("v_proj.bias", 0)),
             ("dropped-key-norm", "qwen3", with_constant("k_norm.weight", 1)),
@@ -299,14 +306,6 @@ def with_constant(name, value, block="1.self_attn"):
 )
 def test_the_loosest_tolerance_catches_a_fault(tiny, faulty, tiny_runs):
     assert tiny_excess(tiny_runs, tiny) <= 1 < tiny_excess(tiny_runs, tiny, faulty)
-
-
-@pytest.mark.parametrize("tiny", [Case("mistral-up-to-its-window", "float32", 1)], ids=str)
-def test_a_window_one_shorter_would_show(tiny, tiny_runs, device):
-    if not runs_on(device, tiny.dtype):
-        pytest.skip("float32 runs on the CPU only")
-    shorter = functools.partial(load_reference, sliding_window=len(TINY_IDS) - 1)
-    assert tiny_excess(tiny_runs, tiny, shorter) > 1
 
 
 @pytest.mark.parametrize("tiny", [Case("llama", "bfloat16", 1)], ids=str)
