@@ -57,6 +57,9 @@ std::shared_ptr<const ModelWeights> audit_decoder(std::string_view role, const M
   if (weights->head_is_embedding) {
     notes.push_back(concat("the ", role, "'s LM head is tied to its embedding"));
   }
+  if (!weights->formats.empty()) {
+    notes.push_back(concat("the ", role, "'s weights in memory are ", weights->formats));
+  }
   return weights;
 }
 

@@ -7,5 +7,6 @@ set_target_properties(outrider_checkpoint PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 
 # Apart from the rest, so that the fuzzers and the hub need no ops.
 outrider_library(weight_source
-  SOURCES random_weights.cc weight_source.cc formats/fp8.cc
+  SOURCES random_weights.cc uploader.cc weight_source.cc formats/four_bit_rows.cc formats/fp8.cc
+          formats/stored_four_bit.cc
   PUBLIC outrider::checkpoint outrider::ops)

@@ -28,6 +28,8 @@ bool ConfigField::given() const { return !absent() && !value_->is_null(); }
 
 bool ConfigField::has_content() const { return given() && !value_->empty(); }
 
+bool ConfigField::is_flag() const { return given() && value_->is_boolean(); }
+
 std::vector<ConfigField> ConfigField::items() const {
   if (!given()) return {};
   if (!value_->is_array()) return {*this};

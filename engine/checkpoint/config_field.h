@@ -22,6 +22,7 @@ class ConfigField {
   bool absent() const { return value_ == nullptr; }
   bool given() const;
   bool has_content() const;
+  bool is_flag() const;
 
   // A list's items, or a single value as a list of one.
   std::vector<ConfigField> items() const;

@@ -1,16 +1,22 @@
 #include "engine/checkpoint/random_weights.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/fp8.h"
 #include "core/hash.h"
+#include "engine/checkpoint/formats/fp8.h"
+#include "engine/checkpoint/formats/stored_four_bit.h"
 
 namespace outrider {
 namespace {
 
 constexpr int kPoolValues = 1 << 22;
-constexpr size_t kPatchValues = kPoolValues / 2;
+constexpr int kPoolTileRows = 128;
 constexpr float kBound = 0.035F;  // uniform, with a standard deviation of 0.02
+// Scales that give uniform codes the same deviation. Normalised FP4 block scales are about 2.
+constexpr float kInt4Scale = 0.02F / 4.6F;
+constexpr float kFp4RowScale = 0.02F / 2.9F / 2;
 
 std::vector<std::byte> narrowed(const std::vector<float>& values, DType dtype) {
   std::vector<std::byte> bytes(values.size() * size_of(dtype));
@@ -18,7 +24,50 @@ std::vector<std::byte> narrowed(const std::vector<float>& values, DType dtype) {
   return bytes;
 }
 
+// Four-bit checkpoints mostly keep the LM head and an MTP layer in 16 bits, and those that have FP8
+// too use that for attention.
+bool is_usually_four_bit(const WeightSpec& spec, const QuantizationConfig& config) {
+  const std::string& name = spec.slices.front().name;
+  if (config.four_bit.empty() || name.starts_with("mtp.")) return false;
+  if (name.starts_with("lm_head.")) return config.four_bit_lm_head;
+  if (config.only_experts) return spec.experts > 0;
+  return !config.is_fp8 || name.find("attn.") == std::string::npos;
+}
+
+void make_up_tile_row(const Weight& weight, uint64_t seed, std::byte* tiles) {
+  const bool is_integer = weight.tile().is_integer;
+  FourBitRows rows(is_integer, FourBitTile::kRows, weight.cols, weight.block_cols);
+  for (int row = 0; row < rows.rows(); ++row) {
+    for (int word = 0; word < weight.cols / kCodesPerWord; ++word) {
+      rows.codes(row)[word] = static_cast<uint32_t>(mix_bits(seed++));
+    }
+    for (int group = 0; group < ceil_div(weight.cols, weight.block_cols); ++group) {
+      const uint64_t bits = mix_bits(seed++);
+      rows.scales(row)[group] =
+          is_integer ? kInt4Scale * (1 + signed_unit(bits) / 4) : fp4_scale(8 + bits % 16);
+      if (is_integer) rows.zeros(row)[group] = 7 + bits % 2;
+    }
+  }
+  rows.pack(weight, tiles);
+}
+
 }  // namespace
+
+Weight in_usual_format(const Weight& dense, const WeightSpec& spec,
+                       const QuantizationConfig& config) {
+  if (is_usually_four_bit(spec, config)) {
+    const FourBitScheme& scheme = config.four_bit.front();
+    const bool in_bfloat16 =
+        scheme.format == FourBitFormat::kPackedInt4 && dense.dtype == DType::kBFloat16;
+    return in_four_bits(dense, spec, scheme.is_integer(), scheme.group_cols,
+                        in_bfloat16 ? DType::kBFloat16 : DType::kFloat16)
+        .value_or(dense);
+  }
+  if (!config.is_fp8 || spec.slices.front().name.starts_with("lm_head.")) return dense;
+  ScaleBlock block = config.blocks.empty() ? ScaleBlock{1, spec.cols} : config.blocks.front();
+  for (const TensorSlice& slice : spec.slices) block.rows = std::gcd(block.rows, slice.to_row);
+  return in_fp8(dense, block);
+}
 
 const Buffer<std::byte>& RandomWeights::pool_for(const Weight& weight) {
   Buffer<std::byte>& pool = weight.is_fp8() ? fp8_pool_ : dense_pool_;
@@ -32,27 +81,49 @@ const Buffer<std::byte>& RandomWeights::pool_for(const Weight& weight) {
   return pool = {device_, codes};
 }
 
+const Buffer<std::byte>& RandomWeights::tile_pool_for(const Weight& weight) {
+  Buffer<std::byte>& pool = tile_pools_[{weight.cols, weight.block_cols}];
+  if (pool.size() > 0) return pool;
+  const size_t bytes_each = FourBitTile::kRows * weight.row_bytes();
+  std::vector<std::byte> tiles(kPoolTileRows * bytes_each);
+  for (int i = 0; i < kPoolTileRows; ++i) {
+    make_up_tile_row(weight, mix_bits(i), &tiles[i * bytes_each]);
+  }
+  return pool = {device_, tiles};
+}
+
+// Copies half of the pool at a time, each from a random place.
+void RandomWeights::patch(void* destination, size_t units, size_t unit_bytes,
+                          const Buffer<std::byte>& pool, uint64_t seed) {
+  const size_t patch_units = pool.size() / unit_bytes / 2;
+  for (size_t done = 0; done < units; done += patch_units) {
+    device_.copy(static_cast<std::byte*>(destination) + done * unit_bytes,
+                 pool.data() + mix_bits(seed + done) % patch_units * unit_bytes,
+                 std::min(patch_units, units - done) * unit_bytes);
+  }
+}
+
 void RandomWeights::fill(const WeightSpec& spec, const Weight& weight) {
   if (weight.rows == 1) {
     const std::vector<std::byte> ones = narrowed(std::vector<float>(weight.cols, 1), weight.dtype);
     return device_.upload(weight.data, ones.data(), ones.size());
   }
-  const Buffer<std::byte>& pool = pool_for(weight);
-  const size_t value_bytes = pool.size() / kPoolValues;
   const uint64_t seed = std::hash<std::string>()(spec.slices.front().name);
   const TensorSlice& last = spec.slices.back();
-  const size_t size =
-      static_cast<size_t>(last.to_row + last.rows.size()) * weight.cols;  // padding stays zero
-  for (size_t done = 0; done < size; done += kPatchValues) {
-    device_.copy(static_cast<std::byte*>(weight.data) + done * value_bytes,
-                 pool.data() + mix_bits(seed + done) % kPatchValues * value_bytes,
-                 std::min(kPatchValues, size - done) * value_bytes);
+  const size_t rows = last.to_row + last.rows.size();  // padding stays zero
+  if (weight.is_four_bit()) {
+    patch(weight.data, ceil_div<size_t>(rows, FourBitTile::kRows),
+          FourBitTile::kRows * weight.row_bytes(), tile_pool_for(weight), seed);
+  } else {
+    patch(weight.data, rows * weight.cols, weight.row_bytes() / weight.cols, pool_for(weight),
+          seed);
   }
-  if (!weight.is_fp8()) return;
+  if (weight.scales == nullptr) return;
+  const float scale = weight.is_fp8() ? kBound / kFp8Max : kFp4RowScale;
   // They differ, so that a scale taken from the wrong place shows.
   std::vector<float> scales(weight.scale_bytes() / sizeof(float));
   for (size_t i = 0; i < scales.size(); ++i)
-    scales[i] = kBound / kFp8Max * (1 + signed_unit(mix_bits(~seed + i)) / 4);
+    scales[i] = scale * (1 + signed_unit(mix_bits(~seed + i)) / 4);
   device_.upload(weight.scales, scales.data(), weight.scale_bytes());
 }
 

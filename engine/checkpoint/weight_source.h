@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <set>
 #include <string>
@@ -7,7 +8,9 @@
 #include <vector>
 
 #include "engine/checkpoint/formats/fp8.h"
+#include "engine/checkpoint/formats/stored_four_bit.h"
 #include "engine/checkpoint/random_weights.h"
+#include "engine/checkpoint/uploader.h"
 
 namespace outrider {
 
@@ -25,6 +28,7 @@ class WeightSource {
   // With no device the weights are only checked and counted, and the views have no data.
   WeightSource(const WeightOrigin& origin, Device* device);
 
+  // Under that name, or as the tensors of a four-bit format.
   bool has(const std::string& name) const;
   // In the model's dtype, however it is stored.
   Matrix load(const WeightSpec& spec);
@@ -34,12 +38,15 @@ class WeightSource {
     float made_up = 1;  // what a random source gives for each
   };
   Matrix load_floats(const WeightSpec& spec, const FloatOptions& options);
-  // For a GEMM: in FP8 if all its slices are stored so.
+  // For a GEMM: in FP8 or four bits if all its slices are stored so, and the kernels can take its
+  // shape. Otherwise they are widened.
   Weight load_as_stored(const WeightSpec& spec);
+  // What that would give.
+  WeightFormat stored_format(const WeightSpec& spec) { return stored_form(spec).format; }
   // The same, and quantised if the origin asks for that.
   Weight load_weight(const WeightSpec& spec);
 
-  // Where to cut a weight's inputs over ranks, so that FP8 tensor cores can take each part.
+  // Where to cut a weight's inputs over ranks, so that each part keeps its format.
   int input_unit() const;
 
   // Small tensors, for the host. A random source has none.
@@ -52,19 +59,32 @@ class WeightSource {
   // that the model is not the one that we would compute.
   void require_all_used(std::string_view prefix = "") const;
 
-  size_t bytes() const { return bytes_; }
+  size_t bytes() const;
+  // For the log: how much of that is in each format. Empty if nothing is quantised.
+  std::string describe_formats() const;
   // The memory behind the views so far.
   std::vector<Memory> release() { return std::move(memory_); }
 
  private:
   const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape);
   const StoredTensor& find_floats(const std::string& name, const std::vector<int64_t>& shape);
-  StoredScales find_scales(const std::string& name);
+  StoredScales find_scales(const TensorSlice& slice);
+  StoredFourBit find_four_bit(const TensorSlice& slice);
+  // A weight's shape and format, without memory.
+  Weight dense_form(const WeightSpec& spec) const;
+  Weight stored_form(const WeightSpec& spec);
   // Gives the weight its memory, if there is a device.
-  Weight allocate(const WeightSpec& spec, std::optional<ScaleBlock> fp8 = {});
-  void fill_dense(const WeightSpec& spec, const Weight& weight);
-  Weight load_fp8(const WeightSpec& spec);
+  Weight allocate(Weight form);
+  Weight load_in(const Weight& form, const WeightSpec& spec);
   Weight load_and_quantize(const WeightSpec& spec);
+  // A weight without data is only checked.
+  void fill_dense(const TensorSlice& slice, const Weight& weight);
+  void fill_fp8(const WeightSpec& spec, const Weight& weight);
+  void fill_four_bit(const WeightSpec& spec, const Weight& weight);
+  // `convert` writes one of the slice's rows in the weight's format.
+  void upload_rows(const TensorSlice& slice, const Weight& weight,
+                   const std::function<void(int, std::byte*)>& convert);
+  void upload_as_stored(const TensorSlice& slice, const StoredTensor& tensor, const Weight& weight);
 
   std::optional<Checkpoint> checkpoint_;
   QuantizationConfig quantization_;
@@ -72,7 +92,9 @@ class WeightSource {
   Device* device_;
   DType dtype_;
   std::optional<RandomWeights> random_;
-  size_t bytes_ = 0;
+  std::optional<Uploader> uploader_;
+  std::array<size_t, 4> bytes_{};  // by WeightFormat
+  std::string first_widened_;      // of the quantised tensors in weights for a GEMM
   std::set<std::string> used_;
   std::vector<Memory> memory_;
 };

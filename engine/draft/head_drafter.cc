@@ -22,7 +22,8 @@ HeadDrafter::HeadDrafter(const DrafterParts& parts, const HeadSpec& spec)
                       .head_ids = weights_.head_ids ? &*weights_.head_ids : nullptr,
                       .head_width = lm_head_.rows,
                       .has_sparse_rows = config_.selector.top_k > 0}) {
-  if (weights_.borrows_head_in_fp8 && !lm_head_.is_fp8()) round_lm_head_to_fp8();
+  if (weights_.borrows_head_in_fp8 && lm_head_.format == WeightFormat::kDense)
+    round_lm_head_to_fp8();
   ops_.prepare_linear(weights_.fc, weights_.fc.dtype, parts.target.spec().max_rows);
   ops_.prepare_linear(lm_head_, DType::kFloat32, spec.model.max_logit_rows);
 

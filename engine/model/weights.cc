@@ -48,6 +48,7 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
   source.require_all_used();
 
   weights.bytes = source.bytes();
+  weights.formats = source.describe_formats();
   weights.memory = source.release();
   if (device != nullptr) device->synchronize();
   return weights;

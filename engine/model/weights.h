@@ -14,6 +14,7 @@ struct ModelWeights {
   Weight head;  // [vocab_width, hidden]
   bool head_is_embedding = false;
   size_t bytes = 0;
+  std::string formats;  // as WeightSource::describe_formats()
   std::vector<Memory> memory;
 
   // What a pass reads of them if it has only one row, and if it wakes every expert.

@@ -2,6 +2,7 @@ outrider_library(ops
   SOURCES ops.cc cpu/activation.cc cpu/attention.cc cpu/delta_net.cc cpu/embed.cc
           cpu/experts.cc cpu/kernels.cc
           cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/quantize.cc cpu/rope.cc
+          cpu/weight_panels.cc
   CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
                cuda/delta_net/delta_net.cu
                cuda/embed.cu cuda/experts.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc

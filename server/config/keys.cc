@@ -28,7 +28,15 @@ Choices<Quantization> quantizations() {
   return {{"none", Quantization::kNone},
           {"fp8", Quantization::kFp8},
           {"compressed-tensors", Quantization::kNone},
-          {"modelopt", Quantization::kNone}};
+          {"modelopt", Quantization::kNone},
+          {"modelopt_fp4", Quantization::kNone},
+          {"modelopt_mixed", Quantization::kNone},
+          {"mxfp4", Quantization::kNone},
+          {"gptq", Quantization::kNone},
+          {"gptq_marlin", Quantization::kNone},
+          {"awq", Quantization::kNone},
+          {"awq_marlin", Quantization::kNone},
+          {"moe_wna16", Quantization::kNone}};
 }
 
 Choices<std::optional<DraftMethod>> draft_methods() {

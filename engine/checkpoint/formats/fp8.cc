@@ -8,19 +8,10 @@
 #include "core/fp8.h"
 
 namespace outrider {
-namespace {
-
-// Writers differ in the dimensions of size 1 that they keep.
-std::vector<int64_t> squeezed(std::vector<int64_t> shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-}  // namespace
 
 bool is_calibration(const std::string& name) {
-  for (const char* end : {"input_scale", "activation_scale", ".output_scale", ".k_scale",
-                          ".v_scale", ".kv_scale", ".q_scale", ".prob_scale"}) {
+  for (const char* end : {"input_scale", ".input_global_scale", "activation_scale", ".output_scale",
+                          ".k_scale", ".v_scale", ".kv_scale", ".q_scale", ".prob_scale"}) {
     if (name.ends_with(end)) return true;
   }
   return false;

@@ -18,6 +18,12 @@ inline bool is_fp8(const StoredTensor& tensor) { return tensor.stored_type == "F
 // stays in 16 bits, and activations are scaled by their own values.
 bool is_calibration(const std::string& name);
 
+// Writers differ in the dimensions of size 1 that they keep.
+inline std::vector<int64_t> squeezed(std::vector<int64_t> shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 // The scales of one FP8 tensor.
 class StoredScales {
  public:
@@ -49,6 +55,13 @@ class StoredScales {
 // The largest blocks of a rank's weight within which no scale changes. So fusing and cutting never
 // alter a stored value. `scales` has an entry for each slice.
 ScaleBlock common_block(const WeightSpec& spec, std::span<const StoredScales> scales);
+
+inline Weight in_fp8(Weight dense, ScaleBlock block) {
+  dense.format = WeightFormat::kFp8;
+  dense.block_rows = block.rows;
+  dense.block_cols = block.cols;
+  return dense;
+}
 
 // The contents of weight.scales.
 std::vector<float> gather_scales(const Weight& weight, const WeightSpec& spec,

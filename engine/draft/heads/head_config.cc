@@ -47,7 +47,7 @@ HeadConfig read_head_config(const SpeculationOptions& speculation, const ModelCo
   HeadConfig config = read_by_method(folder, path, target, format);
   config.taps_after_final_norm |=
       config.method == DraftMethod::kMtp && speculation.mtp_after_final_norm;
-  config.target_is_fp8 = read_quantization_config(target.folder).is_fp8;
+  config.target_is_quantized = read_quantization_config(target.folder).is_quantized();
 
   const bool is_block = config.block_rows > 0;
   const int most = is_block ? std::min(config.block_drafts(), kMaxDrafts) : kMaxDrafts;

@@ -73,9 +73,9 @@ struct HeadConfig {
   // For loading.
   std::string layout;  // for the log, such as "speculators" or "z-lab"
   HeadTensors tensors;
-  // Beside an FP8 checkpoint a head drafts in FP8 too, or its 16-bit GEMMs would cost as much as
+  // Beside a quantised checkpoint a head drafts in FP8, or its 16-bit GEMMs would cost as much as
   // several of the target's layers each. That cannot change a reply.
-  bool target_is_fp8 = false;
+  bool target_is_quantized = false;
   ModelConfig target;
 
   int block_drafts() const { return block_rows - first_draft_row; }

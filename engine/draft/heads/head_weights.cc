@@ -48,7 +48,7 @@ class HeadLoader {
     if (config_.selector.top_k > 0) load_selector();
     // What only training needs, and copies of what is taken from the target.
     for (const char* name : {"d2t", "t2d", "verifier_lm_head.weight", "verifier_norm.weight",
-                             kEmbeddingName, kHeadName}) {
+                             kEmbeddingName, "lm_head."}) {
       source_.skip(name);
     }
     source_.require_all_used(tensors_.scope);
@@ -115,12 +115,19 @@ class HeadLoader {
     return {{config_.target.folder, origin_.random, origin_.dtype}, device_};
   }
 
+  bool targets_lm_head_is_quantized() const {
+    if (!config_.target_is_quantized) return false;
+    WeightSource target = open_target();
+    if (config_.target.tied_embeddings && !target.has(kHeadName)) return false;
+    return target.stored_format(loader_.vocabulary(kHeadName)) != WeightFormat::kDense;
+  }
+
   void load_lm_head() {
     if (owns(tensors_.head, kHeadName) || (weights_.head_ids && origin_.random)) {
       weights_.head = source_.load_weight(by_head_rows(kHeadName, hidden_));
     } else if (weights_.head_ids) {
       gather_targets_lm_head(*weights_.head_ids);
-    } else if (origin_.quantizes) {
+    } else if (origin_.quantizes && !targets_lm_head_is_quantized()) {
       weights_.borrows_head_in_fp8 = true;
       weights_.bytes += head_width_ * (hidden_ + sizeof(float));
     }
@@ -211,7 +218,7 @@ class HeadLoader {
 HeadWeights load_head_weights(const WeightOrigin& origin, const HeadConfig& config,
                               const ModelShard& shard, Device* device) {
   WeightOrigin rounded = origin;
-  rounded.quantizes |= config.target_is_fp8;
+  rounded.quantizes |= config.target_is_quantized;
   return HeadLoader(rounded, config, shard, device).load();
 }
 

@@ -1,3 +1,4 @@
+#include "engine/checkpoint/weight_source.h"
 #include "engine/draft/heads/head_reader.h"
 #include "engine/model/families/family.h"
 
@@ -54,7 +55,7 @@ bool has_native_mtp(const ModelConfig& model, LoadFormat format) {
   const std::optional<MtpLayout>& layout = find_family(model.model_type)->mtp;
   if (!layout) return false;
   if (format == LoadFormat::kRandom) return model.mtp_layers > 0;
-  return Checkpoint(model.folder).tensors().contains(std::string(layout->fc));
+  return WeightSource({model.folder}, nullptr).has(std::string(layout->fc));
 }
 
 HeadConfig native_mtp_config(const ModelConfig& model, const ModelConfig& target,

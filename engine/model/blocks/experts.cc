@@ -42,8 +42,8 @@ Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::
   WeightSpec router = whole_matrix(concat(prefix, names.router), spec.experts, hidden);
   router.rows = round_up(routing_.experts, kColumnUnit);
 
-  WeightSpec gate_up{routing_.experts * 2 * width, hidden};
-  WeightSpec down{routing_.experts * hidden, width};
+  WeightSpec gate_up{routing_.experts * 2 * width, hidden, {}, routing_.experts};
+  WeightSpec down{routing_.experts * hidden, width, {}, routing_.experts};
   for (int expert = 0; expert < spec.experts; ++expert) {
     for (const int half : {0, 1}) {
       const std::string name = tensor_name(prefix, half == 0 ? names.gate : names.up, expert);
@@ -83,7 +83,6 @@ Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::
   router_weight_ = loader.source.load(router);
   gate_up_weight_ = loader.source.load_weight(gate_up);
   down_weight_ = loader.source.load_weight(down);
-  gate_up_weight_.experts = down_weight_.experts = routing_.experts;
 }
 
 void Experts::take_workspace(Workspace& workspace) {

@@ -27,6 +27,20 @@ struct MixArgs {
   float* out = nullptr;        // [rows, values.cols]
 };
 
+// Two neighbouring rows of a four-bit weight, from an even one on:
+// out[r][c] = (code_values[code] - zeros[r][group of c]) * scales[r][group of c].
+struct UnpackArgs {
+  const uint8_t* codes = nullptr;  // the rows' first word, in their first tile
+  int tile_bytes = 0;
+  int cols = 0;                        // a multiple of 16
+  int group_cols = 0;                  // a power of two from 16 on
+  const float* code_values = nullptr;  // [16]
+  const float* zeros = nullptr;        // [2, groups]
+  const float* scales = nullptr;       // the same
+  int groups = 0;
+  float* out = nullptr;  // [2, cols]
+};
+
 // The inner loops of the CPU ops, in one set of vector instructions. The order of every sum
 // depends on its length alone, which is what makes the ops row-invariant.
 class Kernels {
@@ -38,6 +52,7 @@ class Kernels {
   virtual void narrow(const float* values, void* destination, DType dtype, int count) const = 0;
   // values[i] = widen_fp8(codes[i]) * scale.
   virtual void dequantize(const uint8_t* codes, float scale, float* values, int count) const = 0;
+  virtual void unpack(const UnpackArgs& args) const = 0;
 
   virtual void dot(const DotArgs& args) const = 0;
   virtual void mix(const MixArgs& args) const = 0;

@@ -20,6 +20,14 @@ struct Avx2 {
     return Halves(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  static Words look_up(const void* table, Words index) {
+    const auto half = [&](int first) {
+      return _mm256_permutevar8x32_ps(_mm256_loadu_ps(static_cast<const float*>(table) + first),
+                                      __m256i(index));
+    };
+    return Words(_mm256_blendv_ps(half(0), half(8), __m256(index << 28)));
+  }
+
   static __m128 sum_each(Floats a, Floats b, Floats c, Floats d) {
     const Floats twos = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
     return _mm256_castps256_ps128(twos) + _mm256_extractf128_ps(twos, 1);

@@ -27,6 +27,10 @@ struct Avx512 {
     return Halves(_mm512_maskz_cvtps_ph(0xFFFF, values, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  static Words look_up(const void* table, Words index) {
+    return Words(_mm512_permutexvar_epi32(__m512i(index), _mm512_loadu_si512(table)));
+  }
+
   static __m128 sum_each(Floats a, Floats b, Floats c, Floats d) {
     const Floats ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
     const Floats cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);

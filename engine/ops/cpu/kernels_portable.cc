@@ -40,6 +40,13 @@ struct Portable {
     return halves;
   }
 
+  static Words look_up(const void* table, Words index) {
+    uint32_t words[16];
+    std::memcpy(words, table, sizeof words);
+    index &= 15;
+    return Words{words[index[0]], words[index[1]], words[index[2]], words[index[3]]};
+  }
+
   static Floats sum_each(Floats a, Floats b, Floats c, Floats d) {
     const auto sum = [](Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); };
     return Floats{sum(a), sum(b), sum(c), sum(d)};

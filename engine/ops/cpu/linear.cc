@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "engine/ops/cpu/ops.h"
+#include "engine/ops/cpu/weight_panels.h"
 
 namespace outrider {
 namespace {
@@ -19,23 +20,6 @@ auto shape_of(const Weight& weight, DType out_dtype) {
   return std::tuple(weight.rows, weight.cols, weight.dtype, out_dtype);
 }
 
-// Some rows of a weight, as the dot kernel can read them. FP8 is widened into `room`.
-Matrix panel_of(const Kernels& kernels, const Weight& weight, int first, int count,
-                std::vector<float>& room) {
-  if (!weight.is_fp8()) return weight.matrix().slice(first, count);
-  room.resize(static_cast<size_t>(count) * weight.cols);
-  const Matrix panel{room.data(), DType::kFloat32, count, weight.cols};
-  for (int row = 0; row < count; ++row) {
-    const auto* codes = static_cast<const uint8_t*>(weight.row(first + row));
-    const float* scale = weight.scales_of(first + row);
-    for (int col = 0; col < weight.cols; col += weight.block_cols) {
-      kernels.dequantize(codes + col, *scale++, static_cast<float*>(panel.row(row)) + col,
-                         std::min(weight.block_cols, weight.cols - col));
-    }
-  }
-  return panel;
-}
-
 // Some outputs for some of the rows. The weight's row for output 0 is `first_weight_row`.
 struct Part {
   Range rows;
@@ -44,17 +28,17 @@ struct Part {
 };
 
 void multiply_block(const Kernels& kernels, const float* in, const LinearArgs& args,
-                    const Part& part) {
+                    WeightPanels& panels, const Part& part) {
   const Weight& weight = args.weight;
-  const int panel_outputs = weight.is_fp8() ? kColumnUnit : kPanelOutputs;
+  const bool is_dense = weight.format == WeightFormat::kDense;
+  const int panel_outputs = is_dense ? kPanelOutputs : kColumnUnit;
   std::array<float, size_t{kMaxBlockRows} * kPanelOutputs> sums;
   std::array<float, kPanelOutputs> bias{};
-  std::vector<float> room;
   for (int first = part.outputs.begin; first < part.outputs.end; first += panel_outputs) {
     const int count = std::min(panel_outputs, part.outputs.end - first);
     const int weight_row = part.first_weight_row + first;
-    const Matrix panel = panel_of(kernels, weight, weight_row, count, room);
-    const bool prefetches = !weight.is_fp8() && first + count < part.outputs.end;
+    const Matrix panel = panels.rows(weight_row, count);
+    const bool prefetches = is_dense && first + count < part.outputs.end;
     kernels.dot({.in = in + int64_t{part.rows.begin} * weight.cols,
                  .rows = part.rows.size(),
                  .weight = panel,
@@ -78,13 +62,14 @@ void multiply_block(const Kernels& kernels, const float* in, const LinearArgs& a
   }
 }
 
-void multiply(const Kernels& kernels, const float* in, const LinearArgs& args, Part part) {
+void multiply(const Kernels& kernels, const float* in, const LinearArgs& args, WeightPanels& panels,
+              Part part) {
   const int fitting = kBlockBytes / (std::max<int64_t>(args.weight.cols, 1) * sizeof(float));
   const int block = std::clamp(round_up(fitting, kBlockRowUnit), kBlockRowUnit, kMaxBlockRows);
   const Range rows = part.rows;
   for (int row = rows.begin; row < rows.end; row += block) {
     part.rows = {row, std::min(row + block, rows.end)};
-    multiply_block(kernels, in, args, part);
+    multiply_block(kernels, in, args, panels, part);
   }
 }
 
@@ -99,6 +84,11 @@ std::vector<RowTile> tiles_of(const LinearArgs& args) {
 void CpuOps::prepare_linear(const Weight& weight, DType out_dtype, int max_rows) {
   ensure(weight.rows % kColumnUnit == 0 && weight.cols % kColumnUnit == 0, "linear: a weight of ",
          weight.rows, " x ", weight.cols, " is not in multiples of ", kColumnUnit);
+  ensure(!weight.is_four_bit() ||
+             (weight.cols % FourBitTile::kRows == 0 &&
+              (weight.experts == 0 || weight.outputs() % FourBitTile::kRows == 0)),
+         "linear: a four-bit weight of ", weight.outputs(), " x ", weight.cols,
+         " is not in multiples of ", FourBitTile::kRows);
   int& announced = max_linear_rows_[shape_of(weight, out_dtype)];
   announced = std::max(announced, max_rows);
   if (const size_t size = static_cast<size_t>(max_rows) * weight.cols; size > linear_inputs_size_) {
@@ -130,8 +120,9 @@ void CpuOps::linear(const LinearArgs& args) {
     }
     const int outputs = args.weight.outputs();
     share_out(outputs / kColumnUnit, kColumnUnit * inputs * rows, [&](Range units) {
+      WeightPanels panels(kernels_, args.weight);
       for (const RowTile& tile : tiles) {
-        multiply(kernels_, in, args,
+        multiply(kernels_, in, args, panels,
                  {.rows = {tile.first_row, tile.first_row + tile.rows},
                   .outputs = {units.begin * kColumnUnit, units.end * kColumnUnit},
                   .first_weight_row = tile.expert * outputs});

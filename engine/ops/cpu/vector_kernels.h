@@ -5,6 +5,7 @@
 
 #include "engine/ops/cpu/kernels.h"
 #include "engine/ops/cpu/vector_math.h"
+#include "engine/ops/four_bit.h"
 
 namespace outrider {
 
@@ -37,6 +38,28 @@ class VectorKernels final : public Kernels {
     Math::for_each_vector(count, [=](int i, int lanes) {
       Math::store(Math::load_fp8(codes + i, lanes) * scale, values, i, lanes);
     });
+  }
+
+  [[gnu::flatten]] void unpack(const UnpackArgs& given) const override {
+    const UnpackArgs args = given;  // which the stores cannot alias
+    const int group_shift = __builtin_ctz(args.group_cols);
+    for (int first = 0; first < args.cols; first += kRunCols) {
+      const uint8_t* run = args.codes + first / FourBitTile::kCols * int64_t{args.tile_bytes} +
+                           first / kRunCols % 2 * (FourBitTile::kCodeBytes / 2);
+#pragma GCC unroll 16
+      for (int i = 0; i < kRunCols; i += kLanes) {
+        if (first + i >= args.cols) break;
+        const auto nibbles = Words(Math::load(kRun.nibbles, i));
+        const Words codes = Isa::look_up(run, nibbles >> 3) >> ((nibbles & 7) << 2);
+#pragma GCC unroll 2
+        for (int row = 0; row < 2; ++row) {
+          const int group = row * args.groups + ((first + i) >> group_shift);
+          const auto values = Floats(Isa::look_up(args.code_values, codes >> 4 * row));
+          Math::store((values - args.zeros[group]) * args.scales[group], args.out,
+                      row * args.cols + first + i);
+        }
+      }
+    }
   }
 
   // A tile's weights come from memory once, and from the nearest cache for its later rows.
@@ -94,9 +117,21 @@ class VectorKernels final : public Kernels {
  private:
   using Math = VectorMath<Isa>;
   using Floats = typename Isa::Floats;
+  using Words = typename Isa::Words;
 
   static constexpr int kLanes = Math::kLanes;
   static constexpr int kTileOutputs = 4;
+
+  // A run of 16 words holds this many columns of two rows. The odd row has the next nibbles.
+  static constexpr int kRunCols = 64;
+  struct RunLayout {
+    uint32_t nibbles[kRunCols];
+  };
+  static constexpr RunLayout kRun = [] {
+    RunLayout run{};
+    for (int col = 0; col < kRunCols; ++col) run.nibbles[col] = FourBitTile::code_nibble(0, col);
+    return run;
+  }();
 
   template <DType Type>
   static constexpr int64_t kElementBytes = size_of(Type);

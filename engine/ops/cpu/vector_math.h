@@ -10,7 +10,8 @@ namespace outrider {
 
 // Arithmetic on one vector of floats, in the compilers' vector extension. `Isa` supplies what
 // that lacks: the types Floats, Words and Halves (float, uint32_t and uint16_t lanes), and fma,
-// sum_each, extend, widen_float16 and narrow_to_float16.
+// sum_each, look_up (in 16 words, by the low four bits of each lane), extend, widen_float16 and
+// narrow_to_float16.
 template <class Isa>
 struct VectorMath {
   using Floats = typename Isa::Floats;

@@ -99,6 +99,11 @@ TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
        Quantization::kNone},
       {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 128, "mlp_only_layers": [0],
           "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})",
+       Quantization::kNone},
+      {R"("quantization_config": {"quant_method": "gptq", "group_size": 32, "lm_head": true})",
+       Quantization::kNone},
+      {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48, "mlp_only_layers": [0],
+          "quantization_config": {"quant_algo": "NVFP4"})",
        Quantization::kNone}};
   for (const auto& [keys, quantization] : targets) {
     SCOPED_TRACE(keys);

@@ -202,16 +202,29 @@ TEST(ModelConfigTest, RefusesByNameAQuantizationThatItLacks) {
       R"("quant_method": "compressed-tensors", "format": "float-quantized", )";
   const std::string group = compressed + R"("config_groups": {"a": )";
   const std::pair<std::string, std::string> cases[] = {
-      {R"("quant_method": "gptq")", R"(quant_method is "gptq")"},
-      {R"("quant_method": "mxfp4")", R"(quant_method is "mxfp4")"},
+      {R"("quant_method": "bitsandbytes")", R"(quant_method is "bitsandbytes")"},
+      {R"("quant_method": "gptq", "bits": 8)", "bits is 8"},
+      {R"("quant_method": "gptq", "desc_act": true)", "desc_act is true"},
+      {R"("quant_method": "gptq", "group_size": 16)", "group_size is 16"},
+      {R"("quant_method": "gptq", "checkpoint_format": "marlin")",
+       R"(checkpoint_format is "marlin")"},
+      {R"("quant_method": "gptq", "dynamic": {"-:a": {}, "+:b": {"bits": 8}})",
+       "dynamic.+:b.bits is 8"},
+      {R"("quant_method": "awq", "version": "gemv")", R"(version is "gemv")"},
+      {R"("quant_method": "awq", "w_bit": 3)", "w_bit is 3"},
       {R"("quant_method": "fp8", "fmt": "e5m2")", R"(fmt is "e5m2")"},
       {R"("quant_method": "fp8", "expert_dtype": "fp4")", R"(expert_dtype is "fp4")"},
       {R"("quant_method": "fp8", "weight_block_size": [128])", "weight_block_size is"},
       {R"("quant_method": "fp8", "weight_block_size": [128, 0])", "weight_block_size[1] is 0"},
-      {R"("quant_method": "modelopt", "quant_algo": "NVFP4")", R"(quant_algo is "NVFP4")"},
-      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"}, "b": {"quant_algo": "W4A16_NVFP4"}})",
-       R"(quantized_layers.b.quant_algo is "W4A16_NVFP4")"},
-      {group + R"({"format": "pack-quantized"}})", R"(config_groups.a.format is "pack-quantized")"},
+      {R"("quant_method": "modelopt", "quant_algo": "NVFP4_AWQ")", R"(quant_algo is "NVFP4_AWQ")"},
+      {R"("quant_algo": "NVFP4", "group_size": 32)", "group_size is 32"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "FP8"}, "b": {"quant_algo": "MXFP8"}})",
+       R"(quantized_layers.b.quant_algo is "MXFP8")"},
+      {group + R"({"format": "int-quantized"}})", R"(config_groups.a.format is "int-quantized")"},
+      {group + R"({"format": "pack-quantized", "weights": {"num_bits": 8}}})",
+       "config_groups.a.weights.num_bits is 8"},
+      {group + R"({"format": "pack-quantized", "weights": {"actorder": "group"}}})",
+       R"(config_groups.a.weights.actorder is "group")"},
       {group + R"({"weights": {"type": "int"}}})", R"(config_groups.a.weights.type is "int")"},
       {group + R"({"weights": {"type": "float", "num_bits": 4}}})",
        "config_groups.a.weights.num_bits is 4"},
@@ -228,9 +241,9 @@ TEST(ModelConfigTest, RefusesByNameAQuantizationThatItLacks) {
 
   const TempFolder folder;
   folder.write("config.json", R"({"model_type": "llama"})");
-  folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "NVFP4"}})");
+  folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A16_AWQ"}})");
   EXPECT_THAT(error_of([&] { read_model_config(folder.path()); }),
-              HasSubstr(R"(hf_quant_config.json: quantization.quant_algo is "NVFP4")"));
+              HasSubstr(R"(hf_quant_config.json: quantization.quant_algo is "W4A16_AWQ")"));
 }
 
 TEST(ModelConfigTest, RefusesByFileKeyAndValue) {

@@ -1,9 +1,6 @@
 """FP8 checkpoints give the logits of Transformers on the weights that they stand for."""
 
-import functools
 import json
-import random
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -11,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import FineGrainedFP8Config
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, hybrid_model, write_model
+from bench.tiny_models import TinyModel, hybrid_model
 from tests.engine.model.fp8_checkpoints import (
     WEIGHTS,
     compress,
@@ -21,17 +18,8 @@ from tests.engine.model.fp8_checkpoints import (
     write_compressed_tensors,
     write_modelopt,
 )
-from tests.engine.model.parity import (
-    Engine,
-    excess,
-    fp8_input_error,
-    load_reference,
-    reference_logits,
-    rounding_error,
-    without_near_ties,
-)
-
-IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=150)
+from tests.engine.model.parity import Engine, load_reference
+from tests.engine.model.quantized_parity import IDS, Checkpoints, by
 
 # Ranks cut an MLP of three blocks unevenly. With heads of 64, four ranks also cut inside blocks.
 DENSE = TinyModel(
@@ -75,10 +63,6 @@ def quantized_while_loading(source, folder):
     return meant
 
 
-def by(writer, *arguments):
-    return lambda source, folder: writer(source, folder, *arguments)
-
-
 # Each with the rank counts to run it at.
 CHECKPOINTS = {
     "blocks": (DENSE, write_blocks, [1, 2, 4]),
@@ -106,61 +90,16 @@ CHECKPOINTS = {
 }
 
 
-class Checkpoints:
-    """Writes each once, beside a float32 twin with the same values."""
-
-    def __init__(self, engine, folder):
-        self.engine, self._folder = engine, folder
-        self.dtype = "float32" if engine.device == "cpu" else "bfloat16"
-        self.source = functools.cache(lambda model: write_model(folder / str(hash(model)), model))
-        self.written = functools.cache(self._write)
-        self.ids = functools.cache(self._choose_ids)
-
-    def logits(self, name, ranks, dtype=None, folder=None):
-        quantization = "fp8" if name.startswith("while-loading") else "none"
-        folder = folder or self.written(name)[0]
-        return self.engine.logits(folder, self.ids(name), dtype or self.dtype, ranks, quantization)
-
-    def excess(self, name, logits, reference=None, dtype=None):
-        reference = reference or load_reference(self.written(name)[1])
-        error = self._error(reference, dtype or self.dtype)
-        return excess(logits, reference_logits(reference, self.ids(name)), error)
-
-    def _error(self, reference, dtype):
-        return rounding_error(reference.config, dtype, len(IDS)) + self._fp8_error(reference)
-
-    def _fp8_error(self, reference):
-        return fp8_input_error(reference.config) if self.engine.device == "cuda" else 0
-
-    def _choose_ids(self, name):
-        reference = load_reference(self.written(name)[1])
-        return without_near_ties(reference, IDS, self._fp8_error(reference))
-
-    def _write(self, name):
-        model, writer, _ = CHECKPOINTS[name]
-        source, folder = self.source(model), self._folder / name
-        meant = writer(source, folder)
-        for key, original in load_file(source / WEIGHTS).items():
-            assert (meant[key] - original).norm() <= 0.04 * original.norm(), key
-        twin = copy_with(
-            source, self._folder / f"{name}-twin", {k: v.float() for k, v in meant.items()}
-        )
-        return folder, twin
-
-
 @pytest.fixture(scope="module")
 def checkpoints(build_dir, device, tmp_path_factory):
-    return Checkpoints(
-        Engine(build_dir / "tests" / "dump_logits", device), tmp_path_factory.mktemp("fp8")
-    )
+    engine = Engine(build_dir / "tests" / "dump_logits", device)
+    return Checkpoints(engine, tmp_path_factory.mktemp("fp8"), CHECKPOINTS, most_change=0.04)
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_logits_match_those_of_the_dequantised_weights(name, checkpoints):
-    checkpoints.ids(name)  # before the threads ask for them
-    with ThreadPoolExecutor() as pool:
-        for logits in pool.map(functools.partial(checkpoints.logits, name), CHECKPOINTS[name][2]):
-            assert checkpoints.excess(name, logits) <= 1
+    for logits in checkpoints.logits_on_its_ranks(name):
+        assert checkpoints.excess(name, logits) <= 1
 
 
 @pytest.mark.parametrize("name", ["blocks", "blocks-experts"])
