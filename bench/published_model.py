@@ -1,10 +1,15 @@
-"""Serves a published model in 16 bits and in FP8, and checks it through gRPC. Prints flat JSON."""
+"""Serves a published model, and checks it through gRPC. Prints flat JSON.
+
+A 16-bit model runs as it is and in FP8. A folder from bench.compress runs in its four bits.
+"""
 
 import argparse
 import json
 import math
 import statistics
 import sys
+import tempfile
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -12,6 +17,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from bench.client import Client, Reply
+from bench.compress import decompress_checkpoint
 from bench.paths import BUILD_DIR
 from bench.published_pair import QUESTIONS
 from bench.server import serve
@@ -80,22 +86,32 @@ def check_server(
 
 @torch.no_grad()
 def reference_logprobs(
-    options: argparse.Namespace, dtype: torch.dtype, texts: list[Text]
+    name: str, device: str, dtype: torch.dtype, texts: list[Text]
 ) -> torch.Tensor:
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=dtype).to(options.device)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
     chosen = []
     for ids, given in texts:
-        tokens = torch.tensor(ids, device=options.device)
+        tokens = torch.tensor(ids, device=device)
         rows = model(tokens[None]).logits[0, given - 1 : -1].float().log_softmax(-1)
         chosen.append(rows.gather(1, tokens[given:, None]).flatten().cpu())
     return torch.cat(chosen)
 
 
+def is_compressed(model: str) -> bool:
+    config = Path(model) / "config.json"
+    return config.exists() and "quantization_config" in json.loads(config.read_text())
+
+
 def compare(options: argparse.Namespace, texts: list[Text], own: list[float]) -> dict[str, float]:
     """Mean and largest distances from the logprobs of Transformers in float32."""
-    exact = reference_logprobs(options, torch.float32, texts)
+    with tempfile.TemporaryDirectory() as widened:
+        reference = options.model
+        if is_compressed(reference):
+            decompress_checkpoint(Path(reference), Path(widened))
+            reference = widened
+        exact = reference_logprobs(reference, options.device, torch.float32, texts)
+        peer = reference_logprobs(reference, options.device, torch.bfloat16, texts)
     figures = {"compared_tokens": float(len(own))}
-    peer = reference_logprobs(options, torch.bfloat16, texts)
     for name, logprobs in (("outrider", torch.tensor(own)), ("transformers", peer)):
         figures[f"{name}_mean_error"] = (logprobs - exact).abs().mean().item()
         figures[f"{name}_max_error"] = (logprobs - exact).abs().max().item()
@@ -111,7 +127,10 @@ def main() -> int:
     options = parser.parse_args()
 
     figures: dict[str, Any] = {}
-    for name, quantization in (("bfloat16", "none"), ("fp8", "fp8")):
+    runs = {"bfloat16": "none", "fp8": "fp8"}
+    if is_compressed(options.model):
+        runs = {"four_bit": "none"}
+    for name, quantization in runs.items():
         flags = [
             *("--model", options.model, "--device", options.device, "--dtype", "bfloat16"),
             *("--quantization", quantization, "--speculative-config.method", "ngram"),
