@@ -100,8 +100,8 @@ struct AttentionArgs {
   // Optional. Its columns from `gate_column` on are like `out`, which their sigmoid multiplies.
   Matrix gates;
   int gate_column = 0;
-  // If not 0, a row sees only the positions after its own less this. `window_position` may replace
-  // the rows' own positions there; it must not fall within a span.
+  // If not 0, a row sees only the positions after its `window_position` less this. Those are at
+  // most the rows' own, and in a span consecutive or all equal. A GPU reads whole tiles of 64.
   int window = 0;
   const int32_t* window_position = nullptr;
   // Optional [query heads]. Each is one more logit of its head's softmax, not scaled, with no

@@ -24,10 +24,8 @@ class GroupAttention {
     slot_ = args_.batch.slot[row];
     kv_head_ = kv_head;
     length_ = args_.batch.position[row] + 1;
-    const int32_t* window_position =
-        args_.window_position != nullptr ? args_.window_position : args_.batch.position;
-    first_ = args_.window > 0 ? std::max(0, window_position[row] + 1 - args_.window) : 0;
-    stride_ = round_up(length_, kPageTokens);
+    first_ = args_.window > 0 ? std::max(0, args_.window_position[row] + 1 - args_.window) : 0;
+    stride_ = round_up(length_ + 1, kPageTokens);  // with room for a sink
     scores_.resize(static_cast<size_t>(group_) * stride_);
 
     kernels_.widen(group_in(args_.queries, row), args_.queries.dtype, queries_.data(), width_);
@@ -35,8 +33,10 @@ class GroupAttention {
     const float scale =
         args_.scale != 0 ? args_.scale : 1 / std::sqrt(static_cast<float>(args_.kv.head_dim));
     for (int h = 0; h < group_; ++h) {
-      totals_[h] =
-          kernels_.exponentiate(&scores_[int64_t{h} * stride_ + first_], length_ - first_, scale);
+      float* scores = &scores_[int64_t{h} * stride_];
+      int end = length_;
+      if (args_.sinks != nullptr) scores[end++] = args_.sinks[kv_head * group_ + h] / scale;
+      totals_[h] = kernels_.exponentiate(scores + first_, end - first_, scale);
     }
     mix_values();
     if (args_.gates.present()) apply_gates(row);
@@ -51,7 +51,8 @@ class GroupAttention {
   // The page that starts at a position, in keys or values. Past the end, the last one.
   Matrix page(void* pool, int position) const {
     const KvLayer& kv = args_.kv;
-    const int64_t offset = kv.offset(slot_, std::min(position, stride_ - kPageTokens), kv_head_);
+    const int64_t offset =
+        kv.offset(slot_, std::min(position, (length_ - 1) / kPageTokens * kPageTokens), kv_head_);
     return {static_cast<std::byte*>(pool) + offset * size_of(kv.dtype), kv.dtype, kPageTokens,
             kv.head_dim};
   }
@@ -142,6 +143,8 @@ void CpuOps::attention(const AttentionArgs& args) {
   const int kv_width = args.kv.heads * args.kv.head_dim;
   ensure(kv_width > 0 && args.queries.cols % kv_width == 0 && args.out.cols == args.queries.cols,
          "attention: the shapes disagree");
+  ensure(args.window == 0 || args.window_position != nullptr,
+         "attention: a window needs its positions");
   const int max_positions =
       max_positions_[{args.queries.cols / args.kv.head_dim, args.kv.head_dim}];
   device_.enqueue([this, args, max_positions] {

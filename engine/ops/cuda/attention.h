@@ -6,20 +6,26 @@
 
 namespace outrider {
 
-// Paged attention on tensor cores. The keys are cut into segments at fixed positions. Each
-// segment's softmax starts afresh, and the segments are folded together in order. One block may do
-// all of that, or, when the batch is too small to fill the GPU, many blocks share the segments
-// and a second kernel folds. The arithmetic is the same, and so are the bits.
+struct AttentionPlan;
+
+// Paged attention on tensor cores. A row's keys are cut into segments at places that its own
+// position fixes. Each segment's softmax starts afresh, and the segments are folded together in
+// order. One block may do all of that, or, when the batch is too small to fill the GPU, many blocks
+// share the segments and a second kernel folds. The arithmetic is the same, and so are the bits.
 class CudaAttention {
  public:
-  explicit CudaAttention(CudaDevice& device) : device_(device) {}
+  explicit CudaAttention(CudaDevice& device);
 
   void prepare(int query_heads, int head_dim, int max_positions);
   void run(const AttentionArgs& args) const;
 
  private:
+  // How many blocks share the keys of each of `blocks` blocks of queries.
+  int count_splits(const AttentionPlan& plan, int blocks, int warpgroups) const;
+
   CudaDevice& device_;
-  int max_segments_ = 0;
+  bool has_warpgroups_;
+  int max_positions_ = 0;
   Buffer<float> partials_;
 };
 

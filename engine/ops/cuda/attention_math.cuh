@@ -1,36 +1,34 @@
 #pragma once
 
-// The softmax of one warp's 16 queries. Maxima are scaled scores, in units of log2.
+// The online softmax of one warp's 16 queries, in the tensor cores' layout: a lane has a share of
+// two queries, and elements 0 and 1 of each group of four are the first's. Maxima are scaled
+// scores, in units of log2. Every attention kernel uses these, so that all give the same bits.
 
-#include "core/cuda/element.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/fast_math.cuh"
+#include "engine/ops/cuda/quantize.cuh"
+#include "engine/ops/cuda/warpgroup.cuh"
 
 namespace outrider {
 
-// The widest head leaves registers, and shared memory, for only half a tile.
-__host__ __device__ constexpr int tile_keys(int head_dim) { return head_dim > 128 ? 32 : 64; }
+// A warpgroup has registers for 256 columns of a head. Two share a wider head, a part each.
+__host__ __device__ constexpr int head_parts(int head_dim) { return head_dim > 256 ? 2 : 1; }
+template <int kHeadDim>
+inline constexpr int kPartColumns = kHeadDim / head_parts(kHeadDim);
+template <int kHeadDim>
+__device__ int head_part() {
+  return head_parts(kHeadDim) > 1 ? threadIdx.x / kWarpgroupThreads : 0;
+}
+
+// The keys of one step of the softmax. Wide heads leave registers and shared memory for fewer.
+__host__ __device__ constexpr int tile_keys(int head_dim, bool has_warpgroups = kHasWarpgroups) {
+  if (head_dim <= 128) return 64;
+  return head_dim == 256 || has_warpgroups ? 32 : 16;
+}
 template <int kHeadDim>
 using Scores = float[tile_keys(kHeadDim) / 8][4];
-
-// Segments grow with the position: short ones spread a short context over many blocks, and long
-// ones keep a long context's partial results small. Each is a whole number of tiles, and starts at
-// a multiple of its length.
-__host__ __device__ constexpr int segment_length_at(int position) {
-  if (position < 2048) return 128;
-  return position < 8192 ? 256 : 512;
-}
-
-__host__ __device__ constexpr int segment_of(int position) {
-  if (position < 2048) return position / 128;
-  return position < 8192 ? 8 + position / 256 : 24 + position / 512;
-}
-
-__host__ __device__ constexpr bool starts_segment(int position) {
-  return (position & (segment_length_at(position) - 1)) == 0;
-}
-
-static_assert(segment_of(2047) + 1 == segment_of(2048) && segment_of(8191) + 1 == segment_of(8192));
+template <int kHeadDim>
+using ValueSums = float[kPartColumns<kHeadDim> / 8][4];
 
 // What to subtract from scores. With no key seen yet, -inf minus -inf would be NaN.
 __device__ inline float reference_of(float maximum) { return maximum == -INFINITY ? 0 : maximum; }
@@ -51,109 +49,132 @@ struct Fold {
   }
 };
 
-// A softmax in progress, in the tensor cores' layout: a lane has a share of two queries.
-template <int kHeadDim>
-struct alignas(16) Softmax {
-  static constexpr int kTileKeys = tile_keys(kHeadDim);
-  // With so many values, a query keeps its maximum until a score passes it by kSlack.
-  static constexpr bool kRescalesSeldom = kHeadDim > 128;
-  static constexpr float kSlack = 6;
+// Rescales the sums of earlier values to new maxima.
+struct Decay {
+  float factors[2] = {1, 1};
+  bool is_needed = false;  // by any lane
 
-  float maximum[2] = {-INFINITY, -INFINITY};
-  float sum[2] = {};                   // this lane's share, until gather_sums()
-  float values[kHeadDim / 8][4] = {};  // elements 0 and 1 are the first query's
-
-  __device__ void gather_sums() {
+  template <int kGroups>
+  __device__ void apply(float (&sums)[kGroups][4]) const {
+    if (!is_needed) return;
 #pragma unroll
-    for (float& share : sum) {
-      share += __shfl_xor_sync(kAllLanes, share, 1);
-      share += __shfl_xor_sync(kAllLanes, share, 2);
-    }
-  }
-
-  __device__ void fold(const Softmax& segment) {
-    const Fold folds[2] = {{maximum[0], segment.maximum[0]}, {maximum[1], segment.maximum[1]}};
-#pragma unroll
-    for (int query = 0; query < 2; ++query) {
-      maximum[query] = folds[query].maximum;
-      sum[query] = folds[query](sum[query], segment.sum[query]);
-    }
-    // The widest head's are in memory, from where they should come several at a time.
-    constexpr int kTurn = kHeadDim > 128 ? 8 : 1;
-#pragma unroll
-    for (int first = 0; first < kHeadDim / 8; first += kTurn) {
-      float totals[kTurn][4];
-#pragma unroll
-      for (int i = 0; i < 4 * kTurn; ++i) totals[i / 4][i % 4] = values[first + i / 4][i % 4];
-      if (kTurn > 1) __syncwarp();
-#pragma unroll
-      for (int i = 0; i < 4 * kTurn; ++i) {
-        values[first + i / 4][i % 4] =
-            folds[i % 4 / 2](totals[i / 4][i % 4], segment.values[first + i / 4][i % 4]);
-      }
-    }
-  }
-
-  // Leaves `values` as they are, for the next tile's product to overwrite.
-  __device__ void restart() {
-    maximum[0] = maximum[1] = -INFINITY;
-    sum[0] = sum[1] = 0;
-  }
-
-  // Turns a tile's scores into weights, and rescales what came before to the new maximum.
-  __device__ void weigh(Scores<kHeadDim>& scores, float scale, bool has_values) {
-    float decay[2];
-#pragma unroll
-    for (int query = 0; query < 2; ++query) {
-      float tops[2] = {scores[0][2 * query], scores[0][2 * query + 1]};
-#pragma unroll
-      for (int i = 2; i < kTileKeys / 4; ++i) {
-        tops[i % 2] = fmaxf(tops[i % 2], scores[i / 2][2 * query + i % 2]);
-      }
-      float top = fmaxf(tops[0], tops[1]);
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      top = fmaxf(top * scale, maximum[query]);
-      if (kRescalesSeldom && top <= maximum[query] + kSlack) top = maximum[query];
-      const float reference = reference_of(top);
-      decay[query] = fast_exp2(maximum[query] - reference);
-      maximum[query] = top;
-      sum[query] *= decay[query];
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) {
-        float& score = scores[i / 2][2 * query + i % 2];
-        score = fast_exp2(fmaf(score, scale, -reference));
-        sum[query] += score;
-      }
-    }
-    if (!has_values) return;
-    if (kRescalesSeldom && __all_sync(kAllLanes, decay[0] == 1 && decay[1] == 1)) return;
-#pragma unroll
-    for (int i = 0; i < kHeadDim / 2; ++i) values[i / 4][i % 4] *= decay[i % 4 / 2];
+    for (int i = 0; i < 4 * kGroups; ++i) sums[i / 4][i % 4] *= factors[i % 4 / 2];
   }
 };
 
-// Hides the keys past each of the lane's two queries' positions.
-template <int kGroups>
-__device__ void mask(float (&scores)[kGroups][4], int first_position, const int (&positions)[2]) {
-  if (__all_sync(kAllLanes, first_position + 8 * kGroups <= min(positions[0], positions[1]) + 1)) {
-    return;
-  }
-  const int first_key = first_position + threadIdx.x % 4 * 2;
-#pragma unroll
-  for (int i = 0; i < 4 * kGroups; ++i) {
-    if (i / 4 * 8 + i % 2 > positions[i % 4 / 2] - first_key) scores[i / 4][i % 4] = -INFINITY;
-  }
-}
+struct SoftmaxStatistics {
+  // A query keeps its maximum until a score passes it by this, so rescaling is rare.
+  static constexpr float kSlack = 6;
 
-// The same for the keys before their windows' starts.
-template <int kGroups>
-__device__ void mask_before(float (&scores)[kGroups][4], int first_position,
-                            const int (&starts)[2]) {
-  const int first_key = first_position + threadIdx.x % 4 * 2;
+  float maximum[2] = {-INFINITY, -INFINITY};
+  float sum[2] = {};  // this lane's share, except in what close() returns
+
+  // Turns a tile's scores into weights.
+  template <int kGroups>
+  __device__ Decay weigh(float (*scores)[4], float scale) {
+    float tops[2];
 #pragma unroll
-  for (int i = 0; i < 4 * kGroups; ++i) {
-    if (i / 4 * 8 + i % 2 < starts[i % 4 / 2] - first_key) scores[i / 4][i % 4] = -INFINITY;
+    for (int query = 0; query < 2; ++query) {
+      float halves[2] = {scores[0][2 * query], scores[0][2 * query + 1]};
+#pragma unroll
+      for (int i = 2; i < 2 * kGroups; ++i) {
+        halves[i % 2] = fmaxf(halves[i % 2], scores[i / 2][2 * query + i % 2]);
+      }
+      tops[query] = fmaxf(halves[0], halves[1]) * scale;
+    }
+    Decay decay;
+    decay.is_needed =
+        __any_sync(kAllLanes, tops[0] > maximum[0] + kSlack || tops[1] > maximum[1] + kSlack);
+    if (decay.is_needed) {
+#pragma unroll
+      for (int query = 0; query < 2; ++query) {
+        const float top = top_of_lanes<4>(tops[query]);
+        const bool rises = top > maximum[query] + kSlack;
+        decay.factors[query] = rises ? fast_exp2(maximum[query] - top) : 1;
+        maximum[query] = rises ? top : maximum[query];
+        sum[query] *= decay.factors[query];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kGroups; ++i) {
+      const int query = i % 4 / 2;
+      float& score = scores[i / 4][i % 4];
+      score = fast_exp2(fmaf(score, scale, -reference_of(maximum[query])));
+      sum[query] += score;
+    }
+    return decay;
+  }
+
+  // Returns the statistics of each query whose segment `ends`, and starts it afresh: its next Decay
+  // is then zero. The other gets those of a segment with no visible key.
+  __device__ SoftmaxStatistics close(const bool (&ends)[2]) {
+    SoftmaxStatistics closed;
+#pragma unroll
+    for (int query = 0; query < 2; ++query) {
+      float whole = sum[query] + __shfl_xor_sync(kAllLanes, sum[query], 1);
+      whole += __shfl_xor_sync(kAllLanes, whole, 2);
+      if (!ends[query]) continue;
+      closed.maximum[query] = maximum[query];
+      closed.sum[query] = whole;
+      maximum[query] = -INFINITY;
+      sum[query] = 0;
+    }
+    return closed;
+  }
+};
+
+// The segments so far, folded.
+template <int kHeadDim>
+struct alignas(16) SoftmaxTotal {
+  // A wide head leaves no registers for this.
+  static constexpr bool kIsInMemory = kHeadDim > 128;
+
+  SoftmaxStatistics statistics;
+  float4 values[kPartColumns<kHeadDim> / 8] = {};
+
+  // A pointer that the compiler cannot follow keeps it in local memory.
+  __device__ SoftmaxTotal& placed() {
+    SoftmaxTotal* pointer = this;
+    if constexpr (kIsInMemory) {
+      size_t address = __cvta_generic_to_local(this);
+      asm volatile("" : "+l"(address));
+      pointer = static_cast<SoftmaxTotal*>(__cvta_local_to_generic(address));
+    }
+    return *pointer;
+  }
+
+  __device__ void fold(const SoftmaxStatistics& closed, const ValueSums<kHeadDim>& segment) {
+    const Fold folds[2] = {{statistics.maximum[0], closed.maximum[0]},
+                           {statistics.maximum[1], closed.maximum[1]}};
+#pragma unroll
+    for (int query = 0; query < 2; ++query) {
+      statistics.maximum[query] = folds[query].maximum;
+      statistics.sum[query] = folds[query](statistics.sum[query], closed.sum[query]);
+    }
+    constexpr int kTurn = kIsInMemory ? 8 : 1;  // loads should go several at a time
+#pragma unroll
+    for (int first = 0; first < kPartColumns<kHeadDim> / 8; first += kTurn) {
+      float4 totals[kTurn];
+#pragma unroll
+      for (int i = 0; i < kTurn; ++i) totals[i] = values[first + i];
+      if (kTurn > 1) __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kTurn; ++i) {
+        const float* added = segment[first + i];
+        values[first + i] = {folds[0](totals[i].x, added[0]), folds[0](totals[i].y, added[1]),
+                             folds[1](totals[i].z, added[2]), folds[1](totals[i].w, added[3])};
+      }
+    }
+  }
+};
+
+// Rounds the results of one product, which have the layout of the operand a of another.
+template <class T, int kGroups>
+__device__ void round_to_operand(uint32_t (&rounded)[kGroups / 2][4],
+                                 const float (&sums)[kGroups][4]) {
+#pragma unroll
+  for (int i = 0; i < 2 * kGroups; ++i) {
+    rounded[i / 4][i % 4] = pack_pair<T>(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
   }
 }
 

@@ -1,40 +1,110 @@
 #pragma once
 
+// Which queries a block, and a lane, attends with, and which keys they see.
+
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
 #include "engine/ops/cuda/attention_plan.cuh"
-#include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {
+
+inline constexpr int kWarpQueries = 16;
+inline constexpr int kWarpgroupQueries = kWarpgroupWarps * kWarpQueries;
+
+// Consecutive queries of one span and KV head. blockIdx.x counts (spans, blocks_per_span, KV
+// heads).
+struct QueryBlock {
+  int number;
+  int kv_head;
+  int first_query;
+  int last_row;  // within the span, if that is long enough
+  RowSpan span;
+  int slot;
+  VisibleKeys seen_by_any;
+  VisibleKeys seen_by_all;
+  // Segment lengths. They differ in the rare block whose rows straddle a step of the SegmentRule.
+  int shortest_segment;
+  int longest_segment;
+
+  __device__ QueryBlock(const AttentionPlan& plan, int queries)
+      : number(blockIdx.x / plan.args.kv.heads),
+        kv_head(blockIdx.x % plan.args.kv.heads),
+        first_query(number % plan.blocks_per_span * queries),
+        last_row((first_query + queries - 1) / plan.group) {}
+
+  // Reads the batch, and fills in the rest unless the block has no queries.
+  __device__ bool locate(const AttentionPlan& plan) {
+    const Batch& batch = plan.args.batch;
+    const RowSpan* listed = batch.spans + number / plan.blocks_per_span;
+    if (!batch.settled) await_inputs();
+    span = {read_early(&listed->first_row), read_early(&listed->rows)};
+    if (first_query >= span.rows * plan.group) return false;
+    slot = read_early(batch.slot + span.first_row);
+    const VisibleKeys first = plan.visible_keys(span.first_row + first_query / plan.group);
+    const VisibleKeys last = plan.visible_keys(span.first_row + min(last_row, span.rows - 1));
+    seen_by_any = {first.first, last.last};
+    seen_by_all = {last.first, first.last};
+    const int shifts[2] = {plan.segments.shift(first), plan.segments.shift(last)};
+    shortest_segment = 1 << min(shifts[0], shifts[1]);
+    longest_segment = 1 << max(shifts[0], shifts[1]);
+    return true;
+  }
+
+  // What the block reads, from the start of a tile.
+  __device__ Range positions(int tile_keys) const {
+    return {seen_by_any.first & -tile_keys, seen_by_any.last + 1};
+  }
+  __device__ bool needs_mask(int position, int keys) const {
+    return position < seen_by_all.first || position + keys - 1 > seen_by_all.last;
+  }
+  __device__ bool any_segment_starts(int position) const {
+    return (position & (shortest_segment - 1)) == 0;
+  }
+  __device__ bool every_segment_starts(int position) const {
+    return (position & (longest_segment - 1)) == 0;
+  }
+};
+
+// A block without work makes room at once for the GEMM that follows. Only one has to wait, so that
+// the kernel ends after the one before it.
+__device__ inline void leave_idle() {
+  if (blockIdx.x == 0 && blockIdx.y == 0) await_inputs();
+}
 
 // A lane's share of two of its warp's 16 queries: where they come from, and where their results go.
 // A query past its span's end is zeros, and has no results.
 template <int kHeadDim>
 class LaneQueries {
  public:
-  uint32_t fragments[kHeadDim / 16][4];
-  int positions[2];
+  static constexpr int kChunks = kPartColumns<kHeadDim> / 8;
+  // The operand a of the product with the keys. Outputs have the same layout.
+  using Fragments = uint32_t[kChunks / 2][4];
 
   __device__ LaneQueries(const AttentionPlan& plan, int kv_head, int warp_query) : plan_(plan) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int query = warp_query + threadIdx.x % kWarpSize / 4 + 8 * i;
       rows_[i] = query / plan.group;
-      indices_[i] = rows_[i] * plan.query_heads + kv_head * plan.group + query % plan.group;
+      heads_[i] = kv_head * plan.group + query % plan.group;
     }
   }
 
   __device__ void locate(RowSpan span) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      positions[i] =
-          read_early(plan_.args.batch.position + span.first_row + min(rows_[i], span.rows - 1));
-      indices_[i] = rows_[i] < span.rows ? indices_[i] + span.first_row * plan_.query_heads : -1;
+      visible_[i] = plan_.visible_keys(span.first_row + min(rows_[i], span.rows - 1));
+      indices_[i] =
+          rows_[i] < span.rows ? (span.first_row + rows_[i]) * plan_.query_heads + heads_[i] : -1;
     }
   }
 
-  __device__ void load() {
+  // Of the warp's query number 8 * half + query. The whole warp calls it.
+  __device__ int index_in_warp(int half, int query) const {
+    return __shfl_sync(kAllLanes, indices_[half], 4 * query);
+  }
+
+  __device__ void load(Fragments& fragments) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const uint32_t* pairs = pairs_of(plan_.args.queries, i);
@@ -45,69 +115,116 @@ class LaneQueries {
     }
   }
 
-  // Hides what lies before the queries' windows. It is seldom needed, and so keeps no registers.
-  __device__ void mask_windows(Scores<kHeadDim>& scores, int first_position) const {
-    int starts[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      starts[i] = indices_[i] < 0 ? 0 : plan_.window_start(indices_[i] / plan_.query_heads);
-    }
-    mask_before(scores, first_position, starts);
+  __device__ SoftmaxStatistics before_keys() const {
+    const float2 starts[2] = {plan_.before_keys(heads_[0]), plan_.before_keys(heads_[1])};
+    return {{starts[0].x, starts[1].x}, {starts[0].y, starts[1].y}};
   }
 
-  __device__ void store_partials(int segment, const Softmax<kHeadDim>& softmax) const {
+  // Hides the keys that the queries do not see.
+  template <int kGroups>
+  __device__ void mask(float (&scores)[kGroups][4], int first_position) const {
+    const int first_key = first_position + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 4 * kGroups; ++i) {
+      const VisibleKeys& visible = visible_[i % 4 / 2];
+      const int key = i / 4 * 8 + i % 2;
+      if (key < visible.first - first_key || key > visible.last - first_key) {
+        scores[i / 4][i % 4] = -INFINITY;
+      }
+    }
+  }
+
+  // Closes the segments that end before this position, or all if it `is_last`.
+  __device__ SoftmaxStatistics close(SoftmaxStatistics& running, int position, bool is_last) const {
+    return running.close(
+        {is_last || starts_segment(0, position), is_last || starts_segment(1, position)});
+  }
+
+  // Stores the segments that were closed before this position, if they had a visible key.
+  __device__ void store_partials(const SoftmaxStatistics& closed, const ValueSums<kHeadDim>& sums,
+                                 int position, bool is_last) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      if (indices_[i] < 0) continue;
-      auto* pairs = reinterpret_cast<float2*>(plan_.partial(indices_[i], segment));
+      const int shift = plan_.segments.shift(visible_[i]);
+      const int segment = (position - 1) >> shift;
+      const int first_segment = visible_[i].first >> shift;
+      if (indices_[i] < 0 || !(is_last || starts_segment(i, position)) || segment < first_segment ||
+          segment > visible_[i].last >> shift) {
+        continue;
+      }
+      auto* pairs = reinterpret_cast<float2*>(plan_.partial(indices_[i], segment - first_segment));
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        pairs[chunk * 4 + threadIdx.x % 4] = {softmax.values[chunk][2 * i],
-                                              softmax.values[chunk][2 * i + 1]};
+        pairs[chunk * 4 + first_pair()] = {sums[chunk][2 * i], sums[chunk][2 * i + 1]};
       }
-      if (threadIdx.x % 4 == 0) pairs[kHeadDim / 2] = {softmax.maximum[i], softmax.sum[i]};
+      if (first_pair() == 0) pairs[kHeadDim / 2] = {closed.maximum[i], closed.sum[i]};
     }
   }
 
+  // Divides by the sums, applies any gates, and rounds.
   template <class T>
-  __device__ void store_outputs(const Softmax<kHeadDim>& softmax) const {
+  __device__ void make_outputs(Fragments& outputs, const SoftmaxTotal<kHeadDim>& total) const {
+    const float scales[2] = {__frcp_rn(total.statistics.sum[0]),
+                             __frcp_rn(total.statistics.sum[1])};
+    ValueSums<kHeadDim> results;
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const float4 sums = total.values[chunk];
+      results[chunk][0] = sums.x * scales[0];
+      results[chunk][1] = sums.y * scales[0];
+      results[chunk][2] = sums.z * scales[1];
+      results[chunk][3] = sums.w * scales[1];
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (plan_.args.gates.data != nullptr && indices_[i] >= 0) {
+        const auto* first = reinterpret_cast<const uint32_t*>(plan_.gates_of<T>(indices_[i]));
+        uint32_t gates[kChunks];
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; ++chunk)
+          gates[chunk] = first[chunk * 4 + first_pair()];
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; ++chunk) {
+          const float2 gate = unpack_pair<T>(gates[chunk]);
+          results[chunk][2 * i] *= fast_sigmoid(gate.x);
+          results[chunk][2 * i + 1] *= fast_sigmoid(gate.y);
+        }
+      }
+    }
+    round_to_operand<T>(outputs, results);
+  }
+
+  __device__ void store(const Fragments& outputs) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (indices_[i] < 0) continue;
       uint32_t* pairs = pairs_of(plan_.args.out, i);
-      const float scale = __frcp_rn(softmax.sum[i]);
-      const bool has_gates = plan_.args.gates.data != nullptr;
-      uint32_t gates[kChunks];
-      if (has_gates) {
-        const auto* first = reinterpret_cast<const uint32_t*>(plan_.gates_of<T>(indices_[i]));
-#pragma unroll
-        for (int chunk = 0; chunk < kChunks; ++chunk)
-          gates[chunk] = first[chunk * 4 + threadIdx.x % 4];
-      }
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        float2 pair{softmax.values[chunk][2 * i] * scale, softmax.values[chunk][2 * i + 1] * scale};
-        if (has_gates) {
-          const float2 gate = unpack_pair<T>(gates[chunk]);
-          pair = {pair.x * fast_sigmoid(gate.x), pair.y * fast_sigmoid(gate.y)};
-        }
-        pairs[chunk * 4] = pack_pair<T>(pair.x, pair.y);
+        pairs[chunk * 4] = outputs[chunk / 2][chunk % 2 * 2 + i];
       }
     }
   }
 
  private:
-  static constexpr int kChunks = kHeadDim / 8;
+  // The first of this lane's pairs of elements in a head.
+  __device__ static int first_pair() {
+    return head_part<kHeadDim>() * kChunks * 4 + threadIdx.x % 4;
+  }
 
-  // The first of this lane's pairs of elements.
   __device__ uint32_t* pairs_of(const Matrix& matrix, int i) const {
-    return static_cast<uint32_t*>(matrix.data) + int64_t{indices_[i]} * kHeadDim / 2 +
-           threadIdx.x % 4;
+    return static_cast<uint32_t*>(matrix.data) + int64_t{indices_[i]} * kHeadDim / 2 + first_pair();
+  }
+
+  __device__ bool starts_segment(int i, int position) const {
+    return (position & ((1 << plan_.segments.shift(visible_[i])) - 1)) == 0;
   }
 
   const AttentionPlan& plan_;
-  int rows_[2];     // within the span
+  int rows_[2];  // within the span
+  int heads_[2];
   int indices_[2];  // row * query_heads + head, or -1 past the span's end
+  VisibleKeys visible_[2];
 };
 
 }  // namespace outrider

@@ -5,18 +5,24 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
+#include "engine/ops/cuda/named_barrier.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
 #include "engine/ops/kv_layout.h"
 
 namespace outrider {
 
-inline constexpr int kTilesAhead = 2;
-
-__host__ __device__ constexpr int kv_tile_bytes(int head_dim) {
-  return 4 * tile_keys(head_dim) * head_dim;
+// Some GPUs without warpgroups have only 99 KiB of shared memory.
+__host__ __device__ constexpr int tiles_ahead(int head_dim, bool has_warpgroups = kHasWarpgroups) {
+  return head_parts(head_dim) > 1 && !has_warpgroups ? 1 : 2;
 }
 
-// The keys of a tile, and then its values. A wide head is cut into panels of 64 elements.
+__host__ __device__ constexpr int kv_tile_bytes(int head_dim,
+                                                bool has_warpgroups = kHasWarpgroups) {
+  return 4 * tile_keys(head_dim, has_warpgroups) * head_dim;
+}
+
+// The keys of a tile, and then its values. A wide head is cut into panels of 64 elements. Where it
+// has parts, a warpgroup copies and multiplies its own, and `keys` is the first panel of that.
 template <int kHeadDim>
 struct KvTile {
   static constexpr int kPanelChunks = kHeadDim < 64 ? kHeadDim / 8 : 8;
@@ -43,8 +49,12 @@ struct KvSource {
 template <int kHeadDim>
 class KvRing {
  public:
-  __device__ KvRing(uint32_t memory, int stages, const KvLayer& kv, const KvSource& source)
-      : memory_(memory), stages_(stages), kv_(kv), source_(source) {
+  __device__ KvRing(uint32_t memory, int part, int stages, const KvLayer& kv,
+                    const KvSource& source)
+      : memory_(memory + KvTile<kHeadDim>::place(0, part * kChunks)),
+        stages_(stages),
+        kv_(kv),
+        source_(source) {
     pages_ = page_at(source.positions.begin + first_key() + lane() * kTileKeys);
   }
 
@@ -53,12 +63,13 @@ class KvRing {
   __device__ void prefetch() const {
     constexpr int kLineValues = 64;
     constexpr int kWarpValues = kWarpKeys * kHeadDim;
+    constexpr int kPrefetchedKeys = 128;
+    const int first = (head_part<kHeadDim>() * kWarpSize + lane()) * kLineValues;
 #pragma unroll
-    for (int tile = 0; tile < kTilesAhead; ++tile) {
+    for (int tile = 0; tile < kPrefetchedKeys / kTileKeys; ++tile) {
       const int64_t offset =
-          kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), first_key(), source_.head) +
-          lane() * kLineValues;
-      if (lane() * kLineValues >= kWarpValues) continue;
+          kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), first_key(), source_.head) + first;
+      if (first >= kWarpValues) continue;
       prefetch_to_l2(static_cast<const uint16_t*>(kv_.keys) + offset);
       prefetch_to_l2(static_cast<const uint16_t*>(kv_.values) + offset);
     }
@@ -75,14 +86,13 @@ class KvRing {
     return {next == memory_ + stages_ * kv_tile_bytes(kHeadDim) ? memory_ : next};
   }
 
-  // Warps may call this from different places, which __syncthreads() does not allow.
   __device__ void await_tile() const {
     await_copies<kTilesAhead - 1>();
     publish_to_warpgroups();
-    asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+    await_threads(1, blockDim.x);
   }
 
-  // A warp copies one page, or half of one. Its lanes look up the pages of 32 tiles at once.
+  // A warp copies one page, or some of one. Its lanes look up the pages of 32 tiles at once.
   __device__ void copy_tile() {
     static_assert(kPageTokens % kWarpKeys == 0);
     const int tile_position = source_.positions.begin + copied_ * kTileKeys;
@@ -93,8 +103,11 @@ class KvRing {
       const int64_t offset =
           ((page * kv_.heads + source_.head) * kPageTokens + first_key() % kPageTokens) * kHeadDim;
       const int real_keys = source_.positions.end - position;
-      if (threadIdx.x < kWarpgroupThreads) copy_page(target_.keys, kv_.keys, offset, real_keys);
-      if (threadIdx.x >= blockDim.x - kWarpgroupThreads) {
+      constexpr bool kHasParts = head_parts(kHeadDim) > 1;
+      if (kHasParts || threadIdx.x < kWarpgroupThreads) {
+        copy_page(target_.keys, kv_.keys, offset, real_keys);
+      }
+      if (kHasParts || threadIdx.x >= blockDim.x - kWarpgroupThreads) {
         copy_page(target_.values(), kv_.values, offset, real_keys);
       }
       target_ = after(target_);
@@ -105,6 +118,8 @@ class KvRing {
 
  private:
   static constexpr int kTileKeys = tile_keys(kHeadDim);
+  static constexpr int kTilesAhead = tiles_ahead(kHeadDim);
+  static constexpr int kChunks = kPartColumns<kHeadDim> / 8;
   static constexpr int kWarpKeys = kTileKeys / kWarpgroupWarps;
 
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
@@ -119,9 +134,9 @@ class KvRing {
   }
 
   __device__ void copy_page(uint32_t tile, const void* pool, int64_t offset, int real_keys) const {
-    constexpr int kChunks = kHeadDim / 8;
     constexpr int kTurnKeys = kWarpSize / kChunks;
-    const uint16_t* chunks = static_cast<const uint16_t*>(pool) + offset + lane() * 8;
+    const uint16_t* chunks = static_cast<const uint16_t*>(pool) + offset +
+                             (head_part<kHeadDim>() * kChunks + lane()) * 8;
     const int key = lane() / kChunks;
     constexpr int kPanelChunks = KvTile<kHeadDim>::kPanelChunks;
     constexpr int kRowBytes = kPanelChunks * kChunkBytes;
@@ -132,7 +147,8 @@ class KvRing {
 #pragma unroll
     for (int turn = 0; turn < kWarpKeys; turn += kTurnKeys) {
       copy_chunk(first + turn * kRowBytes,
-                 twist_of<kPanelChunks>(turn + key) ^ twisted * kChunkBytes,
+                 twist_of<kPanelChunks>((kWarpKeys < 8 ? first_key() : 0) + turn + key) ^
+                     twisted * kChunkBytes,
                  chunks + turn * kHeadDim, turn < real_keys - key, source_.policy);
     }
   }

@@ -12,7 +12,7 @@ inline constexpr int kCudaDeltaPageBytes = 14016;
 
 // The head sizes that the attention kernel is compiled for.
 constexpr bool cuda_supports_head_dim(int head_dim) {
-  return head_dim == 32 || head_dim == 64 || head_dim == 128 || head_dim == 256;
+  return head_dim == 32 || head_dim == 64 || head_dim == 128 || head_dim == 256 || head_dim == 512;
 }
 
 std::unique_ptr<Ops> make_cuda_ops(Device& device);

@@ -21,31 +21,32 @@ decltype(&cuTensorMapEncodeTiled) find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-// Dimensions come innermost first. The last counts only if it has a stride.
+// Dimensions come innermost first. The last two count only if they have strides.
 struct Description {
   CUtensorMapDataType type;
   CUtensorMapSwizzle swizzle;
   void* data;
-  std::array<size_t, 3> sizes;
-  std::array<size_t, 2> stride_bytes;
-  std::array<int, 3> box;
+  std::array<size_t, 4> sizes;
+  std::array<size_t, 3> stride_bytes;
+  std::array<int, 4> box;
 };
 
 CUtensorMap describe(const Description& tensor) {
   static const auto encode = find_encoder();
-  std::array<cuuint32_t, 3> box;
+  std::array<cuuint32_t, 4> box;
   std::ranges::copy(tensor.box, box.begin());
-  const cuuint32_t steps[] = {1, 1, 1};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
+  const auto dimensions = static_cast<cuuint32_t>(4 - std::ranges::count(tensor.stride_bytes, 0));
   CUtensorMap map;
-  const CUresult result = encode(
-      &map, tensor.type, tensor.stride_bytes[1] > 0 ? 3 : 2, tensor.data, tensor.sizes.data(),
-      tensor.stride_bytes.data(), box.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE, tensor.swizzle,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode(&map, tensor.type, dimensions, tensor.data, tensor.sizes.data(),
+             tensor.stride_bytes.data(), box.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+             tensor.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   ensure(result == CUDA_SUCCESS, "cuTensorMapEncodeTiled failed with ", static_cast<int>(result));
   return map;
 }
 
-std::array<size_t, 3> sizes_of(const Matrix& matrix) {
+std::array<size_t, 4> sizes_of(const Matrix& matrix) {
   return {static_cast<size_t>(matrix.cols), static_cast<size_t>(matrix.rows)};
 }
 
@@ -68,6 +69,18 @@ CUtensorMap make_run_tensor_map(void* data, int rows, size_t row_bytes, size_t r
                    {run_bytes, static_cast<size_t>(rows), row_bytes / run_bytes},
                    {row_bytes, run_bytes},
                    {2 * kBoxColumns, box_rows, box_runs}});
+}
+
+CUtensorMap make_row_group_tensor_map(void* data, int cols, int box_rows) {
+  constexpr size_t kAnyGroups = size_t{1} << 30;
+  const size_t row_bytes = sizeof(uint16_t) * cols;
+  const int panels = cols / kBoxColumns;
+  return describe({CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                   CU_TENSOR_MAP_SWIZZLE_128B,
+                   data,
+                   {kBoxColumns, 8, static_cast<size_t>(panels), kAnyGroups},
+                   {row_bytes, sizeof(uint16_t) * kBoxColumns, 8 * row_bytes},
+                   {kBoxColumns, 8, panels, box_rows / 8}});
 }
 
 CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols) {

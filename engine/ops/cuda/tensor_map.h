@@ -16,6 +16,9 @@ CUtensorMap make_tensor_map(const Matrix& matrix, int box_rows);
 // runs of some rows, and arrives as one such tile for each run.
 CUtensorMap make_run_tensor_map(void* data, int rows, size_t row_bytes, size_t run_bytes,
                                 int box_rows, int box_runs);
+// For a pool of 16-bit rows, however many. A box holds `box_rows` whole rows, in groups of 8. Each
+// group arrives as one such tile of 8 rows for every kBoxColumns.
+CUtensorMap make_row_group_tensor_map(void* data, int cols, int box_rows);
 // For a float32 matrix, whose boxes lie in shared memory as plain rows.
 CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols);
 

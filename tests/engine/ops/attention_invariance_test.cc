@@ -126,19 +126,33 @@ TEST_P(OpsTest, AttentionIsRowInvariant) {
   const InvarianceCase cases[] = {
       {{4, 1, 64}, {0, 290}, {64, 128, 192, 256}},
       {{5, 3, 64}, {0, 420}, {64, 128, 256, 384}},
-      {{2, 4, 128}, {0, 1050}, {128, 512, 960, 1024}},
+      {{2, 4, 128}, {0, 1050}, {128, 512, 768, 960, 1024}},
       {{1, 8, 128}, {1950, 2330}, {2048, 2176, 2304}},
       {{1, 7, 64}, {4000, 4380}, {4096, 4160, 4352}},
       {{1, 3, 32}, {8150, 8730}, {8192, 8448, 8704}},
       {{8, 4, 128}, {0, 600}, {64, 128, 512}},
       {{2, 6, 256, true}, {1950, 2330}, {2016, 2048, 2304}},
       {{2, 4, 64, false, 200}, {100, 600}, {200, 264, 328, 456}},
+      {{1, 8, 512, false, 0, true}, {1990, 2150}, {2016, 2048, 2112}},
       // So many queries that a GPU does not split the keys of the long span.
       {{4, 8, 64}, {8150, 8730}, {8192, 8704}},
-      {{4, 6, 256, true}, {0, 600}, {32, 128, 512}}};
+      {{4, 6, 256, true}, {0, 600}, {32, 128, 512}},
+      {{4, 8, 64, false, 128, true}, {50, 400}, {128, 192, 256}},
+      {{2, 8, 512}, {0, 300}, {32, 128, 256}}};
   for (const InvarianceCase& test : cases) {
     run_large_case(concat(test.heads.name(), ", context ", test.positions.end),
                    [&](Rig& rig) { check_invariance(rig, test); });
+  }
+}
+
+// A GPU's segments lengthen at certain positions, which here fall inside a block of queries.
+TEST_P(OpsTest, AttentionIsRowInvariantWhereSegmentsLengthen) {
+  if (on_cpu()) GTEST_SKIP() << "the CPU has no segments";
+  const InvarianceCase cases[] = {{{8, 4, 128}, {1901, 2330}, {2048, 2304}},
+                                  {{8, 2, 256, false, 2100}, {1901, 2500}, {2048, 2100, 2228}},
+                                  {{32, 1, 64, false, 0, true}, {3901, 4300}, {4096}}};
+  for (const InvarianceCase& test : cases) {
+    run_large_case(test.heads.name(), [&](Rig& rig) { check_invariance(rig, test); });
   }
 }
 

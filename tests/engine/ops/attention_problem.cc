@@ -14,7 +14,11 @@ AttentionProblem::AttentionProblem(Rig& rig, const Heads& heads, const std::vect
       values_(keys_),
       queries_(rig.blank(max_rows, heads.query_cols())),
       gates_(heads.has_gates ? rig.blank(max_rows, kColumnUnit + heads.query_cols()) : Matrix()),
-      out_(rig.blank(max_rows, heads.query_cols())) {
+      out_(rig.blank(max_rows, heads.query_cols())),
+      // From negligible to greater than any score.
+      sinks_(rig.random(1, heads.queries(), 8)),
+      device_sinks_(heads.has_sinks ? rig.upload(sinks_, DType::kFloat32) : Matrix()),
+      device_window_positions_(rig.upload(std::vector<int32_t>(max_rows))) {
   for (int slot = 0; slot < std::ssize(lengths); ++slot) {
     const Table keys = rig.random(lengths[slot] * heads.kv, heads.dim);
     const Table values = rig.random(keys.rows, heads.dim);
@@ -42,6 +46,23 @@ void AttentionProblem::upload_pages() {
   rig_.write(pages_.values(), values_);
 }
 
+void AttentionProblem::load(const std::vector<Piece>& pieces, bool anchored) {
+  batch_.load(pieces);
+  window_positions_.clear();
+  for (const Piece& piece : pieces) {
+    const int first = static_cast<int>(window_positions_.size());
+    for (int i = 0; i < piece.rows; ++i) {
+      window_positions_.push_back(batch_.position(anchored ? first : first + i));
+    }
+  }
+  rig_.device().upload(device_window_positions_, window_positions_.data(),
+                       sizeof(int32_t) * window_positions_.size());
+}
+
+int AttentionProblem::window_start(int row) const {
+  return heads_.window > 0 ? std::max(0, window_positions_[row] + 1 - heads_.window) : 0;
+}
+
 void AttentionProblem::attend(const Table& queries, const Activations& out) {
   rig_.write(queries_, queries);
   if (gates_.present()) {
@@ -60,7 +81,9 @@ void AttentionProblem::attend(const Table& queries, const Activations& out) {
                         .out_fp8 = out.fp8,
                         .gates = gates_,
                         .gate_column = kColumnUnit,
-                        .window = heads_.window});
+                        .window = heads_.window,
+                        .window_position = device_window_positions_,
+                        .sinks = static_cast<const float*>(device_sinks_.data)});
 }
 
 Table AttentionProblem::attend(const Table& queries) {
@@ -84,13 +107,13 @@ std::vector<Expected> AttentionProblem::reference(const Table& queries, int row,
 
   std::vector<double> scores(length, -INFINITY);
   double score_error = 0;
-  for (int position = heads_.window > 0 ? std::max(0, length - heads_.window) : 0;
-       position < length; ++position) {
+  for (int position = window_start(row); position < length; ++position) {
     const std::span<const float> k = key(slot, position, head / heads_.group);
     const Expected product = reference_dot(query, k);
     scores[position] = product.value / std::sqrt(dim);
     score_error = std::max(score_error, product.slack / std::sqrt(dim));
   }
+  if (heads_.has_sinks) scores.push_back(sinks_[0][head]);
   const double top = *std::max_element(scores.begin(), scores.end());
   double total = 0;
   for (double& score : scores) total += score = std::exp(score - top);
@@ -98,7 +121,7 @@ std::vector<Expected> AttentionProblem::reference(const Table& queries, int row,
   // A score's error is a relative error in its share, and in the total.
   const double error = share_error + 2 * (score_error + float_error(length));
   std::vector<Expected> out(dim);
-  for (int position = 0; position < length; ++position) {
+  for (int position = window_start(row); position < length; ++position) {
     const std::span<const float> v = value(slot, position, head / heads_.group);
     const double share = scores[position] / total;
     for (int i = 0; i < dim; ++i) {

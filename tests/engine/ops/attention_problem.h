@@ -16,7 +16,10 @@ class AttentionProblem {
   std::span<float> value(int slot, int position, int head);
   void upload_pages();
 
-  void load(const std::vector<Piece>& pieces) { batch_.load(pieces); }
+  // The rows of a span measure their windows from their own positions, or if they are `anchored`
+  // from the first row's.
+  void load(const std::vector<Piece>& pieces, bool anchored = false);
+  int window_start(int row) const;
   const TestBatch& batch() const { return batch_; }
 
   // Runs the op on the loaded batch, and checks that it writes only the rows in spans.
@@ -37,6 +40,10 @@ class AttentionProblem {
   Matrix queries_;
   Matrix gates_;  // the queries again, behind other columns
   Matrix out_;
+  Table sinks_;
+  Matrix device_sinks_;
+  std::vector<int32_t> window_positions_;
+  int32_t* device_window_positions_;
 };
 
 }  // namespace outrider

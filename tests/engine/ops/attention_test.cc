@@ -5,7 +5,7 @@
 namespace outrider {
 namespace {
 
-constexpr int kMaxAttentionRows = 256;
+constexpr int kMaxAttentionRows = 512;
 
 // The last `rows` rows of sequences of these lengths, then padding.
 std::vector<Piece> tails(const std::vector<int>& lengths, int rows) {
@@ -19,11 +19,10 @@ std::vector<Piece> tails(const std::vector<int>& lengths, int rows) {
 }
 
 // A key that a mistake at a boundary would miss, or, just past the row, would wrongly see.
-int telling_position(Rig& rig, int position, int length, int window) {
+int telling_position(Rig& rig, int position, int length, int window_start) {
   const int any = rig.random_below(position + 1);
-  const int choices[] = {
-      position,          position + 1,         0, any, any / 64 * 64, any / 64 * 64 - 1,
-      position - window, position - window + 1};
+  const int choices[] = {position,          position + 1,     0,           any, any / 64 * 64,
+                         any / 64 * 64 - 1, window_start - 1, window_start};
   return std::clamp(choices[rig.random_below(std::size(choices))], 0, length - 1);
 }
 
@@ -41,7 +40,8 @@ Table pointed_queries(Rig& rig, AttentionProblem& problem, const Heads& heads,
     const int slot = batch.slot(row);
     const double strength = 3 * (std::log(batch.position(row) + 1) + 1) / std::sqrt(heads.dim);
     for (int head = 0; head < heads.queries(); ++head) {
-      const int target = telling_position(rig, batch.position(row), lengths[slot], heads.window);
+      const int target =
+          telling_position(rig, batch.position(row), lengths[slot], problem.window_start(row));
       const std::span<const float> key = problem.key(slot, target, head / heads.group);
       for (int i = 0; i < heads.dim; ++i) queries[row][head * heads.dim + i] += strength * key[i];
     }
@@ -61,14 +61,32 @@ void expect_head(Rig& rig, const Table& got, int row, int head,
   for (const Expected& element : expected) rig.expect_near(got, row, col++, element);
 }
 
+// The pages behind a window go to other sequences, up to a multiple of 64 positions.
+void spoil_freed_pages(AttentionProblem& problem, const Heads& heads, std::vector<int> ends) {
+  const TestBatch& batch = problem.batch();
+  for (int row = 0; row < batch.rows(); ++row) {
+    if (!batch.live(row)) continue;
+    ends[batch.slot(row)] = std::min(ends[batch.slot(row)], problem.window_start(row));
+  }
+  for (int slot = 0; slot < std::ssize(ends); ++slot) {
+    for (int i = 0; i < ends[slot] / 64 * 64 * heads.kv; ++i) {
+      std::ranges::fill(problem.key(slot, i / heads.kv, i % heads.kv), NAN);
+      std::ranges::fill(problem.value(slot, i / heads.kv, i % heads.kv), NAN);
+    }
+  }
+  problem.upload_pages();
+}
+
 // Compares as many of each row's heads with the reference as time allows, and at least one.
-void check_attention(Rig& rig, const Heads& heads, const std::vector<Piece>& pieces) {
+void check_attention(Rig& rig, const Heads& heads, const std::vector<Piece>& pieces,
+                     bool anchored = false) {
   constexpr int kReferenceTerms = 1 << 21;
   const std::vector<int> lengths = lengths_of(pieces);
   AttentionProblem problem(rig, heads, lengths, kMaxAttentionRows);
-  problem.load(pieces);
+  problem.load(pieces, anchored);
   const TestBatch& batch = problem.batch();
   const Table queries = pointed_queries(rig, problem, heads, lengths);
+  if (heads.window > 0) spoil_freed_pages(problem, heads, lengths);
   const Table got = problem.attend(queries);
   for (int row = 0; row < batch.rows(); ++row) {
     if (!batch.live(row)) continue;
@@ -102,12 +120,14 @@ TEST_P(OpsTest, AttentionMatchesTheReference) {
         padding(2)}}};
   for (const auto& batch : batches) {
     const auto named = [&](const Heads& heads) { return concat(batch.first, ", ", heads.name()); };
-    for (const Heads heads : {Heads{3, 1, 32}, Heads{2, 7, on_cpu() ? 24 : 64}}) {
+    for (const Heads heads :
+         {Heads{3, 1, 32}, Heads{2, 7, on_cpu() ? 24 : 64}, Heads{2, 2, 32, false, 20, true}}) {
       run_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
     }
     for (const Heads heads :
          {Heads{5, 3, 64}, Heads{2, 4, 128}, Heads{1, 8, 128}, Heads{2, 8, 32},
-          Heads{2, 6, 256, true}, Heads{2, 2, 64, true, 9}, Heads{1, 4, 128, false, 70}}) {
+          Heads{2, 6, 256, true}, Heads{2, 2, 64, true, 9}, Heads{1, 4, 128, false, 70},
+          Heads{2, 8, 64, false, 128, true}, Heads{2, 4, 512}, Heads{1, 8, 512, true, 70, true}}) {
       run_large_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
     }
   }
@@ -121,10 +141,26 @@ TEST_P(OpsTest, AttentionMatchesTheReferenceInLongContexts) {
       {{2, 3, 64}, tails({4130}, 70)},
       {{1, 6, 256, true}, tails({2050, 8300}, 8)},
       {{1, 4, 128, false, 2048}, tails({2100, 4200, 9000}, 16)},
-      {{1, 1, 128}, tails({1060}, 100)}};
+      {{1, 8, 512}, tails({2050, 4100}, 5)},
+      {{2, 2, 256, false, 1024}, tails({1030, 5000}, 9)},
+      {{1, 8, 64, false, 0, true}, tails({4099}, 3)},
+      {{1, 1, 128}, tails({1060}, 100)},
+      // Enough queries to fill a GPU, beside a row that decodes.
+      {{4, 4, 128}, {{1, 700, 1}, {0, 1801, 500}}},
+      {{4, 8, 64, false, 128, true}, {{1, 700, 1}, {0, 70, 300}}},
+      {{4, 6, 256, true, 200}, {{1, 700, 1}, {0, 333, 300}}}};
   for (const auto& test : cases) {
     run_large_case(test.first.name(),
                    [&](Rig& rig) { check_attention(rig, test.first, test.second); });
+  }
+}
+
+// As draft heads do. The later rows of a span then see more keys than a window.
+TEST_P(OpsTest, AttentionMeasuresWindowsFromGivenPositions) {
+  for (const Heads heads : {Heads{2, 4, 64, false, 9}, Heads{1, 4, 128, false, 2040}}) {
+    run_large_case(heads.name(), [&](Rig& rig) {
+      check_attention(rig, heads, tails({20, 200, 2500}, 16), true);
+    });
   }
 }
 

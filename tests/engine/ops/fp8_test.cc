@@ -124,15 +124,22 @@ TEST_P(FusedQuantization, InSwiglu) {
 }
 
 TEST_P(FusedQuantization, InAttention) {
-  for (const int head_dim : {64, 128, 256}) {
-    for (const int rows : {3, 700}) {
-      run_case(concat(rows, " rows of ", head_dim), [&](Rig& rig) {
-        AttentionProblem problem(rig, {2, 2, head_dim, head_dim == 256}, {900}, rows);
-        problem.load({{0, 900 - rows, rows}});
-        const Table queries = rig.random(rows, 4 * head_dim);
-        check_fused_quantization(rig, rows, queries.cols,
-                                 [&](const Activations& out) { problem.attend(queries, out); });
-      });
+  const auto check = [](Rig& rig, const Heads& heads, int rows, int length) {
+    AttentionProblem problem(rig, heads, {length}, rows);
+    problem.load({{0, length - rows, rows}});
+    const Table queries = rig.random(rows, heads.query_cols());
+    check_fused_quantization(rig, rows, queries.cols,
+                             [&](const Activations& out) { problem.attend(queries, out); });
+  };
+  for (const int head_dim : {64, 128, 256, 512}) {
+    const bool has_gates = head_dim == 256;
+    run_case(concat("3 rows of ", head_dim), [&](Rig& rig) {
+      check(rig, {2, 2, head_dim, has_gates}, 3, 900);
+    });
+    // A GPU splits the keys of the first, and not of the second.
+    for (const int group : {1, 8}) {
+      const Heads heads{4, group, head_dim, has_gates};
+      run_large_case(heads.name(), [&](Rig& rig) { check(rig, heads, 301, 400); });
     }
   }
 }

@@ -49,13 +49,14 @@ struct Heads {
   int dim = 64;
   bool has_gates = false;
   int window = 0;
+  bool has_sinks = false;
 
   int queries() const { return kv * group; }
   int query_cols() const { return queries() * dim; }
   int qkv_cols() const { return ((has_gates ? 2 : 1) * queries() + 2 * kv) * dim; }
   std::string name() const {
     return concat(queries(), "/", kv, " heads of ", dim, has_gates ? ", gated" : "", ", window ",
-                  window);
+                  window, has_sinks ? ", sinks" : "");
   }
 };
 

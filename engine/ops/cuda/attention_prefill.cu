@@ -1,0 +1,370 @@
+// Hopper's attention for many queries, with the bits of attention.cu. One warpgroup feeds a ring of
+// tiles through the copy engine, and two attend with 64 queries each. The tensor cores should never
+// wait for a softmax, so each of the two weighs a tile's scores while its product with the values
+// of the tile before still runs, and the two take turns to start their products.
+
+#include "core/cuda/launch.cuh"
+#include "engine/ops/cuda/attention_prefill_tiles.cuh"
+#include "engine/ops/cuda/attention_queries.cuh"
+#include "engine/ops/cuda/gemm/wgmma.cuh"
+#include "engine/ops/cuda/named_barrier.cuh"
+
+// For other GPUs the kernel is empty, and nothing calls its parts.
+#pragma nv_diag_suppress declared_but_not_referenced
+
+namespace outrider {
+namespace {
+
+constexpr int kAttendingWarpgroups = 2;
+constexpr int kAttendingThreads = kAttendingWarpgroups * kWarpgroupThreads;
+constexpr int kThreads = kAttendingThreads + kWarpgroupThreads;
+// Named barriers, each the first of one for each warpgroup.
+constexpr int kTurnBarrier = 1;
+constexpr int kOwnBarrier = kTurnBarrier + kAttendingWarpgroups;
+
+struct PrefillPlan {
+  CUtensorMap keys;
+  CUtensorMap values;
+  AttentionPlan attention;
+};
+
+// One thread loads page `number` of every tile, in the order of their use: each tile's keys before
+// the values of the tile before it. Past the end it repeats the last page.
+template <int kHeadDim>
+__device__ void load_pages(const PrefillPlan& plan, const QueryBlock& block, int number,
+                           TileStage<kHeadDim> ring) {
+  const KvLayer& kv = plan.attention.args.kv;
+  const Range keys = block.positions(kHeadTileRows);
+  const auto row_group_at = [&](int position) {
+    const unsigned index = min(position + number * kPageTokens, keys.end - 1);
+    const int page = read_early(kv.table.of(block.slot) + index / kPageTokens);
+    return (page * kv.heads + block.kv_head) * (kPageTokens / 8);
+  };
+  prefetch_description(number % 2 == 0 ? plan.keys : plan.values);
+  int row_group = row_group_at(keys.begin);
+  await_inputs();
+  ring.take().load_page(plan.keys, number, row_group);
+#pragma unroll 1
+  for (int position = keys.begin + kHeadTileRows; position < keys.end; position += kHeadTileRows) {
+    const int next = row_group_at(position);
+    ring.take().load_page(plan.keys, number, next);
+    ring.take().load_page(plan.values, number, row_group);
+    row_group = next;
+  }
+  ring.take().load_page(plan.values, number, row_group);
+}
+
+// One warpgroup's work.
+template <class T, int kHeadDim>
+class WarpgroupAttention {
+ public:
+  __device__ WarpgroupAttention(const AttentionPlan& plan, const QueryBlock& block, int warp,
+                                bool takes_turns, HeadTile<kHeadDim> own, TileStage<kHeadDim> ring)
+      : plan_(plan),
+        block_(block),
+        warpgroup_(warp / kWarpgroupWarps),
+        first_row_(warp % kWarpgroupWarps * kWarpQueries),
+        takes_turns_(takes_turns),
+        own_(own),
+        ring_(ring),
+        queries_(plan, block.kv_head, block.first_query + warp * kWarpQueries) {}
+
+  __device__ void run() {
+    queries_.locate(block_.span);
+    SoftmaxTotal<kHeadDim> storage{queries_.before_keys()};
+    SoftmaxTotal<kHeadDim>& total = storage.placed();
+    await_inputs();
+    load_queries();
+    const Range keys = block_.positions(kHeadTileRows);
+    if (warpgroup_ == 1) pass_turn();
+    first_tile(keys.begin);
+    int position = keys.begin + kHeadTileRows;
+#pragma unroll 1
+    for (; position < keys.end; position += kHeadTileRows) next_tile(position, total);
+    last_values(keys.end - (position - kHeadTileRows));
+    total.fold(queries_.close(running_, position, true), sums_);
+    if (warpgroup_ == 0) await_turn();  // the last that the other passed
+    store_outputs(total);
+  }
+
+ private:
+  using Queries = LaneQueries<kHeadDim>;
+  static constexpr int kChunks = kHeadDim / 8;
+  // A wide head's tile is two steps of the softmax, and its queries stay in shared memory.
+  static constexpr int kSteps = kHeadTileRows / tile_keys(kHeadDim);
+  static constexpr int kStepGroups = tile_keys(kHeadDim) / 8;
+  static constexpr bool kHoldsQueries = kHeadDim <= 128;
+
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+
+  __device__ void await_turn() const {
+    if (takes_turns_) await_threads(kTurnBarrier + warpgroup_, kAttendingThreads);
+  }
+  __device__ void pass_turn() const {
+    if (takes_turns_) pass_barrier(kTurnBarrier + 1 - warpgroup_, kAttendingThreads);
+  }
+  __device__ void publish() const {
+    publish_to_warpgroups();
+    await_threads(kOwnBarrier + warpgroup_, kWarpgroupThreads);
+  }
+
+  // Calls body(a query's index or -1, a chunk of it, its address in own_), for all of the warp's.
+  // Neighbouring lanes get neighbouring chunks.
+  template <class Body>
+  __device__ void for_each_chunk(const Body& body) const {
+#pragma unroll
+    for (int first = 0; first < kWarpQueries; first += kWarpSize / kChunks) {
+      const int query = first + lane() / kChunks;
+      body(queries_.index_in_warp(first / 8, query % 8), lane() % kChunks,
+           own_.at(first_row_ + query, lane() % kChunks));
+    }
+  }
+
+  // For load_matrices() and store_matrices().
+  __device__ uint32_t fragment_address(int step) const {
+    return own_.at(first_row_ + lane() % 16, 2 * step + lane() / 16);
+  }
+
+  __device__ void load_queries() {
+    const auto* all = static_cast<const Pack<T>*>(plan_.args.queries.data);
+    for_each_chunk([&](int index, int chunk, uint32_t address) {
+      copy_chunk(address, all + int64_t{max(index, 0)} * kChunks + chunk, index >= 0);
+    });
+    commit_copies();
+    await_copies<0>();
+    if constexpr (kHoldsQueries) {
+      __syncwarp();
+#pragma unroll
+      for (int step = 0; step < kChunks / 2; ++step) {
+        load_matrices(fragments_[step], fragment_address(step));
+      }
+    } else {
+      publish();
+    }
+  }
+
+  __device__ void start_scores(HeadTile<kHeadDim> keys) {
+    pin(scores_);
+    open_products();
+#pragma unroll
+    for (int step = 0; step < kChunks / 2; ++step) {
+      const uint64_t operand = keys.operand(0, 2 * step);
+      if constexpr (kHoldsQueries) {
+        start_warpgroup_product<T, false>(scores_, fragments_[step], operand, step > 0);
+      } else {
+        start_wgmma<T>(scores_, own_.operand(0, 2 * step), operand, step > 0);
+      }
+    }
+    commit_products();
+  }
+
+  // For one step of the softmax.
+  __device__ void start_values(HeadTile<kHeadDim> values, int step) {
+    pin(sums_);
+    pin(weights_);
+    open_products();
+#pragma unroll
+    for (int i = step * kStepGroups / 2; i < (step + 1) * kStepGroups / 2; ++i) {
+      const bool adds = continues_ || i > 0;
+      if constexpr (kHeadDim == 64) {
+        start_warpgroup_product<T, true>(sums_, weights_[i], values.operand(16 * i, 0), adds);
+      } else {
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; chunk += 16) {
+          start_values_product<T>(sums_ + chunk, weights_[i], values.operand(16 * i, chunk), adds);
+        }
+      }
+    }
+    commit_products();
+  }
+
+  __device__ void await_values() {
+    await_products<0>();
+    pin(sums_);
+    pin(weights_);
+  }
+
+  __device__ void start_second_step(HeadTile<kHeadDim> values) {
+    await_values();
+    second_decay_.apply(sums_);
+    start_values(values, 1);
+  }
+
+  // Also awaits the ring's next tile, in a way that seems to depend on the weights. Otherwise the
+  // assembler moves the next wait for products ahead of the exponentials that should overlap them.
+  __device__ Decay weigh(int step) {
+    const Decay decay = running_.weigh<kStepGroups>(scores_ + step * kStepGroups, plan_.scale);
+    TileStage<kHeadDim> next = ring_;
+    next.lap += running_.sum[0] + running_.sum[1] < 0 ? 1 : 0;
+    next.await();
+    return decay;
+  }
+
+  __device__ void mask(int position) {
+    if (block_.needs_mask(position, kHeadTileRows)) queries_.mask(scores_, position);
+  }
+
+  __device__ void first_tile(int position) {
+    const TileStage<kHeadDim> keys = ring_.take();
+    keys.await();
+    start_scores(keys.tile());
+    await_products<0>();
+    pin(scores_);
+    keys.release();
+    mask(position);
+    weigh(0);
+    if constexpr (kSteps > 1) second_decay_ = weigh(1);
+    round_to_operand<T>(weights_, scores_);
+  }
+
+  // Weighs the keys from `position` on, and adds the values of the tile before.
+  __device__ void next_tile(int position, SoftmaxTotal<kHeadDim>& total) {
+    const TileStage<kHeadDim> keys = ring_.take();
+    const TileStage<kHeadDim> values = ring_.take();
+    await_turn();
+    start_scores(keys.tile());
+    values.await();
+    start_values(values.tile(), 0);
+    pass_turn();
+    const bool closes = block_.any_segment_starts(position);
+    SoftmaxStatistics closed;
+    if (closes) closed = queries_.close(running_, position, false);
+    await_products<1>();
+    pin(scores_);
+    keys.release();
+    mask(position);
+    const Decay decay = weigh(0);
+    if constexpr (kSteps > 1) {
+      start_second_step(values.tile());
+      second_decay_ = weigh(1);
+    }
+    await_values();
+    values.release();
+    round_to_operand<T>(weights_, scores_);
+    if (closes) total.fold(closed, sums_);
+    continues_ = !block_.every_segment_starts(position);
+    if (continues_) decay.apply(sums_);
+  }
+
+  // The tile's rows from `rows` on may hold NaN, which a weight of zero would not hide.
+  __device__ void last_values(int rows) {
+    const TileStage<kHeadDim> values = ring_.take();
+    if (rows < kHeadTileRows) {
+#pragma unroll 1
+      for (int i = rows * kChunks + threadIdx.x % kWarpgroupThreads; i < kHeadTileRows * kChunks;
+           i += kWarpgroupThreads) {
+        *chunk_at<uint4>(values.tile().at(i / kChunks, i % kChunks)) = {};
+      }
+      publish();
+    }
+    start_values(values.tile(), 0);
+    if constexpr (kSteps > 1) start_second_step(values.tile());
+    await_values();
+  }
+
+  // Through the queries' place in shared memory, so that a lane stores whole chunks.
+  __device__ void store_outputs(const SoftmaxTotal<kHeadDim>& total) {
+    typename Queries::Fragments outputs;
+    queries_.template make_outputs<T>(outputs, total);
+    if constexpr (!kHoldsQueries) publish();  // no product still reads them
+#pragma unroll
+    for (int step = 0; step < kChunks / 2; ++step) {
+      store_matrices(fragment_address(step), outputs[step]);
+    }
+    __syncwarp();
+    const AttentionArgs& args = plan_.args;
+    if (quantizes_heads_of(kHeadDim) && args.out_fp8.present()) {
+      return for_each_chunk([&](int index, int chunk, uint32_t address) {
+        const Pack<T> pack = *chunk_at<Pack<T>>(address);
+        const int column = index % plan_.query_heads * kHeadDim + chunk * 8;
+        store_fp8(args.out_fp8, args.out.cols, index / plan_.query_heads,
+                  index < 0 ? args.out.cols : column, pack.values);
+      });
+    }
+    for_each_chunk([&](int index, int chunk, uint32_t address) {
+      if (index < 0) return;
+      static_cast<uint4*>(args.out.data)[int64_t{index} * kChunks + chunk] =
+          *chunk_at<uint4>(address);
+    });
+  }
+
+  template <class Chunk>
+  __device__ static Chunk* chunk_at(uint32_t address) {
+    return static_cast<Chunk*>(__cvta_shared_to_generic(address));
+  }
+
+  const AttentionPlan& plan_;
+  const QueryBlock& block_;
+  int warpgroup_;
+  int first_row_;  // the warp's, in own_
+  bool takes_turns_;
+  HeadTile<kHeadDim> own_;  // the queries, and at last the outputs
+  TileStage<kHeadDim> ring_;
+  Queries queries_;
+  typename Queries::Fragments fragments_;
+  float scores_[kHeadTileRows / 8][4] = {};
+  uint32_t weights_[kHeadTileRows / 16][4];  // of the tile whose values come next
+  bool continues_ = false;                   // those add to sums_
+  Decay second_decay_;                       // due between their two steps
+  SoftmaxStatistics running_;
+  ValueSums<kHeadDim> sums_ = {};
+};
+
+// Grid: QueryBlocks.
+template <class T, int kHeadDim>
+__global__ void __launch_bounds__(kThreads, 1)
+    prefill_kernel(const __grid_constant__ PrefillPlan plan) {
+  if constexpr (kHasWarpgroups) {
+    constexpr int kTileBytes = HeadTile<kHeadDim>::kBytes;
+    extern __shared__ __align__(1024) std::byte memory[];
+    __shared__ TileBarriers<kHeadDim> barriers;
+    release_successor();
+    QueryBlock block(plan.attention, kAttendingWarpgroups * kWarpgroupQueries);
+    if (!block.locate(plan.attention)) return leave_idle();
+    const int attending =
+        block.first_query + kWarpgroupQueries < block.span.rows * plan.attention.group ? 2 : 1;
+    if (threadIdx.x < kHeadTileStages<kHeadDim>) {
+      barriers.filled[threadIdx.x].initialise(kHeadTilePages);
+      barriers.drained[threadIdx.x].initialise(attending * kWarpgroupWarps);
+      publish_to_warpgroups();
+    }
+    __syncthreads();
+    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    const int warpgroup = warp / kWarpgroupWarps;
+    const TileStage<kHeadDim> ring{shared_address(memory) + kAttendingWarpgroups * kTileBytes,
+                                   &barriers};
+    if (warpgroup == kAttendingWarpgroups) {
+      static_assert(kHeadTilePages == kWarpgroupWarps);
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      if (is_elected()) load_pages(plan, block, warp % kWarpgroupWarps, ring);
+    } else {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+      if (warpgroup >= attending) return;
+      WarpgroupAttention<T, kHeadDim>(plan.attention, block, warp, attending > 1,
+                                      {shared_address(memory) + warpgroup * kTileBytes}, ring)
+          .run();
+    }
+  }
+}
+
+}  // namespace
+
+void launch_prefill_attention(CudaDevice& device, const AttentionPlan& attention) {
+  const KvLayer& kv = attention.args.kv;
+  const PrefillPlan plan{make_row_group_tensor_map(kv.keys, kv.head_dim, kPageTokens),
+                         make_row_group_tensor_map(kv.values, kv.head_dim, kPageTokens), attention};
+  const int blocks = attention.args.batch.span_count * attention.blocks_per_span * kv.heads;
+  with_head_type(kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
+    if constexpr (has_prefill_kernel(kHeadDim)) {
+      constexpr int kTiles = kAttendingWarpgroups + kHeadTileStages<kHeadDim>;
+      launch(device, prefill_kernel<T, kHeadDim>,
+             {.grid = blocks,
+              .block = kThreads,
+              .shared_bytes = kTiles * HeadTile<kHeadDim>::kBytes,
+              .starts_early = true},
+             plan);
+    }
+  });
+}
+
+}  // namespace outrider
