@@ -47,6 +47,8 @@ class TinyModel:
         "qwen3_5_text",
         "qwen3_5_moe_text",
         "qwen3_next",
+        "gemma4_text",
+        "gemma4_unified_text",
     ] = "llama"
     dtype: Literal["bfloat16", "float16"] = "bfloat16"
     layers: int = 2
@@ -63,7 +65,7 @@ class TinyModel:
     original_names: bool = True  # False saves experts as Transformers holds them in memory
     tied: bool = False
     sharded: bool = False
-    with_vision: bool = False  # Qwen3.5 as it is published: inside a multimodal checkpoint
+    with_vision: bool = False  # as Qwen3.5 and Gemma 4 are published: in a multimodal checkpoint
 
 
 def hybrid_model(architecture: Any = "qwen3_5_text", **fields: Any) -> TinyModel:
@@ -82,6 +84,25 @@ def hybrid_model(architecture: Any = "qwen3_5_text", **fields: Any) -> TinyModel
     return TinyModel(architecture=architecture, settings=tuple(items), **fields)
 
 
+def gemma_model(architecture: Any = "gemma4_text", **fields: Any) -> TinyModel:
+    """A Gemma 4 that a GPU can run. Unless told otherwise it has the features of the 31B."""
+    settings: dict[str, Any] = {
+        "layer_types": ("sliding_attention", "full_attention") * (fields.get("layers", 2) // 2),
+        "sliding_window": 24,
+        "global_head_dim": 64,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "final_logit_softcapping": 6.0,
+    }
+    if architecture == "gemma4_text":
+        settings["hidden_size_per_layer_input"] = 0
+        settings["vocab_size_per_layer_input"] = TOKENIZER_SIZE + 8
+    settings |= fields.pop("settings", {})
+    return TinyModel(
+        architecture=architecture, settings=tuple(settings.items()), **{"tied": True} | fields
+    )
+
+
 def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     """Writes the configs, weights and tokenizer of `model` into `folder`, and returns it."""
     model = model or TinyModel()
@@ -98,6 +119,8 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
         weight.data.copy_(random_weight(name, weight.shape, generator))
         if scales_by_one_plus and name.endswith("norm.weight") and "linear_attn" not in name:
             weight.data.sub_(1)
+    if model.architecture.startswith("gemma"):
+        randomise_gemma(network, generator)
     network.save_pretrained(
         folder,
         max_shard_size="200KB" if model.sharded else "1GB",
@@ -105,6 +128,8 @@ def write_model(folder: Path, model: TinyModel | None = None) -> Path:
     )
     if model.legacy_rope_keys:
         _respell_rope(folder / "config.json")
+    if model.architecture.startswith("gemma") and model.with_vision:
+        _respell_gemma_heads(folder / "config.json")
     save_tokenizer(train_tokenizer([_TOKENIZER_TEXT], TOKENIZER_SIZE), folder)
     return folder
 
@@ -127,7 +152,11 @@ def write_draft(folder: Path, target: Path, *, noise: float = 0.05) -> Path:
 
 
 def _config(model: TinyModel) -> PreTrainedConfig:
-    rope = {"rope_type": "default", "rope_theta": ROPE_THETA, **dict(model.rope_scaling)}
+    rope: dict[str, Any] = {"rope_type": "default", "rope_theta": ROPE_THETA}
+    rope |= model.rope_scaling
+    if model.architecture.startswith("gemma"):
+        full = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
+        rope = {"sliding_attention": rope, "full_attention": full | {"rope_theta": 3 * ROPE_THETA}}
     window = {"sliding_window": model.sliding_window} if model.architecture == "mistral" else {}
     return AutoConfig.for_model(
         model.architecture,
@@ -143,20 +172,30 @@ def _config(model: TinyModel) -> PreTrainedConfig:
         tie_word_embeddings=model.tied,
         bos_token_id=EOS_TOKEN_ID,
         eos_token_id=EOS_TOKEN_ID,
-        pad_token_id=None,
+        pad_token_id=EOS_TOKEN_ID if model.architecture.startswith("gemma") else None,
         **window,
         **{key: list(v) if isinstance(v, tuple) else v for key, v in model.settings},
     )
 
 
 def _with_vision(text: PreTrainedConfig) -> PreTrainedConfig:
-    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    small = {"hidden_size": 16, "intermediate_size": 16, "patch_size": 2}
+    qwen = {"depth": 1, "num_heads": 2, "num_position_embeddings": 4}
+    towers: dict[str, Any] = {"vision_config": small | qwen | {"out_hidden_size": text.hidden_size}}
+    if text.model_type == "gemma4_text":
+        small |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+        towers = {
+            "vision_config": small | {"num_key_value_heads": 2, "position_embedding_size": 4},
+            "audio_config": small | {"output_proj_dims": 16},
+        }
+    if text.model_type == "gemma4_unified_text":
+        vision = {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16}
+        towers = {"vision_config": vision, "audio_config": {"audio_embed_dim": 16}}
     return AutoConfig.for_model(
         text.model_type.removesuffix("_text"),
         text_config=text.to_dict(),
-        vision_config=vision
-        | {"patch_size": 2, "num_position_embeddings": 4, "out_hidden_size": text.hidden_size},
         tie_word_embeddings=text.tie_word_embeddings,
+        **towers,
     )
 
 
@@ -176,6 +215,31 @@ def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> t
         # From heads that remember hundreds of tokens to heads that remember a few.
         return torch.linspace(-6, -1, shape[0])
     return normal / math.sqrt(shape[-1])
+
+
+def randomise_gemma(network: torch.nn.Module, generator: torch.Generator) -> None:
+    """Mends what random_weight() cannot tell from a name and a shape."""
+    for name, tensor in network.state_dict().items():
+        if name.endswith(("layernorm_1.weight", "layernorm_2.weight", "per_expert_scale")):
+            tensor.copy_(random_weight("norm.weight", tensor.shape, generator))
+        if name.endswith("router.scale"):
+            tensor.copy_(random_weight("norm.weight", tensor.shape, generator) * len(tensor) ** 0.5)
+        if name.endswith("q_norm.weight"):
+            tensor.mul_(len(tensor) ** -0.5)  # its attention has no scale of its own
+        if name.endswith("layer_scalar"):
+            tensor.uniform_(0.5, 0.8, generator=generator)
+        if name.endswith("embed_tokens_per_layer.weight"):
+            tensor.mul_(2)
+
+
+def _respell_gemma_heads(config_file: Path) -> None:
+    """Published configs give the sizes of all full layers in two keys."""
+    config = json.loads(config_file.read_text())
+    text = config["text_config"]
+    full, *_ = text.pop("per_layer_config").values()
+    text["global_head_dim"] = full["head_dim"]
+    text["num_global_key_value_heads"] = full.get("num_key_value_heads")
+    config_file.write_text(json.dumps(config, indent=2))
 
 
 def _respell_rope(config_file: Path) -> None:

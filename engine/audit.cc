@@ -15,13 +15,17 @@ namespace {
 // The estimates are for rank 0, which is as full as any other.
 ModelShard first_shard(const ModelSpec& spec, const EngineConfig& config) {
   if (config.device == DeviceKind::kCuda) {
-    require(cuda_supports_head_dim(spec.config.head_dim()), "head_dim is ", spec.config.head_dim(),
-            ", but the CUDA back end supports 32, 64, 128 and 256");
-    require(spec.config.rotated_dim() % kCudaRotationUnit == 0, "RoPE turns ",
-            spec.config.rotated_dim(),
-            " elements of a head, but the CUDA back end needs a multiple of ", kCudaRotationUnit);
     for (const LayerSpec& layer : spec.config.layers) {
-      if (layer.attends()) continue;
+      if (layer.attends()) {
+        const int head_dim = layer.attention().head_dim;
+        const int rotated = spec.config.rotated_dim(layer.attention());
+        require(cuda_supports_head_dim(head_dim), "head_dim is ", head_dim,
+                ", but the CUDA back end supports 32, 64, 128, 256 and 512");
+        require(rotated % kCudaRotationUnit == 0, "RoPE turns ", rotated,
+                " elements of a head, but the CUDA back end needs a multiple of ",
+                kCudaRotationUnit);
+        continue;
+      }
       const DeltaHeads& heads = std::get<DeltaNetSpec>(layer.mixer).heads;
       require(heads.key_dim == kCudaDeltaHeadDim && heads.value_dim == kCudaDeltaHeadDim,
               "the CUDA back end needs linear_key_head_dim and linear_value_head_dim to be ",

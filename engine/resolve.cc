@@ -78,6 +78,12 @@ void choose_device(const EngineOptions& options, GpuPolicy policy, Resolution& r
 void choose_dtype(const EngineOptions& options, const ModelConfig& model, Resolution& resolution) {
   EngineConfig& config = resolution.config;
   config.dtype = options.dtype.value_or(model.dtype.value_or(DType::kFloat32));
+  if (config.dtype == DType::kFloat16 && model.overflows_float16) {
+    const std::string reason = concat("the activations of ", model.model_type, " overflow float16");
+    require(!options.dtype, "dtype: ", reason, "; use bfloat16");
+    config.dtype = DType::kBFloat16;
+    resolution.notes.push_back(reason + ", so the model runs in bfloat16");
+  }
   if (config.device == DeviceKind::kCpu || config.dtype != DType::kFloat32) return;
   require(!options.dtype, "dtype: float32 runs on the CPU only");
   config.dtype = DType::kBFloat16;

@@ -1,5 +1,7 @@
 #include "sampling/sampler.h"
 
+#include <cmath>
+
 #include "core/error.h"
 #include "sampling/pipeline.h"
 #include "sampling/slots.h"
@@ -16,6 +18,9 @@ PipelineOptions pipeline_options(const SamplerOptions& options, int ranks) {
           "the sampler's max_slots and max_sequences must be positive");
   require(options.max_drafts >= 0 && options.max_drafts <= kMaxDrafts,
           "the sampler's max_drafts must be from 0 to ", kMaxDrafts, ", not ", options.max_drafts);
+  const float draft_soft_cap = options.draft_soft_cap.value_or(0);
+  require(std::isfinite(draft_soft_cap) && draft_soft_cap >= 0,
+          "the sampler's draft_soft_cap must be finite and at least 0, not ", draft_soft_cap);
   return {options.vocab_size, options.shard, max_rows(options), ranks, options.soft_cap};
 }
 
@@ -63,7 +68,8 @@ class ShardedSampler final : public Sampler {
                               ? Intent{.greedy = true}
                               : intent_for(args.stages, Purpose::kDraft);
     Row* rows = memory_->draft_rows + args.index * options_.max_sequences;
-    pipeline_.pick(plan(args.rows, args.table, intent, rows), args.picks);
+    const float soft_cap = options_.draft_soft_cap.value_or(options_.soft_cap);
+    pipeline_.pick(plan(args.rows, args.table, soft_cap, intent, rows), args.picks);
   }
 
   void verify(const VerifyArgs& args) override {
@@ -71,7 +77,8 @@ class ShardedSampler final : public Sampler {
     const bool reports = (args.stages & kLogprobsStage) != 0;
     require(!reports || args.logprobs != nullptr, "the stages ask for logprobs, which is null");
     const Intent intent = intent_for(args.stages, Purpose::kBonus);
-    const PlannedRows planned = plan(args.rows, args.table, intent, memory_->rows, args.masks);
+    const PlannedRows planned =
+        plan(args.rows, args.table, options_.soft_cap, intent, memory_->rows, args.masks);
     pipeline_.pick(planned);
     const Chains chains{.rows = planned.rows,
                         .count = args.sequences,
@@ -89,7 +96,8 @@ class ShardedSampler final : public Sampler {
 
   void probabilities(const ProbabilityArgs& args) override {
     const Intent intent{.stages = with_mass(args.stages), .weighs = true};
-    const PlannedRows planned = plan(args.rows, args.table, intent, memory_->rows);
+    const PlannedRows planned =
+        plan(args.rows, args.table, options_.soft_cap, intent, memory_->rows);
     pipeline_.pick(planned);
     pipeline_.write_probabilities(planned, args.probabilities, args.rows.stride);
   }
@@ -115,11 +123,11 @@ class ShardedSampler final : public Sampler {
     return {.stages = stages, .weighs = true, .purpose = under_ratio_rule};
   }
 
-  PlannedRows plan(const LogitRows& input, const TokenTable& table, const Intent& intent, Row* rows,
-                   const TokenMasks& masks = {}) {
-    return pipeline_.plan(PlanSlotRows{input, table, memory_->table, SoftCap::at(options_.soft_cap),
-                                       intent, rows, masks},
-                          {input.logits, input.stride, input.count});
+  PlannedRows plan(const LogitRows& input, const TokenTable& table, float soft_cap,
+                   const Intent& intent, Row* rows, const TokenMasks& masks = {}) {
+    return pipeline_.plan(
+        PlanSlotRows{input, table, memory_->table, SoftCap::at(soft_cap), intent, rows, masks},
+        {input.logits, input.stride, input.count});
   }
 
   DraftRows drafts_of(const VerifyArgs& args) const {

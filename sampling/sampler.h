@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "core/device.h"
@@ -18,6 +19,7 @@ struct SamplerOptions {
   VerificationRule rule = VerificationRule::kCoupled;
   DraftSampleMethod draft_method = DraftSampleMethod::kSample;
   float soft_cap = 0;  // if positive, a logit x counts as soft_cap * tanh(x / soft_cap)
+  std::optional<float> draft_soft_cap;  // in its place for a drafter's logits
 };
 
 // Every sequence's tokens, in device memory. Drafts follow the committed tokens.

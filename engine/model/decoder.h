@@ -14,6 +14,7 @@ class Decoder {
   const ModelSpec& spec() const { return spec_; }
   const ModelShard& shard() const { return shard_; }
   const ModelWeights& weights() const { return weights_; }
+  const LayerStack& stack() const { return stack_; }
   size_t kv_bytes_per_token() const { return stack_.kv_bytes_per_token(); }
   void allocate_kv(int pages, PageTable table) { stack_.allocate_kv(pages, table); }
 
@@ -31,10 +32,10 @@ class Decoder {
   }
 
   // Stores the keys and values of `batch`. `leading` is the part at its front, maybe empty, whose
-  // logits will be wanted: the other rows need not go through the last layer's second half.
+  // logits will be wanted: the other rows stop early, as in Pass.
   void forward(const Batch& batch, const Batch& leading, std::span<const Tap> taps = {});
 
-  // The logits of the leading rows, or of those of them that `select` lists.
+  // The logits of the leading rows, or of those of them that `select` lists, before any soft cap.
   // `out` is float32 [rows, shard().vocab_width], with room for Ops::padded_rows.
   void logits(const Matrix& out, const int32_t* select = nullptr);
 

@@ -14,6 +14,7 @@
 #include "core/dtype.h"
 #include "core/portable.h"
 #include "engine/model/rope_config.h"
+#include "engine/ops/gating.h"
 #include "engine/ops/state_layout.h"
 
 namespace outrider {
@@ -25,10 +26,15 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool qk_norm = false;  // an RMS norm of each query and key head
   bool uses_rope = true;
-  float scale = 0;        // of the scores; 0 stands for head_dim^-0.5
-  bool has_gate = false;  // q_proj also gives each head a sigmoid gate for its output
-  int window = 0;         // as in AttentionArgs
-  bool causal = false;    // even in a pass whose rows may see each other
+  float scale = 0;                 // of the scores; 0 stands for head_dim^-0.5
+  bool has_gate = false;           // q_proj also gives each head a sigmoid gate for its output
+  int window = 0;                  // as in AttentionArgs
+  bool causal = false;             // even in a pass whose rows may see each other
+  std::optional<RopeConfig> rope;  // in place of the model's
+  bool value_norm = false;         // an RMS norm of each value head, without a weight
+  bool values_are_keys = false;    // there is no v_proj: values start from k_proj's output too
+  // It has no keys and values, and reads those of this layer, which has its head sizes and window.
+  std::optional<int> kv_source;
 };
 
 // Gated DeltaNet: linear attention, which keeps a state in place of keys and values.
@@ -37,9 +43,10 @@ struct DeltaNetSpec {
   bool is_grouped_by_key_head = false;  // the checkpoint's projections, as in Qwen3-Next
 };
 
-// A SwiGLU MLP.
+// A gated MLP.
 struct MlpSpec {
   int width = 0;
+  Gating gating;
 };
 
 // Where a checkpoint keeps a layer's experts. With "{}" for its number, each has tensors of its
@@ -50,9 +57,10 @@ struct ExpertNames {
   std::string_view gate;
   std::string_view up;
   std::string_view down;
+  std::string_view scales;  // optional [experts], which multiply their shares
 };
 
-// A mixture of SwiGLU experts with a softmax router.
+// A mixture of gated MLPs with a softmax router.
 struct ExpertsSpec {
   int experts = 0;
   int top_k = 0;
@@ -60,12 +68,16 @@ struct ExpertsSpec {
   bool renormalizes = false;             // the softmax is over a token's chosen experts alone
   std::span<const ExpertNames> layouts;  // the first is the published one
   int shared_width = 0;  // of an expert that every token takes, under a sigmoid gate
+  Gating gating;
 };
 
 // A pre-norm decoder layer: a block that mixes tokens, then one that works on each token alone.
 struct LayerSpec {
   std::variant<AttentionSpec, DeltaNetSpec> mixer;
   std::variant<MlpSpec, ExpertsSpec> feed_forward;
+  // As in Gemma 4: each block's output is normed too, and the layer ends by scaling the stream.
+  bool post_norms = false;
+  std::optional<ExpertsSpec> parallel_experts;  // beside the MLP; they need post_norms
 
   bool attends() const { return std::holds_alternative<AttentionSpec>(mixer); }
   // For a layer that attends.
@@ -87,6 +99,12 @@ struct ModelConfig {
   float embedding_scale = 1;
   float branch_scale = 1;
   float logit_scale = 1;
+  bool rounds_embedding_scale = false;  // to the model's dtype
+  float logit_soft_cap = 0;             // as in SamplerOptions; the sampler applies it
+  // Per-layer embeddings, which need post_norms: each layer ends with an EmbeddingGate.
+  int layer_embedding_width = 0;  // 0 for none
+  int layer_embedding_rows = 0;
+  bool overflows_float16 = false;
   bool tied_embeddings = false;
   std::optional<DType> dtype;
   std::vector<TokenId> eos_token_ids;
@@ -101,9 +119,12 @@ struct ModelConfig {
                                     [](const LayerSpec& layer) { return layer.attends(); });
     return found == layers.rend() ? nullptr : &found->attention();
   }
-  // The layers share one RoPE table, and so one head size.
-  int head_dim() const { return find_attention()->head_dim; }
-  int rotated_dim() const { return static_cast<int>(head_dim() * rope.rotated_share); }
+  const RopeConfig& rope_of(const AttentionSpec& attention) const {
+    return attention.rope ? *attention.rope : rope;
+  }
+  int rotated_dim(const AttentionSpec& attention) const {
+    return rope_of(attention).rotated_dim(attention.head_dim);
+  }
 };
 
 }  // namespace outrider

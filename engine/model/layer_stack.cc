@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/model/rotation.h"
-
 namespace outrider {
 namespace {
 
@@ -41,18 +39,17 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
     : backend_(backend),
       dtype_(spec.origin.dtype),
       layers_(layers),
-      rotation_(make_rotation_table(backend.device, spec.config.rope, spec.config.rotated_dim(),
-                                    spec.max_positions)),
+      rotations_(backend.device, spec.config, spec.max_positions),
       stream_(backend, spec),
       workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
   share_workspace(layers, {spec, &backend.ops, workspace_.get()});
   for (Block* block : blocks_of(layers))
-    block->prepare({backend.device, backend.ops, spec, rotation_.view()});
+    block->prepare({backend.device, backend.ops, spec, rotations_, stream_.embedded()});
 }
 
 size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers) {
-  const size_t rotation_bytes = sizeof(float) * spec.max_positions * spec.config.rotated_dim();
-  return Stream::workspace_bytes(spec) + share_workspace(layers, {spec, nullptr}) + rotation_bytes;
+  return Stream::workspace_bytes(spec) + share_workspace(layers, {spec, nullptr}) +
+         RotationTables::bytes(spec.config, spec.max_positions);
 }
 
 std::vector<KvShape> LayerStack::kv_shapes(std::span<const Layer> layers) {
@@ -64,7 +61,14 @@ std::vector<KvShape> LayerStack::kv_shapes(std::span<const Layer> layers) {
 void LayerStack::allocate_kv(int pages, PageTable table) {
   kv_ = KvCache(backend_.device, kv_shapes(layers_), pages, table);
   for (int index = 0; index < std::ssize(layers_); ++index) {
-    layers_[index].mixer->attach(kv_.layer(index));
+    Mixer& mixer = *layers_[index].mixer;
+    mixer.attach(kv_.layer(mixer.kv_source().value_or(index)));
+  }
+}
+
+void LayerStack::borrow_kv(const LayerStack& owner) {
+  for (const Layer& layer : layers_) {
+    if (const auto source = layer.mixer->kv_source()) layer.mixer->attach(owner.kv_.layer(*source));
   }
 }
 
@@ -85,36 +89,57 @@ MatrixBuffer LayerStack::make_activations(int rows, int cols) const {
   return {backend_.device, dtype_, backend_.ops.padded_rows(rows), cols};
 }
 
+int LayerStack::layers_for_all_rows(const Pass& pass) const {
+  int count = static_cast<int>(layers_.size()) - 1;
+  while (count > 0 && layers_[count].mixer->kv_source()) --count;
+  return pass.taps.empty() ? count : std::max(count, pass.taps.back().layers);
+}
+
 void LayerStack::forward(Pass pass) {
   pass.batch.settled = pass.wanted.settled = true;
   const int count = static_cast<int>(layers_.size());
-  const bool taps_the_end = !pass.taps.empty() && pass.taps.back().layers == count;
+  const int for_all_rows = layers_for_all_rows(pass);
+  Batch batch = pass.batch;
   for (int index = 0; index < count; ++index) {
     const Layer& layer = layers_[index];
-    const bool is_last = index + 1 == count;
     fill_taps(pass, index);
     Activations in{pass.first_input};
     if (index > 0) {
-      in = stream_.join(layer.mixer_norm, pass.batch.rows, layer.mixer->input_form());
+      in = stream_.join(layer.mixer_norm, batch.rows, layer.mixer->input_form());
     } else if (!in.values.present()) {
-      in = stream_.start(layer.mixer_norm, pass.batch.rows, layer.mixer->input_form());
+      in = stream_.start(layer.mixer_norm, batch.rows, layer.mixer->input_form());
     }
-    if (is_last && pass.context_only) return layer.mixer->store_context(pass.batch, in);
-    layer.mixer->store(pass.batch, in);
+    if (index + 1 == count && pass.context_only) return layer.mixer->store_context(batch, in);
+    layer.mixer->store(batch, in);
 
-    Batch batch = is_last && !taps_the_end ? pass.wanted : pass.batch;
+    if (index == for_all_rows) batch = pass.wanted;
     if (batch.rows == 0) break;
     batch.horizon = pass.horizon;
     batch.window_position = pass.window_position;
-    const Matrix partial = stream_.branch(batch.rows);
-    layer.mixer->mix(batch, partial);
+    layer.mixer->mix(batch, stream_.branch(batch.rows));
     stream_.reduce(batch.rows);
-
-    in = stream_.join(layer.feed_forward_norm, batch.rows, layer.feed_forward->input_form());
-    layer.feed_forward->run(batch, in, partial);
-    stream_.reduce(batch.rows);
+    stream_.end_branch(layer.mixer_post_norm);
+    finish_layer(layer, batch);
   }
   fill_taps(pass, count);
+}
+
+// The blocks that work on each row alone.
+void LayerStack::finish_layer(const Layer& layer, const Batch& batch) {
+  const auto run = [&](FeedForward& block, const Matrix& norm) {
+    block.run(batch, stream_.join(norm, batch.rows, block.input_form()),
+              stream_.branch(batch.rows));
+  };
+  const auto feed_forward = [&] {
+    run(*layer.feed_forward, layer.feed_forward_norm);
+    stream_.reduce(batch.rows);
+  };
+  layer.parallel_experts ? layer.parallel_experts->run(batch, stream_, feed_forward)
+                         : feed_forward();
+  if (!layer.embedding_gate) return stream_.end_branch(layer.feed_forward_post_norm, layer.scale);
+  stream_.end_branch(layer.feed_forward_post_norm);
+  run(*layer.embedding_gate, {});
+  stream_.end_branch(layer.embedding_post_norm, layer.scale);
 }
 
 void LayerStack::store_context(const Batch& batch, const Activations& in) {

@@ -21,7 +21,8 @@ struct Tap {
 // branch, and the caller must have enqueued Stream::embed after whatever writes the batch.
 struct Pass {
   Batch batch;  // the rows whose keys and values every layer stores
-  // The leading rows whose output is wanted. The others skip the last layer's second half.
+  // The leading rows whose output is wanted. The others stop once all their keys and values
+  // are stored and their taps filled.
   Batch wanted;
   const int32_t* horizon = nullptr;  // these two as in Batch
   const int32_t* window_position = nullptr;
@@ -44,6 +45,8 @@ class LayerStack {
 
   size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes(layers_)); }
   void allocate_kv(int pages, PageTable table);
+  // In its place, for layers whose kv_source is a layer of `owner`.
+  void borrow_kv(const LayerStack& owner);
   // The layers go on using the result.
   std::unique_ptr<StateCache> allocate_states(const ModelSpec& spec, int count);
 
@@ -56,12 +59,15 @@ class LayerStack {
   void store_context(const Batch& batch, const Activations& in);
 
  private:
+  // How many layers all of a pass's rows have to go through to the end.
+  int layers_for_all_rows(const Pass& pass) const;
+  void finish_layer(const Layer& layer, const Batch& batch);
   void fill_taps(const Pass& pass, int layers) const;
 
   Backend backend_;
   DType dtype_;
   std::span<const Layer> layers_;
-  MatrixBuffer rotation_;
+  RotationTables rotations_;
   Stream stream_;
   Memory workspace_;
   KvCache kv_;

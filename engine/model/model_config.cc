@@ -89,9 +89,27 @@ void settle_context(ModelConfig& config) {
                                rope.original_max_positions, " tokens to ", config.max_positions);
 }
 
+// Draft heads for Gemma may be Llamas with its activation.
+void read_activation(const ConfigField& field, ModelConfig& config) {
+  const Gating gating = read_gating(field, {});
+  if (gating == Gating()) return;
+  for (LayerSpec& layer : config.layers) {
+    auto* mlp = std::get_if<MlpSpec>(&layer.feed_forward);
+    if (mlp == nullptr || !layer.attends()) field.refuse("only silu is supported in this model");
+    mlp->gating = gating;
+  }
+}
+
+void read_shared_rope(const ConfigField& root, const ConfigDefaults& defaults,
+                      ModelConfig& config) {
+  config.rope =
+      read_rope_config(root, config.max_positions, defaults.rope_theta, defaults.rotated_share);
+  const int rotated = config.rotated_dim(*config.find_attention());
+  root["partial_rotary_factor"].check(rotated >= 2 && rotated % 2 == 0, "RoPE cannot turn ",
+                                      rotated, " elements");
+}
+
 void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
-  const std::string activation = root["hidden_act"].text("silu");
-  root["hidden_act"].check(activation == "silu" || activation == "swish", "only silu is supported");
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
   // Qwen2 has its three biases whatever this key says.
   root["attention_bias"].check(config.find_attention()->qkv_bias || !root["attention_bias"].flag(),
@@ -102,14 +120,12 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
   ModelConfig config{.model_type = std::string(family.model_type)};
   read_sizes(root, family.defaults, config);
   if (family.describe != nullptr) family.describe(root, config);
+  read_activation(root["hidden_act"], config);
   refuse_missing_features(root, config);
   const double epsilon = root["rms_norm_eps"].number(1e-6);
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
-  config.rope = read_rope_config(root, config.max_positions, family.defaults.rope_theta,
-                                 family.defaults.rotated_share);
-  root["partial_rotary_factor"].check(config.rotated_dim() >= 2 && config.rotated_dim() % 2 == 0,
-                                      "RoPE cannot turn ", config.rotated_dim(), " elements");
+  if (!config.find_attention()->rope) read_shared_rope(root, family.defaults, config);
   return config;
 }
 
@@ -142,6 +158,8 @@ ModelConfig read_model_config(const std::filesystem::path& folder) {
   const ConfigField root = is_nested ? top["text_config"] : top;
   ModelConfig config = read_layers(root, family);
   require_causal(root);
+  const ConfigField sharers = root["num_kv_shared_layers"];
+  sharers.check(sharers.number(0) < config.layer_count(), "some layer must have keys and values");
   read_quantization_config(folder);  // for its refusals, which so come before any about weights
   settle_context(config);
   read_sliding_windows(root, family, config);

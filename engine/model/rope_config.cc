@@ -95,4 +95,22 @@ RopeConfig read_rope_config(const ConfigField& root, int max_positions, double d
   return rope;
 }
 
+RopeConfig read_layer_rope_config(const ConfigField& parameters) {
+  RopeConfig rope{.theta = parameters["rope_theta"].number()};
+  parameters["rope_theta"].check(rope.theta > 1, "expected more than 1");
+  const ConfigField type = parameters["rope_type"];
+  const ConfigField fraction = parameters["partial_rotary_factor"];
+  rope.rotated_share = read_positive(fraction, 1);
+  if (type.text() == "proportional") {
+    rope.type = RopeConfig::Type::kProportional;
+    rope.factor = read_factor(parameters, 1);
+    fraction.check(rope.rotated_share <= 1, "expected at most 1");
+  } else {
+    type.check(type.text("default") == "default",
+               "the supported types are default and proportional");
+    fraction.check(rope.rotated_share == 1, "only proportional RoPE can rotate part of a head");
+  }
+  return rope;
+}
+
 }  // namespace outrider

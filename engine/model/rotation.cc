@@ -34,20 +34,20 @@ double frequency_of(const RopeConfig& rope, int pair, int head_dim) {
   return frequency * std::lerp(1 / rope.factor, 1.0, kept);
 }
 
-}  // namespace
-
 MatrixBuffer make_rotation_table(Device& device, const RopeConfig& rope, int head_dim,
                                  int positions) {
-  const int pairs = head_dim / 2;
+  const int width = rope.rotated_dim(head_dim);
+  const int pairs = width / 2;
+  const int paired_dim = rope.type == RopeConfig::Type::kProportional ? head_dim : width;
   std::vector<float> frequencies(pairs);
   for (int pair = 0; pair < pairs; ++pair) {
-    frequencies[pair] = static_cast<float>(frequency_of(rope, pair, head_dim));
+    frequencies[pair] = static_cast<float>(frequency_of(rope, pair, paired_dim));
   }
   const auto gain = static_cast<float>(rope.attention_factor);
-  MatrixBuffer table(device, DType::kFloat32, positions, head_dim);
+  MatrixBuffer table(device, DType::kFloat32, positions, width);
   std::vector<float> values(table.view().size());
   for (int position = 0; position < positions; ++position) {
-    float* row = values.data() + static_cast<size_t>(position) * head_dim;
+    float* row = values.data() + static_cast<size_t>(position) * width;
     for (int pair = 0; pair < pairs; ++pair) {
       // In float32, as the models were trained.
       const float angle = static_cast<float>(position) * frequencies[pair];
@@ -57,6 +57,35 @@ MatrixBuffer make_rotation_table(Device& device, const RopeConfig& rope, int hea
   }
   device.upload(table.view().data, values.data(), table.view().bytes());
   return table;
+}
+
+}  // namespace
+
+std::vector<RotationTables::Kind> RotationTables::kinds_in(const ModelConfig& config) {
+  std::vector<Kind> kinds;
+  for (const LayerSpec& layer : config.layers) {
+    if (!layer.attends()) continue;
+    const Kind kind{config.rope_of(layer.attention()), layer.attention().head_dim};
+    if (std::ranges::find(kinds, kind) == kinds.end()) kinds.push_back(kind);
+  }
+  return kinds;
+}
+
+RotationTables::RotationTables(Device& device, const ModelConfig& config, int positions)
+    : kinds_(kinds_in(config)) {
+  for (const Kind& kind : kinds_) {
+    tables_.push_back(make_rotation_table(device, kind.rope, kind.head_dim, positions));
+  }
+}
+
+size_t RotationTables::bytes(const ModelConfig& config, int positions) {
+  size_t columns = 0;
+  for (const Kind& kind : kinds_in(config)) columns += kind.rope.rotated_dim(kind.head_dim);
+  return sizeof(float) * columns * positions;
+}
+
+Matrix RotationTables::of(const RopeConfig& rope, int head_dim) const {
+  return tables_.at(std::ranges::find(kinds_, Kind{rope, head_dim}) - kinds_.begin()).view();
 }
 
 }  // namespace outrider

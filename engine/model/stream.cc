@@ -2,6 +2,18 @@
 
 namespace outrider {
 
+float rounded_to(DType dtype, float value) {
+  float stored = 0;
+  from_float({&value, 1}, &stored, dtype);
+  to_float(&stored, dtype, {&value, 1});
+  return value;
+}
+
+float embedding_scale_of(const ModelSpec& spec) {
+  const float scale = spec.config.embedding_scale;
+  return spec.config.rounds_embedding_scale ? rounded_to(spec.origin.dtype, scale) : scale;
+}
+
 Stream::Buffers::Buffers(Workspace&& workspace) {
   const int rows = workspace.spec().max_rows;
   const int hidden = workspace.spec().config.hidden_size;
@@ -9,6 +21,7 @@ Stream::Buffers::Buffers(Workspace&& workspace) {
   branch = workspace.matrix(rows, hidden);
   normed = workspace.matrix(rows, hidden);
   normed_fp8 = workspace.fp8_rows(rows, hidden);
+  if (workspace.spec().config.layer_embedding_width > 0) embedded = workspace.matrix(rows, hidden);
   bytes = workspace.used_bytes();
 }
 
@@ -17,7 +30,7 @@ Stream::Stream(const Backend& backend, const ModelSpec& spec)
       vocab_(spec.shard(backend.communicator).vocab),
       max_rows_(spec.max_rows),
       epsilon_(spec.config.norm_epsilon),
-      embedding_scale_(spec.config.embedding_scale),
+      embedding_scale_(embedding_scale_of(spec)),
       branch_scale_(spec.config.branch_scale),
       memory_(backend.device.allocate(Buffers({spec, &backend.ops}).bytes)),
       buffers_({spec, &backend.ops, memory_.get()}) {}
@@ -29,6 +42,7 @@ void Stream::embed(const Batch& batch, const Matrix& table) {
   ensure(batch.rows <= max_rows_, "a batch of ", batch.rows, " rows is too large");
   backend_.ops.embed({batch, table, vocab_, branch(batch.rows)});
   reduce(batch.rows);
+  if (embedded().present()) backend_.ops.copy_rows(branch(batch.rows), embedded().top(batch.rows));
 }
 
 void Stream::reduce(int rows) { backend_.communicator.all_reduce(branch(rows)); }
@@ -36,23 +50,26 @@ void Stream::reduce(int rows) { backend_.communicator.all_reduce(branch(rows)); 
 Activations Stream::add_norm(const Matrix& norm, int rows, bool starts, InputForm form) {
   const Activations normed{buffers_.normed.top(rows),
                            form != InputForm::kPlain ? buffers_.normed_fp8 : Fp8Rows()};
-  backend_.ops.add_norm({.branch = branch(rows),
-                         .residual = residual(rows),
-                         .starts_stream = starts,
-                         .weight = norm,
-                         .epsilon = epsilon_,
-                         .out = normed.values,
-                         .branch_scale = branch_scale(starts),
-                         .out_fp8 = normed.fp8,
-                         .writes_both = form == InputForm::kBoth});
+  add_branch({.starts_stream = starts,
+              .weight = norm,
+              .epsilon = epsilon_,
+              .out = normed.values,
+              .out_fp8 = normed.fp8,
+              .writes_both = form == InputForm::kBoth},
+             rows);
   return normed;
 }
 
 void Stream::peek(AddNormArgs args, int rows) const {
+  args.peeks = true;
+  add_branch(args, rows);
+}
+
+void Stream::add_branch(AddNormArgs args, int rows) const {
   args.branch = branch(rows);
   args.residual = residual(rows);
-  args.peeks = true;
-  args.branch_scale = branch_scale(args.starts_stream);
+  args.branch_scale = args.starts_stream ? embedding_scale_ : branch_scale_;
+  if (!args.starts_stream) args.post_norm = post_norm_;
   backend_.ops.add_norm(args);
 }
 

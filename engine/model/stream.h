@@ -4,8 +4,15 @@
 
 namespace outrider {
 
+// The nearest value that the dtype holds.
+float rounded_to(DType dtype, float value);
+
+// What multiplies the model's embedding.
+float embedding_scale_of(const ModelSpec& spec);
+
 // The residual stream of a pass. Between calls each row's state is residual() + branch(): the
 // float32 sum so far, and the latest block's output, which the next norm adds in the same kernel.
+// So does it apply the post-norm, if that block has one.
 class Stream {
  public:
   Stream(const Backend& backend, const ModelSpec& spec);
@@ -15,17 +22,23 @@ class Stream {
 
   Matrix branch(int rows) const { return buffers_.branch.top(rows); }
   Matrix residual(int rows) const { return buffers_.residual.top(rows); }
+  // What embed() gave last, unscaled. Only a model with per-layer embeddings keeps that.
+  Matrix embedded() const { return buffers_.embedded; }
 
   // Looks the tokens up in a table that is cut by vocabulary, into branch().
   void embed(const Batch& batch, const Matrix& table);
   // Sums branch() over the ranks, once a block has written this rank's part.
   void reduce(int rows);
+  // Names the post-norm of the finished branch, which may be absent, as in PostNorm.
+  void end_branch(const Matrix& post_norm, float sum_scale = 1) {
+    post_norm_ = {post_norm, epsilon_, sum_scale};
+  }
 
   // Makes the branch the whole stream, and returns its norm.
   Activations start(const Matrix& norm, int rows, InputForm form = InputForm::kPlain) {
     return add_norm(norm, rows, true, form);
   }
-  // Adds the branch to the stream, and returns the norm of the sum.
+  // Adds the branch to the stream, and returns the norm of the sum, or without a weight the sum.
   Activations join(const Matrix& norm, int rows, InputForm form) {
     return add_norm(norm, rows, false, form);
   }
@@ -40,11 +53,13 @@ class Stream {
     Matrix branch;    // [rows, hidden]
     Matrix normed;    // the same
     Fp8Rows normed_fp8;
+    Matrix embedded;
     size_t bytes;
   };
 
   Activations add_norm(const Matrix& norm, int rows, bool starts, InputForm form);
-  float branch_scale(bool starts) const { return starts ? embedding_scale_ : branch_scale_; }
+  // Fills in the fields about the state, and runs the op.
+  void add_branch(AddNormArgs args, int rows) const;
 
   Backend backend_;
   Range vocab_;
@@ -52,6 +67,7 @@ class Stream {
   float epsilon_;
   float embedding_scale_;
   float branch_scale_;
+  PostNorm post_norm_;
   Memory memory_;
   Buffers buffers_;
 };

@@ -36,15 +36,17 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
       config.tied_embeddings && (embedding == kHeadName || !source.has(kHeadName));
   weights.embedding = source.load(loader.vocabulary(embedding));
   for (int layer = 0; layer < config.layer_count(); ++layer) {
-    weights.layers.push_back(
-        load_layer(config.layers[layer], loader, concat(prefix, "layers.", layer, ".")));
+    const std::string own = concat(prefix, "layers.", layer, ".");
+    weights.layers.push_back(load_layer(config.layers[layer], loader, own));
+    if (config.layer_embedding_width > 0)
+      add_embedding_gate(weights.layers.back(), layer, loader, own);
   }
   weights.final_norm = loader.vector(prefix + "norm.weight", config.hidden_size);
   weights.head = weights.head_is_embedding ? weights.embedding
                                            : source.load_as_stored(loader.vocabulary(kHeadName));
   const Family& family = *find_family(config.model_type);
   if (family.mtp) source.skip(family.mtp->all_layers);
-  if (!family.other_towers.empty()) source.skip(family.other_towers);
+  for (const std::string_view tower : family.other_towers) source.skip(tower);
   source.require_all_used();
 
   weights.bytes = source.bytes();

@@ -25,6 +25,14 @@ struct EmbedArgs {
   Matrix out;    // [batch.rows, hidden]
 };
 
+// A norm between a branch and the residual stream, as in Gemma:
+//   sum = (residual + rms_norm(branch) * weight) * sum_scale
+struct PostNorm {
+  Matrix weight;  // [1, width]; without it the other fields do not count
+  float epsilon = 0;
+  float sum_scale = 1;
+};
+
 // Adds a branch's output to the residual stream, and gives the sum's RMS norm. With operands left
 // out it is also a plain norm, a copy, or a gather of rows.
 struct AddNormArgs {
@@ -43,6 +51,7 @@ struct AddNormArgs {
   float norm_scale = 1;      // multiplies the norm
   Fp8Rows out_fp8;           // optional, as in Activations; out is then exactly `width` wide
   bool writes_both = false;  // `out` is written beside out_fp8
+  PostNorm post_norm;        // optional, in place of branch_scale; `weight` is then not float32
 
   OUTRIDER_PORTABLE int width() const { return branch.cols; }
   OUTRIDER_PORTABLE bool reads_residual() const {
@@ -77,13 +86,25 @@ struct RopeArgs {
   Matrix qkv;     // [batch.rows, query heads, then any that are passed over, keys and values]
   Matrix bias;    // optional [1, qkv.cols]
   Matrix q_norm;  // optional [1, head_dim], maybe float32
-  Matrix k_norm;  // present with q_norm
+  Matrix k_norm;  // present with q_norm, if there are keys
   float epsilon = 0;
   // Float32 [positions, the leading elements of a head that turn]: cosines, then as many sines.
   // Absent for no RoPE.
   Matrix rotation;
   Matrix queries;  // out [batch.rows, query heads * head_dim]; there may be no query heads
-  KvLayer kv;
+  KvLayer kv;      // and there may be no KV heads
+  // Element j turns with j + head_dim / 2 instead, and the pairs beyond the table stay as they are.
+  bool pairs_halves = false;
+  bool norms_values = false;     // without a weight
+  bool values_are_keys = false;  // as they are in qkv, which then ends with the keys
+
+  // Among the heads of qkv.
+  int first_value() const { return qkv.cols / kv.head_dim - kv.heads; }
+  int first_key() const { return first_value() - (values_are_keys ? 0 : kv.heads); }
+  // The leading elements of a head that form pairs, whether those turn or not.
+  int paired_dim() const {
+    return pairs_halves || !rotation.present() ? kv.head_dim : rotation.cols;
+  }
 };
 
 // Attention of each row over its sequence's pages up to the row's position. A span's positions may
@@ -144,6 +165,21 @@ struct GluArgs {
   Gating gating;
 };
 
+// A gated linear unit whose other operand is a per-layer embedding, as in Gemma 4's E sizes:
+//   out = glu(gates, (table[token] * table_scale + rms_norm(projected) * norm) / sqrt(2))
+// A padding row takes zeros for the table's row.
+struct EmbeddingGateArgs {
+  Batch batch;
+  Matrix gates;      // [batch.rows, width]
+  Matrix projected;  // the same
+  Matrix norm;       // [1, width]
+  float epsilon = 0;
+  Matrix table;  // [vocabulary, width]
+  float table_scale = 1;
+  Gating gating;
+  Matrix out;  // like gates
+};
+
 // Chooses each row's experts, and copies the row to its place among the rows of each. A share is a
 // softmax of the row's scores: over its choices if it `renormalizes`, otherwise over all experts.
 struct RouteArgs {
@@ -157,6 +193,7 @@ struct RouteArgs {
   // The last expert is then every row's last choice, with the sigmoid of its score for a share, and
   // takes no part in the softmax.
   bool last_is_shared = false;
+  const float* expert_scales = nullptr;  // optional [routed experts], which multiply their shares
 
   OUTRIDER_PORTABLE int routed_experts() const { return routing.experts - int{last_is_shared}; }
   OUTRIDER_PORTABLE int routed_choices() const { return routing.top_k - int{last_is_shared}; }
@@ -194,6 +231,7 @@ class Ops {
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void delta_net(const DeltaNetArgs& args) = 0;
   virtual void glu(const GluArgs& args) = 0;
+  virtual void embedding_gate(const EmbeddingGateArgs& args) = 0;
   virtual void route(const RouteArgs& args) = 0;
   virtual void combine(const CombineArgs& args) = 0;
 
@@ -203,7 +241,8 @@ class Ops {
     glu({args.out, out.values, args.gating});
   }
 
-  // Two GEMMs of one input, without biases. The second is small, and may run beside the first.
+  // Two GEMMs without biases, whose inputs are both written already. The second is small, and may
+  // run beside the first.
   virtual void linear_pair(const LinearArgs& large, const LinearArgs& small) {
     linear(small);
     linear(large);

@@ -18,6 +18,13 @@ size_t branch_bytes(const ModelSpec& spec) {
   return size_of(spec.origin.dtype) * spec.max_rows * spec.config.hidden_size;
 }
 
+// A drafter was trained with a cap of its own or with none, whatever the target has.
+float draft_soft_cap(const EngineConfig& config) {
+  if (is_head(config.speculation.method)) return head_spec(config).model.config.logit_soft_cap;
+  if (config.speculation.method != DraftMethod::kDraftModel) return 0;
+  return draft_model_spec(config).config.logit_soft_cap;
+}
+
 }  // namespace
 
 ModelSpec target_spec(const EngineConfig& config) {
@@ -71,6 +78,13 @@ SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& sha
           .max_drafts = config.speculation.max_drafts,
           .rule = config.speculation.rule,
           .draft_method = config.speculation.draft_method};
+}
+
+SamplerOptions capped_sampler_options(const EngineConfig& config, const Decoder& target) {
+  SamplerOptions options = sampler_options(config, target.shard());
+  options.soft_cap = target.spec().config.logit_soft_cap;
+  options.draft_soft_cap = draft_soft_cap(config);
+  return options;
 }
 
 size_t max_reduce_bytes(const EngineConfig& config) {

@@ -13,6 +13,8 @@ HeadSpec head_spec(const EngineConfig& config);
 HeadSpec head_spec(const EngineConfig& config, const HeadConfig& head);
 
 SamplerOptions sampler_options(const EngineConfig& config, const ModelShard& shard);
+// The same with the models' soft caps, which take no memory.
+SamplerOptions capped_sampler_options(const EngineConfig& config, const Decoder& target);
 
 // The largest sum across ranks.
 size_t max_reduce_bytes(const EngineConfig& config);

@@ -16,7 +16,7 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
       free_bytes_at_first_(device.memory().free_bytes),
       ops_(make_ops(device)),
       target_(backend(), target_spec(config)),
-      sampler_(make_sampler(device, communicator, sampler_options(config, target_.shard()))),
+      sampler_(make_sampler(device, communicator, capped_sampler_options(config, target_))),
       drafter_(drafter_factory({backend(), *sampler_, target_, config_})),
       tables_(device, config.max_num_seqs, config.max_model_len),
       step_(parts(), config),

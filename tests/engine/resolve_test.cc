@@ -35,6 +35,18 @@ TEST(Resolve, TakesItsDefaultsFromTheCheckpoints) {
   EXPECT_EQ(resolution.memory.kv_bytes_per_token, 3 * 2 * 3 * 32 * 2);
 }
 
+TEST(Resolve, GemmaNeverRunsInFloat16) {
+  const TempFolder folder;
+  folder.write("config.json", R"({"model_type": "gemma4", "dtype": "float16", "vocab_size": 64,
+      "hidden_size": 64, "intermediate_size": 64, "max_position_embeddings": 64})");
+  EngineOptions options{.model_folder = folder.path(), .load_format = LoadFormat::kRandom};
+  const Resolution resolution = resolve_for_cpu(options);
+  EXPECT_EQ(resolution.config.dtype, DType::kBFloat16);
+  EXPECT_THAT(resolution.notes, Contains(HasSubstr("overflow float16")));
+  options.dtype = DType::kFloat16;
+  EXPECT_THAT(refusal_of(options), HasSubstr("dtype: the activations of gemma4 overflow float16"));
+}
+
 TEST(Resolve, ARankHoldsOnlyItsShard) {
   const TinyModel model;
   EngineOptions options = tiny_options(model.save());

@@ -120,6 +120,9 @@ HeadConfig read_common_config(const HeadFolder& folder, const ModelConfig& targe
   folder.decoder()["model_type"].check(
       folder.method == DraftMethod::kMtp || !config.decoder.is_recurrent(),
       "a draft head's own layers must all be attention layers");
+  folder.decoder()["model_type"].check(
+      !config.decoder.layers.front().post_norms,
+      "of the heads with Gemma's layers, only its assistant is supported");
   require_targets(folder.decoder()["vocab_size"], config.decoder.vocab_size, target.vocab_size);
   const ConfigField target_layers = folder.root["num_target_layers"];
   target_layers.check(target_layers.number(target.layer_count()) == target.layer_count(),

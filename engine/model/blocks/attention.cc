@@ -13,7 +13,8 @@ Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
                      const std::string& prefix, int inputs)
     : spec_(spec),
       heads_(shard_heads(spec.query_heads, spec.kv_heads, loader.shard.rank, loader.shard.ranks)),
-      epsilon_(loader.config.norm_epsilon) {
+      epsilon_(loader.config.norm_epsilon),
+      rope_(loader.config.rope_of(spec)) {
   const std::string name = prefix + "self_attn.";
   qkv_weight_ = loader.source.load_weight(fused_qkv(name, inputs, false));
   output_weight_ = loader.by_inputs(name + "o_proj.weight", spec.query_heads * spec.head_dim,
@@ -21,8 +22,11 @@ Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
   if (spec.qkv_bias) qkv_bias_ = loader.source.load(fused_qkv(name, inputs, true));
   if (spec.qk_norm) {
     q_norm_ = loader.vector(name + "q_norm.weight", spec.head_dim);
-    k_norm_ = loader.vector(name + "k_norm.weight", spec.head_dim);
+    if (!spec.kv_source) k_norm_ = loader.vector(name + "k_norm.weight", spec.head_dim);
   }
+  if (!spec.kv_source) return;
+  // Some checkpoints have them even so.
+  for (const char* unused : {"k_proj.", "v_proj.", "k_norm."}) loader.source.skip(name + unused);
 }
 
 WeightSpec Attention::fused_qkv(const std::string& prefix, int inputs, bool bias) const {
@@ -42,12 +46,15 @@ WeightSpec Attention::fused_qkv(const std::string& prefix, int inputs, bool bias
       add('q', 2 * all_queries, elements({2 * head + half, 2 * head + half + 1}));
     }
   }
-  for (const char letter : {'k', 'v'})
+  for (const char letter : {'k', 'v'}) {
+    if (spec_.kv_source || (letter == 'v' && spec_.values_are_keys)) break;
     add(letter, spec_.kv_heads * spec_.head_dim, elements(heads_.kv));
+  }
   return bias ? WeightSpec{1, outputs, slices} : WeightSpec{outputs, inputs, slices};
 }
 
 KvShape Attention::cache_shape() const {
+  if (spec_.kv_source) return {};
   return {heads_.kv.size(), spec_.head_dim, qkv_weight_.dtype};
 }
 
@@ -59,7 +66,7 @@ void Attention::take_workspace(Workspace& workspace) {
 
 void Attention::prepare(const BlockContext& context) {
   ops_ = &context.ops;
-  if (spec_.uses_rope) rotation_ = context.rotation;
+  if (spec_.uses_rope) rotation_ = context.rotations.of(rope_, spec_.head_dim);
   const ModelSpec& model = context.spec;
   for (const Weight& weight : weights()) {
     ops_->prepare_linear(weight, weight.dtype, model.completed_rows());
@@ -81,6 +88,8 @@ void Attention::project(int first_output, const Batch& batch, const Activations&
             qkv.cols};
   }
   ops_->linear({in.values, outputs_from(qkv_weight_, first_output), qkv, in.fp8});
+  KvLayer written = cache_;
+  if (spec_.kv_source) written.heads = 0;
   ops_->rope({.batch = batch,
               .qkv = qkv,
               .bias = bias,
@@ -89,7 +98,10 @@ void Attention::project(int first_output, const Batch& batch, const Activations&
               .epsilon = epsilon_,
               .rotation = rotation_,
               .queries = queries,
-              .kv = cache_});
+              .kv = written,
+              .pairs_halves = rope_.type == RopeConfig::Type::kProportional,
+              .norms_values = spec_.value_norm,
+              .values_are_keys = spec_.values_are_keys});
 }
 
 void Attention::mix(const Batch& batch, const Matrix& partial) {

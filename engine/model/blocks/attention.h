@@ -19,6 +19,7 @@ class Attention final : public Mixer {
 
   KvShape cache_shape() const override;
   void attach(const KvLayer& cache) override { cache_ = cache; }
+  std::optional<int> kv_source() const override { return spec_.kv_source; }
   void store(const Batch& batch, const Activations& in) override { project(0, batch, in); }
   void store_context(const Batch& batch, const Activations& in) override {
     project(first_key(), batch, in);
@@ -38,8 +39,9 @@ class Attention final : public Mixer {
   AttentionSpec spec_;
   HeadShard heads_;
   float epsilon_;
+  RopeConfig rope_;
 
-  Weight qkv_weight_;  // [queries, any gates, keys and values; inputs]
+  Weight qkv_weight_;  // [queries, and any gates, keys and values; inputs]
   Matrix qkv_bias_;    // optional
   Matrix q_norm_;      // optional [1, head_dim]
   Matrix k_norm_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/cache/kv_cache.h"
+#include "engine/model/rotation.h"
 #include "engine/model/workspace.h"
 
 namespace outrider {
@@ -15,7 +16,8 @@ struct BlockContext {
   Device& device;
   Ops& ops;
   const ModelSpec& spec;
-  Matrix rotation;  // the model's RoPE table
+  const RotationTables& rotations;
+  Matrix embedded;  // as Stream::embedded()
 };
 
 class Block {
@@ -39,6 +41,7 @@ class Mixer : public Block {
   // It keeps keys and values, or a recurrent state. `runs` describes each pass in turn.
   virtual KvShape cache_shape() const { return {}; }
   virtual void attach(const KvLayer& /*cache*/) {}
+  virtual std::optional<int> kv_source() const { return {}; }  // as in AttentionSpec
   virtual DeltaHeads state_heads() const { return {}; }
   virtual void attach_state(const StateLayer& /*state*/, const StateRuns& /*runs*/) {}
 

@@ -33,6 +33,7 @@ Range shifted(Range range, int by) { return {range.begin + by, range.end + by}; 
 Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::string& prefix)
     : renormalizes_(spec.renormalizes),
       has_shared_(spec.shared_width > 0),
+      gating_(spec.gating),
       routing_{.experts = spec.experts + int{has_shared_}, .top_k = spec.top_k + int{has_shared_}} {
   const ExpertNames& names = find_layout(spec, loader.source, prefix);
   const int hidden = loader.config.hidden_size;
@@ -80,6 +81,10 @@ Experts::Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::
                            shared,
                            last * hidden});
   }
+  if (!names.scales.empty()) {
+    scales_ =
+        loader.source.load_floats(whole_vector(concat(prefix, names.scales), spec.experts), {});
+  }
   router_weight_ = loader.source.load(router);
   gate_up_weight_ = loader.source.load_weight(gate_up);
   down_weight_ = loader.source.load_weight(down);
@@ -107,18 +112,23 @@ void Experts::prepare(const BlockContext& context) {
   }
 }
 
-void Experts::run(const Batch& batch, const Activations& in, const Matrix& partial) {
+void Experts::run_routed(const Batch& batch, const Matrix& router_in, const Matrix& in,
+                         const Matrix& partial) {
   Routing routing = routing_;
   routing.rows = batch.rows;
   const Matrix scores = scores_.top(batch.rows);
   const Activations sorted = sorted_.top(routing.sorted_rows());
   const Activations activated = activated_.top(routing.sorted_rows());
-  ops_->linear({in.values, router_weight_, scores});
-  ops_->route(
-      {batch, scores, renormalizes_, in.values, routing, sorted, gate_up_weight_, has_shared_});
-  ops_->gated_linear(
-      {sorted.values, gate_up_weight_, gate_up_.top(routing.sorted_rows()), sorted.fp8, routing},
-      activated);
+  ops_->linear({router_in, router_weight_, scores});
+  ops_->route({batch, scores, renormalizes_, in, routing, sorted, gate_up_weight_, has_shared_,
+               static_cast<const float*>(scales_.data)});
+  ops_->gated_linear({.in = sorted.values,
+                      .weight = gate_up_weight_,
+                      .out = gate_up_.top(routing.sorted_rows()),
+                      .in_fp8 = sorted.fp8,
+                      .routing = routing,
+                      .gating = gating_},
+                     activated);
   ops_->linear({.in = activated.values,
                 .weight = down_weight_,
                 .out = sorted.values,

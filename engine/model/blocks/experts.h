@@ -19,7 +19,12 @@ class Experts final : public FeedForward {
   void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
   InputForm input_form() const override { return InputForm::kPlain; }  // for the router
-  void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
+  void run(const Batch& batch, const Activations& in, const Matrix& partial) override {
+    run_routed(batch, in.values, in.values, partial);
+  }
+  // For a router with an input of its own.
+  void run_routed(const Batch& batch, const Matrix& router_in, const Matrix& in,
+                  const Matrix& partial);
 
   // How many row tiles its last pass had: with few rows, one for each expert that was woken. It
   // waits for the device.
@@ -28,6 +33,8 @@ class Experts final : public FeedForward {
  private:
   bool renormalizes_;
   bool has_shared_;
+  Gating gating_;
+  Matrix scales_;          // optional float32 [1, experts]
   Matrix router_weight_;   // [experts rounded up to kColumnUnit, hidden]
   Weight gate_up_weight_;  // [experts][2 * width, hidden]
   Weight down_weight_;     // [experts][hidden, width]

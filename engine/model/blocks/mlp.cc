@@ -2,7 +2,8 @@
 
 namespace outrider {
 
-Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix) {
+Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix)
+    : gating_(spec.gating) {
   const int hidden = loader.config.hidden_size;
   const auto [own, width] = loader.cut_inner(spec.width);
   gate_up_weight_ = loader.source.load_weight(
@@ -27,7 +28,12 @@ void Mlp::prepare(const BlockContext& context) {
 
 void Mlp::run(const Batch& batch, const Activations& in, const Matrix& partial) {
   const Activations activated = activated_.top(batch.rows);
-  ops_->gated_linear({in.values, gate_up_weight_, gate_up_.top(batch.rows), in.fp8}, activated);
+  ops_->gated_linear({.in = in.values,
+                      .weight = gate_up_weight_,
+                      .out = gate_up_.top(batch.rows),
+                      .in_fp8 = in.fp8,
+                      .gating = gating_},
+                     activated);
   ops_->linear({activated.values, down_weight_, partial, activated.fp8});
 }
 

@@ -5,7 +5,7 @@
 
 namespace outrider {
 
-// A SwiGLU MLP, cut over the ranks by its inner width.
+// A gated MLP, cut over the ranks by its inner width.
 class Mlp final : public FeedForward {
  public:
   Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix);
@@ -17,6 +17,7 @@ class Mlp final : public FeedForward {
   void run(const Batch& batch, const Activations& in, const Matrix& partial) override;
 
  private:
+  Gating gating_;
   Weight gate_up_weight_;  // [2 * width, hidden], where the width is padded with zero weights
   Weight down_weight_;     // [hidden, width]
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "engine/checkpoint/config_field.h"
 #include "engine/model/description.h"
@@ -63,12 +64,14 @@ struct Family {
   // Given Llama's layers at the config's sizes, makes them the family's own.
   void (*describe)(const ConfigField& root, ModelConfig& config) = nullptr;
   std::optional<MtpLayout> mtp;  // if it keeps MTP layers in the model's own checkpoint
-  // The prefix of a multimodal checkpoint's other tensors. Its config.json then keeps the language
-  // model in text_config, whose model_type may also stand alone and ends in "_text".
-  std::string_view other_towers;
+  // The prefixes of a multimodal checkpoint's other tensors. Its config.json then keeps the
+  // language model in text_config, whose model_type may also stand alone and ends in "_text".
+  std::vector<std::string_view> other_towers;
 };
 
 // Each is in the file of its name.
+Family gemma4_family();
+Family gemma4_unified_family();  // with Gemma 4
 Family granite_moe_family();
 Family llama_family();
 Family mimo_family();
@@ -88,8 +91,16 @@ const Family& require_family(const ConfigField& model_type, const std::string& f
 
 // A size that is a dimension of some weight.
 int read_width(const ConfigField& field, int most, std::optional<int> fallback);
+// An activation, by Transformers' name for it.
+Gating read_gating(const ConfigField& field, const Gating& fallback);
+// final_logit_softcapping, or 0.
+float read_soft_cap(const ConfigField& field);
 // num_experts_per_tok.
 int read_top_k(const ConfigField& root, int experts, int fallback);
+
+// The last of the layers that has keys and values of its own and slides if `reader` does, provided
+// that it has the reader's head sizes.
+std::optional<int> find_kv_source(std::span<const LayerSpec> layers, const AttentionSpec& reader);
 
 // Qwen's keys for experts, of which there may be none, and for the layers that have them.
 ExpertsSpec read_qwen_experts(const ConfigField& root, int default_count, int default_top_k,

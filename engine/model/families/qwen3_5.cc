@@ -94,7 +94,7 @@ Family qwen3_5_family() {
                            .final_norm = "mtp.norm.weight",
                            .feeds_back_normed = true,
                            .reads_normed = true},
-          .other_towers = "model.visual."};
+          .other_towers = {"model.visual."}};
 }
 
 Family qwen3_5_moe_family() {

@@ -30,6 +30,7 @@ void choose_experts(const RouteArgs& args, int row) {
   for (int rank = 0; rank < routed; ++rank) {
     choices[rank] = order[rank];
     shares[rank] = weight_of(rank) / total;
+    if (args.expert_scales != nullptr) shares[rank] *= args.expert_scales[order[rank]];
   }
   if (!args.last_is_shared) return;
   choices[routed] = args.routed_experts();

@@ -34,6 +34,7 @@ class CpuOps final : public Ops {
   void attention(const AttentionArgs& args) override;
   void delta_net(const DeltaNetArgs& args) override;
   void glu(const GluArgs& args) override;
+  void embedding_gate(const EmbeddingGateArgs& args) override;
   void route(const RouteArgs& args) override;
   void combine(const CombineArgs& args) override;
 
@@ -53,7 +54,8 @@ class CpuOps final : public Ops {
   size_t linear_inputs_size_ = 0;
 };
 
-// Divides by the root mean square and multiplies by the weight. The size is a multiple of 8.
+// Divides by the root mean square and multiplies by the weight, unless that is empty. The size is a
+// multiple of 8.
 void rms_normalize(std::span<float> values, std::span<const float> weight, float epsilon,
                    float gain = 1);
 

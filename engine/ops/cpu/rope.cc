@@ -14,11 +14,12 @@ struct RopeWeights {
   std::vector<float> k_norm;
 };
 
-void rotate(std::span<float> head, const float* rotation) {
+void rotate(std::span<float> head, std::span<const float> rotation) {
   const size_t half = head.size() / 2;
-  for (size_t j = 0; j < half; ++j) {
+  const size_t pairs = rotation.size() / 2;
+  for (size_t j = 0; j < pairs; ++j) {
     const float cosine = rotation[j];
-    const float sine = rotation[half + j];
+    const float sine = rotation[pairs + j];
     const float first = head[j];
     const float second = head[half + j];
     head[j] = first * cosine - second * sine;
@@ -41,31 +42,30 @@ void store_head(const Kernels& kernels, const KvLayer& kv, int64_t offset, std::
   kernels.narrow(key.data(), stored_key, kv.dtype, kv.head_dim);
 }
 
-// `qkv` is room for one row.
+// `qkv` is room for one row, and `value` for one head.
 void rope_row(const Kernels& kernels, const RopeArgs& args, const RopeWeights& weights, int row,
-              std::span<float> qkv) {
+              std::span<float> qkv, std::span<float> value) {
   const KvLayer& kv = args.kv;
-  const int query_heads = args.queries.cols / kv.head_dim;
   const int position = args.batch.position[row];
-  const int passed_over = args.qkv.cols / kv.head_dim - query_heads - 2 * kv.heads;
-  const auto head = [&](int index) {
-    return qkv.subspan((index + (index < query_heads ? 0 : passed_over)) * kv.head_dim,
-                       kv.head_dim);
+  const auto head = [&](int index) { return qkv.subspan(index * kv.head_dim, kv.head_dim); };
+  const auto norm_and_rotate = [&](std::span<float> values, const std::vector<float>& norm) {
+    if (!norm.empty()) rms_normalize(values, norm, args.epsilon);
+    if (!args.rotation.present()) return;
+    rotate(values.first(args.paired_dim()), {static_cast<const float*>(args.rotation.row(position)),
+                                             static_cast<size_t>(args.rotation.cols)});
   };
 
   kernels.widen(args.qkv.row(row), args.qkv.dtype, qkv.data(), args.qkv.cols);
   for (size_t i = 0; i < weights.bias.size(); ++i) qkv[i] += weights.bias[i];
-  for (int h = 0; h < query_heads + kv.heads; ++h) {
-    const std::vector<float>& norm = h < query_heads ? weights.q_norm : weights.k_norm;
-    if (!norm.empty()) rms_normalize(head(h), norm, args.epsilon);
-    if (!args.rotation.present()) continue;
-    rotate(head(h).first(args.rotation.cols),
-           static_cast<const float*>(args.rotation.row(position)));
-  }
+  for (int h = 0; h < args.queries.cols / kv.head_dim; ++h)
+    norm_and_rotate(head(h), weights.q_norm);
   kernels.narrow(qkv.data(), args.queries.row(row), args.queries.dtype, args.queries.cols);
   for (int h = 0; h < kv.heads; ++h) {
-    store_head(kernels, kv, kv.offset(args.batch.slot[row], position, h), head(query_heads + h),
-               head(query_heads + kv.heads + h));
+    std::ranges::copy(head(args.first_value() + h), value.begin());
+    if (args.norms_values) rms_normalize(value, {}, args.epsilon);
+    const std::span<float> key = head(args.first_key() + h);
+    norm_and_rotate(key, weights.k_norm);
+    store_head(kernels, kv, kv.offset(args.batch.slot[row], position, h), key, value);
   }
 }
 
@@ -81,19 +81,20 @@ void check_positions(const RopeArgs& args) {
 }  // namespace
 
 void CpuOps::rope(const RopeArgs& args) {
-  ensure(args.qkv.cols >= args.queries.cols + 2 * args.kv.heads * args.kv.head_dim &&
+  ensure(args.first_key() * args.kv.head_dim >= args.queries.cols &&
              args.qkv.cols % args.kv.head_dim == 0 && args.rotation.cols <= args.kv.head_dim &&
              args.kv.head_dim % kColumnUnit == 0 &&
              (!args.bias.present() || args.bias.cols == args.qkv.cols) &&
-             args.q_norm.present() == args.k_norm.present(),
+             (args.kv.heads == 0 || args.q_norm.present() == args.k_norm.present()),
          "rope: the shapes disagree");
   device_.enqueue([this, args] {
     check_positions(args);
     const RopeWeights weights = {widened(args.bias), widened(args.q_norm), widened(args.k_norm)};
     share_out(args.batch.rows, 4 * args.qkv.cols, [&](Range rows) {
       std::vector<float> qkv(args.qkv.cols);
+      std::vector<float> value(args.kv.head_dim);
       for (int row = rows.begin; row < rows.end; ++row) {
-        if (args.batch.slot[row] != kNoSlot) rope_row(kernels_, args, weights, row, qkv);
+        if (args.batch.slot[row] != kNoSlot) rope_row(kernels_, args, weights, row, qkv, value);
       }
     });
   });

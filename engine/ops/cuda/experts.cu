@@ -66,6 +66,8 @@ __device__ void publish_choices(const RouteArgs& args, int row, int choice) {
   const float top = __shfl_sync(kAllLanes, score, 0);
   const bool is_routed = lane() < args.routed_choices();
   const float weight = is_routed ? expf(score - top) : 0;
+  const float gain =
+      is_routed && args.expert_scales != nullptr ? args.expert_scales[max(choice, 0)] : 1;
   float total = args.renormalizes ? weight : 0;
   for (int expert = lane(); expert < args.routed_experts() && !args.renormalizes;
        expert += kWarpSize) {
@@ -75,7 +77,7 @@ __device__ void publish_choices(const RouteArgs& args, int row, int choice) {
   if (lane() >= routing.top_k) return;
   routing.choices[row * routing.top_k + lane()] = choice;
   routing.shares[row * routing.top_k + lane()] =
-      is_routed ? weight / total : 1 / (1 + expf(-score));
+      is_routed ? weight / total * gain : 1 / (1 + expf(-score));
 }
 
 __global__ void __launch_bounds__(kThreads) choose_kernel(const __grid_constant__ RouteArgs args) {

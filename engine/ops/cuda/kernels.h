@@ -12,6 +12,7 @@ void launch_add_norm(CudaDevice& device, const AddNormArgs& args);
 void launch_rope(CudaDevice& device, const RopeArgs& args);
 void launch_delta_net(CudaDevice& device, const DeltaNetArgs& args);
 void launch_glu(CudaDevice& device, const GluArgs& args);
+void launch_embedding_gate(CudaDevice& device, const EmbeddingGateArgs& args);
 // Adds args.bias to args.out.
 void launch_add_bias(CudaDevice& device, const LinearArgs& args);
 void launch_route(CudaDevice& device, const RouteArgs& args);

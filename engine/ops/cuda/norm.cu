@@ -19,7 +19,9 @@ struct alignas(4 * sizeof(T)) Quad {
   T values[kSize];
 };
 
-// The tree depends on the block's size, which depends on the row's width alone.
+// The tree depends on the block's size, which depends on the row's width alone. Each of a
+// kernel's sums has a number, and so shared memory of its own.
+template <int kNumber>
 __device__ float block_sum(float value) {
   __shared__ float warp_sums[kMaxThreads / kWarpSize];
   const unsigned lane = threadIdx.x % kWarpSize;
@@ -29,8 +31,27 @@ __device__ float block_sum(float value) {
   return warp_sum(lane < blockDim.x / kWarpSize ? warp_sums[lane] : 0.0F);
 }
 
+// Adds the post-normed branch to a thread's share of the residual.
+template <class T, int kQuads>
+__device__ void add_post_normed(const AddNormArgs& args, const Quad<T> (&addends)[kQuads],
+                                const Quad<T> (&weights)[kQuads], Quad<float> (&sums)[kQuads]) {
+  float squares = 0;
+  for (const Quad<T>& quad : addends) {
+    for (const float addend : quad.values) squares = fmaf(addend, addend, squares);
+  }
+  const float scale = rsqrtf(block_sum<1>(squares) / args.width() + args.post_norm.epsilon);
+  for (int turn = 0; turn < kQuads; ++turn) {
+    for (int i = 0; i < Quad<T>::kSize; ++i) {
+      float& sum = sums[turn].values[i];
+      sum = fmaf(static_cast<float>(addends[turn].values[i]) * scale,
+                 static_cast<float>(weights[turn].values[i]), sum) *
+            args.post_norm.sum_scale;
+    }
+  }
+}
+
 // A block makes one row of the output. A thread keeps its share of the sum in registers.
-template <class T, class Gain, int kQuadsPerThread>
+template <class T, class Gain, bool kPostNorms, int kQuadsPerThread>
 __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args) {
   constexpr int kSize = Quad<T>::kSize;
   release_successor();
@@ -41,6 +62,13 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     if (!norms || index(turn) >= quads) continue;
     weights[turn] = static_cast<Quad<Gain>*>(args.weight.data)[index(turn)];
+  }
+  [[maybe_unused]] Quad<T> post_weights[kQuadsPerThread] = {};
+  if constexpr (kPostNorms) {
+    for (int turn = 0; turn < kQuadsPerThread; ++turn) {
+      if (index(turn) >= quads) continue;
+      post_weights[turn] = static_cast<Quad<T>*>(args.post_norm.weight.data)[index(turn)];
+    }
   }
   await_inputs();
 
@@ -55,16 +83,19 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
     addends[turn] = branch[index(turn)];
     if (args.reads_residual()) sums[turn] = residual[index(turn)];
   }
+  if constexpr (kPostNorms) add_post_normed(args, addends, post_weights, sums);
   float squares = 0;
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     for (int i = 0; i < kSize; ++i) {
-      sums[turn].values[i] += static_cast<float>(addends[turn].values[i]) * args.branch_scale;
+      if constexpr (!kPostNorms) {
+        sums[turn].values[i] += static_cast<float>(addends[turn].values[i]) * args.branch_scale;
+      }
       squares = fmaf(sums[turn].values[i], sums[turn].values[i], squares);
     }
     if (index(turn) < quads && args.writes_residual()) residual[index(turn)] = sums[turn];
   }
 
-  const float scale = rsqrtf(block_sum(squares) / args.width() + args.epsilon) * args.norm_scale;
+  const float scale = rsqrtf(block_sum<0>(squares) / args.width() + args.epsilon) * args.norm_scale;
   auto* out =
       static_cast<Quad<T>*>(args.out.data) + (out_row * args.out.cols + args.out_column) / kSize;
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
@@ -91,18 +122,20 @@ void launch_add_norm(CudaDevice& device, const AddNormArgs& args) {
   ensure(args.width() <= kMaxCudaHiddenSize, "a row is too wide to norm: ", args.width());
   const int quads = args.width() / Quad<float>::kSize;
   const int threads = std::min(kMaxThreads, round_up(quads / 2, kWarpSize));
-  const auto launch_for = [&]<class T, class Gain>() {
-    auto kernel = add_norm_kernel<T, Gain, kMaxQuads>;
-    if (quads <= 8 * threads) kernel = add_norm_kernel<T, Gain, 8>;
-    if (quads <= 3 * threads) kernel = add_norm_kernel<T, Gain, 3>;
-    if (quads <= 2 * threads) kernel = add_norm_kernel<T, Gain, 2>;
+  const auto launch_for = [&]<class T, class Gain, bool kPostNorms>() {
+    auto kernel = add_norm_kernel<T, Gain, kPostNorms, kMaxQuads>;
+    if (quads <= 8 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 8>;
+    if (quads <= 3 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 3>;
+    if (quads <= 2 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 2>;
     launch(device, kernel, {.grid = args.out.rows, .block = threads, .starts_early = true}, args);
   };
   with_element_type(args.out.dtype, [&]<class T>(T) {
-    if (args.weight.present() && args.weight.dtype == DType::kFloat32) {
-      launch_for.template operator()<T, float>();
+    if (args.post_norm.weight.present()) {
+      launch_for.template operator()<T, T, true>();
+    } else if (args.weight.present() && args.weight.dtype == DType::kFloat32) {
+      launch_for.template operator()<T, float, false>();
     } else {
-      launch_for.template operator()<T, T>();
+      launch_for.template operator()<T, T, false>();
     }
   });
 }

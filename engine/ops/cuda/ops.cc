@@ -36,6 +36,9 @@ class CudaOps final : public Ops {
   void attention(const AttentionArgs& args) override { attention_.run(args); }
   void delta_net(const DeltaNetArgs& args) override { launch_delta_net(device_, args); }
   void glu(const GluArgs& args) override { launch_glu(device_, args); }
+  void embedding_gate(const EmbeddingGateArgs& args) override {
+    launch_embedding_gate(device_, args);
+  }
   void route(const RouteArgs& args) override { launch_route(device_, args); }
   void combine(const CombineArgs& args) override { launch_combine(device_, args); }
 

@@ -9,17 +9,17 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// A few neighbouring lanes share a head. The first `turning` each hold a pack and the one that
-// rotates with it, and the others two packs of the rest.
+// A few neighbouring lanes share a head. The first `paired` each hold a pack and the one that
+// pairs with it, and the others two packs of the rest.
 template <class T>
 struct HeadPart {
-  int lanes;  // head_dim / 16, a power of two
+  int lanes;  // head_dim / 16, a power of two up to a warp
   int part;   // this lane's place among them
-  int turning;
+  int paired;
   float values[2][kColumnUnit] = {};
 
   __device__ int pack_of(int half) const {
-    return part < turning ? half * turning + part : 2 * part + half;
+    return part < paired ? half * paired + part : 2 * part + half;
   }
 
   __device__ void add(const void* heads, size_t head) {
@@ -44,19 +44,30 @@ struct HeadPart {
   }
 
   __device__ float sum_over_head(float value) const {
-    const unsigned mask = ((1U << lanes) - 1) << (threadIdx.x % kWarpSize - part);
+    const unsigned mask = kAllLanes >> (kWarpSize - lanes) << (threadIdx.x % kWarpSize - part);
     for (int distance = lanes / 2; distance > 0; distance /= 2) {
       value += __shfl_xor_sync(mask, value, distance);
     }
     return value;
   }
 
-  __device__ void norm(const HeadPart& weights, float epsilon) {
+  __device__ float inverse_rms(float epsilon) const {
     float squares = 0;
     for (const auto& half : values) {
       for (const float element : half) squares = fmaf(element, element, squares);
     }
-    const float scale = rsqrtf(sum_over_head(squares) / (2 * lanes * kColumnUnit) + epsilon);
+    return rsqrtf(sum_over_head(squares) / (2 * lanes * kColumnUnit) + epsilon);
+  }
+
+  __device__ void norm(float epsilon) {
+    const float scale = inverse_rms(epsilon);
+    for (auto& half : values) {
+      for (float& element : half) element *= scale;
+    }
+  }
+
+  __device__ void norm(const HeadPart& weights, float epsilon) {
+    const float scale = inverse_rms(epsilon);
     for (int half = 0; half < 2; ++half) {
       for (int i = 0; i < kColumnUnit; ++i) values[half][i] *= scale * weights.values[half][i];
     }
@@ -90,22 +101,29 @@ struct HeadPart {
   }
 };
 
+// What follows from the arguments, worked out on the host.
+struct RopeLayout {
+  int query_heads;
+  int first_key;  // these two among the heads of qkv
+  int first_value;
+  int paired_lanes;
+  int turning_lanes;
+};
+
 // Grid: (rows, blocks along a row). A key head's lanes also move the value head that goes with it.
 // It is all latency, so it fetches what it can before its inputs are there.
-template <class T>
-__global__ void rope_kernel(RopeArgs args) {
+template <class T, bool kNormsValues>
+__global__ void rope_kernel(RopeArgs args, RopeLayout layout) {
   release_successor();
   const KvLayer& kv = args.kv;
   const int lanes = kv.head_dim / (2 * kColumnUnit);
-  const int query_heads = args.queries.cols / kv.head_dim;
+  const int query_heads = layout.query_heads;
   const size_t row = blockIdx.x;
   const int thread = blockIdx.y * kThreads + threadIdx.x;
   const int head = thread / lanes;
   const bool is_query = head < query_heads;
-  const int turning =
-      args.rotation.data != nullptr ? args.rotation.cols / kCudaRotationUnit : lanes;
-  const HeadPart<T> zeros{lanes, thread % lanes, turning};
-  const bool turns = args.rotation.data != nullptr && zeros.part < turning;
+  const HeadPart<T> zeros{lanes, thread % lanes, layout.paired_lanes};
+  const bool turns = zeros.part < layout.turning_lanes;
   HeadPart<T> norm_weights = zeros;
   if (const void* norm = is_query ? args.q_norm.data : args.k_norm.data) {
     args.q_norm.dtype == DType::kFloat32 ? norm_weights.load_floats(norm)
@@ -118,10 +136,10 @@ __global__ void rope_kernel(RopeArgs args) {
   const int page = read_early(kv.table.of(slot) + position / kPageTokens);
   const auto* rotation =
       static_cast<const float*>(args.rotation.data) + int64_t{position} * args.rotation.cols;
-  HeadPart<T> turn = zeros;
+  HeadPart<T> turn{lanes, zeros.part, layout.turning_lanes};
   if (turns) turn.load_floats(rotation);
-  const int all_heads = args.qkv.cols / kv.head_dim;
-  const int own = is_query ? head : head - query_heads + all_heads - 2 * kv.heads;
+  const int all_heads = layout.first_value + kv.heads;
+  const int kv_head = head - query_heads;
   await_inputs();
 
   const auto load = [&](int index) {
@@ -130,8 +148,8 @@ __global__ void rope_kernel(RopeArgs args) {
     if (args.bias.data != nullptr) loaded.add(args.bias.data, index);
     return loaded;
   };
-  HeadPart<T> rotated = load(own);
-  HeadPart<T> value = is_query ? rotated : load(own + kv.heads);
+  HeadPart<T> rotated = load(is_query ? head : layout.first_key + kv_head);
+  HeadPart<T> value = is_query ? rotated : load(layout.first_value + kv_head);
   if (args.q_norm.data != nullptr) rotated.norm(norm_weights, args.epsilon);
   if (turns) rotated.rotate(turn);
   if (is_query) {
@@ -139,7 +157,8 @@ __global__ void rope_kernel(RopeArgs args) {
     return;
   }
 
-  const int64_t offset = kv.offset_in(page, position, head - query_heads);
+  const int64_t offset = kv.offset_in(page, position, kv_head);
+  if constexpr (kNormsValues) value.norm(args.epsilon);
   if (!value.finite_once_rounded()) {
     value.fill(0);
     rotated.fill(NAN);
@@ -153,8 +172,12 @@ __global__ void rope_kernel(RopeArgs args) {
 void launch_rope(CudaDevice& device, const RopeArgs& args) {
   const int threads = (args.queries.cols + args.kv.heads * args.kv.head_dim) / (2 * kColumnUnit);
   const dim3 grid(args.batch.rows, ceil_div(threads, kThreads));
+  const RopeLayout layout{args.queries.cols / args.kv.head_dim, args.first_key(),
+                          args.first_value(), args.paired_dim() / kCudaRotationUnit,
+                          args.rotation.present() ? args.rotation.cols / kCudaRotationUnit : 0};
   with_element_type(args.qkv.dtype, [&]<class T>(T) {
-    launch(device, rope_kernel<T>, {.grid = grid, .block = kThreads, .starts_early = true}, args);
+    launch(device, args.norms_values ? rope_kernel<T, true> : rope_kernel<T, false>,
+           {.grid = grid, .block = kThreads, .starts_early = true}, args, layout);
   });
 }
 

@@ -1,10 +1,11 @@
 // Writes the logits of every position as float32 [tokens, vocab_size], for comparison with
-// Transformers.
+// Transformers. They are soft-capped as the sampler would read them.
 
 #include <numeric>
 
 #include "engine/model/batch_buffers.h"
 #include "engine/model/decoder.h"
+#include "sampling/source.h"
 #include "tests/engine/support/tool.h"
 
 namespace outrider {
@@ -45,6 +46,9 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
 
   std::vector<float> values = logits.download();
   values.resize(static_cast<size_t>(rows) * width);
+  if (const SoftCap cap = SoftCap::at(config.logit_soft_cap); cap.applies()) {
+    for (float& value : values) value = cap.apply(value);
+  }
   write_columns(arguments[4], values, width, decoder.shard().vocab, config.vocab_size);
 }
 

@@ -33,7 +33,7 @@ def copy_with(source: Path, folder: Path, tensors: Tensors, **config_keys) -> Pa
 def is_projection(name: str) -> bool:
     if any(part in name for part in ("in_proj_a", "in_proj_b", ".visual.")):  # as Qwen leaves them
         return False
-    return ("_proj" in name or "put_linear" in name) and not name.endswith("bias")
+    return ("_proj" in name or "put_linear" in name) and not name.endswith(("bias", "norm.weight"))
 
 
 def write_blocks(source: Path, folder: Path, scale_fmt: str = "float") -> Tensors:

@@ -179,8 +179,9 @@ TEST(ModelConfigTest, TheNewerFamiliesHaveDefaultsOfTheirOwn) {
 
   const ModelConfig qwen = config_of("qwen3_moe");
   const auto& experts = std::get<ExpertsSpec>(qwen.layers.at(23).feed_forward);
-  EXPECT_THAT((std::vector{experts.experts, experts.top_k, experts.width, qwen.head_dim()}),
-              ElementsAre(128, 8, 768, 64));
+  EXPECT_THAT(
+      (std::vector{experts.experts, experts.top_k, experts.width, attention_of(qwen).head_dim}),
+      ElementsAre(128, 8, 768, 64));
   EXPECT_TRUE(attention_of(qwen).qk_norm && !experts.renormalizes);
   EXPECT_EQ(attention_of(config_of("granitemoe")).scale, 1);
 }
@@ -192,9 +193,36 @@ TEST(ModelConfigTest, ReadsAHybridFromItsTextConfig) {
   EXPECT_THAT(sizes_of(config), ElementsAre(248320, 4096, 12288, 8, 16, 4, 256, 32768));
   for (int layer = 0; layer < 8; ++layer) EXPECT_EQ(config.layers[layer].attends(), layer % 4 == 3);
   EXPECT_TRUE(config.tied_embeddings && config.is_recurrent() && config.dtype == DType::kFloat16);
-  EXPECT_THAT((std::vector{config.rotated_dim(), config.mtp_layers, config.eos_token_ids.at(0)}),
+  EXPECT_THAT((std::vector{config.rotated_dim(attention_of(config)), config.mtp_layers,
+                           config.eos_token_ids.at(0)}),
               ElementsAre(64, 1, 7));
   EXPECT_EQ(config_of("qwen3_5_moe_text").model_type, "qwen3_5_moe");
+}
+
+TEST(ModelConfigTest, GemmaHasTheDefaultsOfTransformers) {
+  const ModelConfig config = config_of("gemma4_text", R"("num_kv_shared_layers": 10)");
+  EXPECT_THAT(sizes_of(config), ElementsAre(262144, 2304, 9216, 30, 8, 4, 512, 131072));
+  const AttentionSpec& sliding = config.layers[28].attention();
+  const AttentionSpec& full = config.layers[23].attention();
+  EXPECT_THAT((std::vector{sliding.window, sliding.head_dim, config.rotated_dim(sliding),
+                           full.window, config.rotated_dim(full), config.layer_embedding_width}),
+              ElementsAre(512, 256, 256, 0, 128, 256));
+  EXPECT_TRUE(sliding.kv_source == 19 && full.kv_source == 17);
+  EXPECT_TRUE(config.rope_of(sliding).theta == 1e4 && config.rope_of(full).theta == 1e6);
+  const ModelConfig unified = config_of("gemma4_unified", R"("text_config": {})");
+  EXPECT_THAT((std::vector{unified.layers[0].attention().window, unified.max_positions,
+                           unified.layer_embedding_width}),
+              ElementsAre(1024, 262144, 0));
+}
+
+TEST(ModelConfigTest, GemmasGlobalKvHeadsCountOnlyWhereKeysAreValues) {
+  const std::string heads = R"("num_global_key_value_heads": 2)";
+  EXPECT_EQ(attention_of(config_of("gemma4", heads)).kv_heads, 4);
+  EXPECT_EQ(attention_of(config_of("gemma4", heads + R"(, "attention_k_eq_v": true)")).kv_heads, 2);
+  const ModelConfig saved =
+      config_of("gemma4", R"("per_layer_config": {"05": {"num_key_value_heads": 1}})");
+  EXPECT_EQ(saved.layers[5].attention().kv_heads, 1);
+  EXPECT_EQ(attention_of(saved).head_dim, 256);
 }
 
 TEST(ModelConfigTest, RefusesByNameAQuantizationThatItLacks) {
@@ -263,6 +291,21 @@ TEST(ModelConfigTest, RefusesByFileKeyAndValue) {
       {"qwen3_next", R"("num_hidden_layers": 1, "layer_types": ["mamba"])",
        R"(layer_types[0] is "mamba")"},
       {"qwen3_next", R"("partial_rotary_factor": 0.001)", "partial_rotary_factor is 0.001"},
+      {"qwen3_moe", R"("hidden_act": "gelu_pytorch_tanh")", "hidden_act is"},
+      {"gemma4", R"("hidden_activation": "relu")", R"(hidden_activation is "relu")"},
+      {"gemma4", R"("use_bidirectional_attention": "all")", "use_bidirectional_attention is"},
+      {"gemma4", R"("attention_bias": true)", "attention_bias is true"},
+      {"gemma4", R"("layer_types": ["full_attention"])", "layer_types is"},
+      {"gemma4", R"("num_kv_shared_layers": 26)", "num_kv_shared_layers is 26: layer 5"},
+      {"gemma4", R"("num_kv_shared_layers": 30)", "num_kv_shared_layers is 30"},
+      {"gemma4", R"("per_layer_config": {"30": {}})", "per_layer_config.30 is"},
+      {"gemma4", R"("per_layer_config": {"5": {"sliding_window": 4}})",
+       "per_layer_config.5.sliding_window is 4"},
+      {"gemma4", R"("rope_parameters": {"rope_theta": 5})",
+       "rope_parameters.sliding_attention.rope_theta is absent"},
+      {"gemma4", R"("enable_moe_block": true)", "num_experts is absent"},
+      {"gemma4", R"("vocab_size_per_layer_input": 8)", "vocab_size_per_layer_input is 8"},
+      {"gemma4", R"("final_logit_softcapping": -1)", "final_logit_softcapping is -1"},
       {"granitemoe", R"("logits_scaling": 0)", "logits_scaling is 0"},
       {"granitemoe", R"("attention_bias": true)", "attention_bias is true"},
       {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers is"},

@@ -54,6 +54,7 @@ def rounding_error(config, dtype: str, tokens: int) -> float:
     Both sides also work in float32 within an op. A sum of k terms is off by about sqrt(k) of its
     roundoffs, and RoPE's angle at position p by about p. That matters only when dtype is float32.
     """
+    config = getattr(config, "text_config", config)
     widest = getattr(config, "intermediate_size", config.hidden_size)
     within_op = UNIT_ROUNDOFF["float32"] * (math.sqrt(widest) + tokens)
     stores = 12 * config.num_hidden_layers + 2
@@ -62,6 +63,7 @@ def rounding_error(config, dtype: str, tokens: int) -> float:
 
 def fp8_input_error(config) -> float:
     """What Hopper adds to that, by rounding a layer's four GEMM inputs, and the head's, to FP8."""
+    config = getattr(config, "text_config", config)
     return 2.0**-4 * math.sqrt((4 * config.num_hidden_layers + 1) / 3) / 2
 
 
@@ -69,10 +71,14 @@ def routing_margins(model, ids: list[int]) -> torch.Tensor:
     """For each token, the least gap between a chosen expert's score and another's, in spreads."""
     margins = [torch.full((len(ids),), math.inf)]
 
-    def note(router, inputs, _):
-        scores = inputs[0].view(len(ids), -1) @ router.weight.T
+    def note(router, inputs, outputs):
+        if hasattr(router, "per_expert_scale"):  # Gemma's, which norms its input
+            scores, top_k = outputs[0].log(), router.config.top_k_experts
+            scores = scores - scores.mean(1, keepdim=True)
+        else:
+            scores = inputs[0].view(len(ids), -1) @ router.weight.T
+            top_k = model.config.num_experts_per_tok
         ranked = scores.sort(descending=True).values
-        top_k = model.config.num_experts_per_tok
         margins.append((ranked[:, top_k - 1] - ranked[:, top_k]) / scores.std())
 
     routers = (module for module in model.modules() if type(module).__name__.endswith("Router"))

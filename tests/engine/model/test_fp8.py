@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import FineGrainedFP8Config
 
-from bench.tiny_models import TinyModel, hybrid_model
+from bench.tiny_models import TinyModel, gemma_model, hybrid_model
 from tests.engine.model.fp8_checkpoints import (
     WEIGHTS,
     compress,
@@ -48,6 +48,9 @@ HYBRID_MOE = hybrid_model(
     "qwen3_5_moe_text", with_vision=True, head_dim=128, settings=HYBRID_EXPERTS
 )
 NEXT = hybrid_model("qwen3_next", head_dim=128, settings=HYBRID_EXPERTS)
+GEMMA_KEYS = {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2}
+GEMMA_KEYS |= {"moe_intermediate_size": 80, "hidden_size_per_layer_input": 32}
+GEMMA = gemma_model(settings=GEMMA_KEYS)
 
 
 def quantized_while_loading(source, folder):
@@ -78,6 +81,7 @@ CHECKPOINTS = {
     "compressed-channel": (RAGGED, by(write_compressed_tensors, "FP8_DYNAMIC"), [1, 2]),
     "compressed-partial-blocks": (RAGGED, by(write_compressed_tensors, "FP8_BLOCK"), [1, 2]),
     "compressed-channel-granite": (GRANITE, by(write_compressed_tensors, "FP8_DYNAMIC"), [2]),
+    "compressed-channel-gemma4": (GEMMA, by(write_compressed_tensors, "FP8_DYNAMIC"), [1, 2]),
     "modelopt-experts": (MOE, by(write_modelopt, "FP8_DEFAULT_CFG"), [1, 2]),
     "modelopt-channel": (DENSE, by(write_modelopt, "FP8_PER_CHANNEL_PER_TOKEN_CFG"), [1]),
     "modelopt-own-file-blocks": (

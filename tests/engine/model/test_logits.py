@@ -8,11 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
+import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
-from bench.tiny_models import ROPE_THETA, TOKENIZER_SIZE, TinyModel, hybrid_model, write_model
+from bench.tiny_models import (
+    ROPE_THETA,
+    TOKENIZER_SIZE,
+    TinyModel,
+    gemma_model,
+    hybrid_model,
+    write_model,
+)
 from tests.engine.model.parity import (
     Engine,
     excess,
@@ -53,6 +61,18 @@ GRANITE = {
     "residual_multiplier": 0.6,
     "attention_multiplier": 0.1,
     "logits_scaling": 6.0,
+}
+GEMMA_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 72,
+}
+GEMMA_E = {
+    "attention_k_eq_v": False,
+    "hidden_size_per_layer_input": 40,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
 }
 
 WINDOW = 37
@@ -150,6 +170,14 @@ TINY_MODELS = {
         hybrid_model("qwen3_next", settings={"norm_topk_prob": False, "mlp_only_layers": [1]}),
         [1, 2, 4],
     ),
+    "gemma4-31b-published": (gemma_model(with_vision=True), [1, 2, 4]),
+    "gemma4-31b-saved-real-heads": (
+        gemma_model(head_dim=256, settings={"global_head_dim": 512}),
+        [1],
+    ),
+    "gemma4-12b-published": (gemma_model("gemma4_unified_text", with_vision=True), [1]),
+    "gemma4-26b-published": (gemma_model(with_vision=True, settings=GEMMA_EXPERTS), [1, 2, 4]),
+    "gemma4-e-published": (gemma_model(with_vision=True, layers=6, settings=GEMMA_E), [1, 2, 4]),
 }
 
 
@@ -247,6 +275,68 @@ def with_constant(name, value, block="1.self_attn"):
     return load
 
 
+def with_gemma_fault(module, change):
+    """`change` gets the first module whose name ends so."""
+
+    def load(folder):
+        model = load_reference(folder)
+        modules = model.model.language_model.named_modules()
+        change(next(found for name, found in modules if name.endswith(module)))
+        return model
+
+    return load
+
+
+def ones_for(name):
+    return lambda module: getattr(module, name).data.fill_(1)
+
+
+def set_to(name, value):
+    return lambda module: setattr(module, name, value)
+
+
+def skipped(module):
+    module.forward = lambda x: x
+
+
+def as_partial_rope(rotary):
+    """Gives the pairs that turn Qwen's frequencies, which span the turning part alone."""
+    rotary.full_attention_inv_freq **= 4
+
+
+def share_first_layers_kv(layers):
+    layers[0].self_attn.store_full_length_kv = True
+    layers[2].self_attn.store_full_length_kv = False
+
+
+GEMMA_FAULTS = {
+    "31b": {
+        "scaled-attention": ("1.self_attn", set_to("scaling", 0.8)),
+        "dropped-value-norm": ("0.self_attn.v_norm", skipped),
+        "dropped-norm-of-keys-as-values": ("1.self_attn.v_norm", skipped),
+        "partial-rope": ("rotary_emb", as_partial_rope),
+        "longer-window": ("", lambda model: setattr(model.config, "sliding_window", 25)),
+        "dropped-cap": ("", lambda model: setattr(model.config, "final_logit_softcapping", None)),
+        "dropped-post-norm": ("1.post_attention_layernorm", ones_for("weight")),
+        "dropped-last-post-norm": ("1.post_feedforward_layernorm", skipped),
+        "dropped-layer-scalar": ("layers.0", ones_for("layer_scalar")),
+        "silu": ("0.mlp", set_to("act_fn", torch.nn.SiLU())),
+    },
+    "26b": {
+        "dropped-expert-scales": ("0.router", ones_for("per_expert_scale")),
+        "dropped-router-scale": ("0.router", ones_for("scale")),
+        "dropped-experts-norm": ("0.pre_feedforward_layernorm_2", ones_for("weight")),
+        "dropped-mlp-post-norm": ("0.post_feedforward_layernorm_1", ones_for("weight")),
+        "silu-experts": ("0.experts", set_to("act_fn", torch.nn.SiLU())),
+    },
+    "e": {
+        "dropped-table-scale": ("embed_tokens_per_layer", ones_for("embed_scale")),
+        "dropped-projection-norm": ("per_layer_projection_norm", ones_for("weight")),
+        "earlier-kv-source": ("layers", share_first_layers_kv),
+    },
+}
+
+
 @pytest.mark.parametrize(
     ("tiny", "faulty"),
     [
@@ -300,6 +390,11 @@ def with_constant(name, value, block="1.self_attn"):
                 "constant-shared-gate",
                 "qwen3.5-moe-published",
                 with_constant("shared_expert_gate.weight", 0, "1.mlp"),
+            ),
+            *(
+                (f"gemma4-{fault}", f"gemma4-{size}-published", with_gemma_fault(*change))
+                for size, faults in GEMMA_FAULTS.items()
+                for fault, change in faults.items()
             ),
         ]
     ],

@@ -17,6 +17,7 @@ struct ExpertsCase {
   bool renormalizes = false;
   Fp8Blocks blocks;
   int shared = 0;  // or 1, which is counted in the experts and in top_k
+  bool scales_shares = false;
 
   std::string name() const {
     return concat(top_k, " of ", experts, " experts, ", hidden, " x ", width,
@@ -34,7 +35,8 @@ class ExpertsProblem {
             rig.random(test.max_rows, test.hidden, 4 / std::sqrt(static_cast<float>(test.hidden)))),
         scores_(rig.random(test.max_rows, round_up(test.experts, kColumnUnit), 4)),
         gate_up_(rig, test.experts * 2 * test.width, test.hidden, test.blocks),
-        down_(rig, test.experts * test.hidden, test.width, test.blocks) {
+        down_(rig, test.experts * test.hidden, test.width, test.blocks),
+        scales_(test.scales_shares ? rig.random(1, test.experts) : Table(1, test.experts, 1)) {
     gate_up_.weight.experts = down_.weight.experts = test.experts;
     for (int row = 0; row < test.max_rows; ++row) {
       for (float& score : scores_[row]) {
@@ -78,7 +80,9 @@ class ExpertsProblem {
                routing,
                sorted,
                gate_up_.weight,
-               test_.shared > 0});
+               test_.shared > 0,
+               test_.scales_shares ? static_cast<float*>(rig_.upload(scales_, DType::kFloat32).data)
+                                   : nullptr});
     ops.gated_linear({sorted.values, gate_up_.weight, gate_up, sorted.fp8, routing}, activated);
     ops.linear({activated.values, down_.weight, results, activated.fp8, routing, true});
     ops.combine({routing, results, out});
@@ -104,8 +108,8 @@ class ExpertsProblem {
     for (int rank = 0; rank < test_.top_k; ++rank) {
       const bool is_shared = rank == test_.top_k - test_.shared;
       const int expert = is_shared ? order.back() : order[rank];
-      const double share =
-          is_shared ? 1 / (1 + std::exp(-double{scores[expert]})) : weight_of(rank) / total;
+      const double share = is_shared ? 1 / (1 + std::exp(-double{scores[expert]}))
+                                     : weight_of(rank) / total * scales_[0][expert];
       const Table activated = activate(row, expert);
       for (int col = 0; col < test_.hidden; ++col) {
         const int weight_row = expert * test_.hidden + col;
@@ -116,7 +120,7 @@ class ExpertsProblem {
         const double flips =
             rig_.ops().quantizes_inputs(down_.weight) ? 0.125 : 8 * epsilon_of(rig_.dtype()) + 1e-5;
         out[col].value += share * result.value;
-        out[col].slack += share * (result.slack + flips * std::sqrt(squares));
+        out[col].slack += std::abs(share) * (result.slack + flips * std::sqrt(squares));
       }
     }
     return out;
@@ -156,6 +160,7 @@ class ExpertsProblem {
   Table scores_;
   TestWeight gate_up_;
   TestWeight down_;
+  Table scales_;
 };
 
 void check_experts(Rig& rig, const ExpertsCase& test) {
@@ -186,6 +191,7 @@ TEST_P(OpsTest, ExpertsAreAccurateAndRowInvariant) {
   for (const ExpertsCase& test :
        {ExpertsCase{5, 2, 72, 40, 200, false}, ExpertsCase{3, 3, 32, 8, 70, true},
         ExpertsCase{1024, 32, 16, 8, 70, false}, ExpertsCase{160, 9, 16, 16, 70, true},
+        ExpertsCase{128, 8, 16, 16, 70, true, {}, 0, true},
         ExpertsCase{257, 9, 16, 16, 200, true, {}, 1},
         ExpertsCase{513, 11, 16, 8, 70, false, {}, 1},
         ExpertsCase{6, 2, 80, 48, 200, true, kRowScales}}) {

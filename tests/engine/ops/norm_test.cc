@@ -104,6 +104,44 @@ TEST_P(OpsTest, AddNormSelectsRowsAndLeavesTheResidual) {
   }
 }
 
+void check_post_norm(Rig& rig, int hidden) {
+  constexpr float kPostEpsilon = 0.5F;  // large enough to show
+  constexpr float kSumScale = 0.3F;
+  const Table branch = rig.random(kNormRows, hidden, 3);
+  const Table residual = rig.random(kNormRows, hidden, 1);
+  const Table post_weight = rig.random(1, hidden, 2);
+  const Table weight = rig.random(1, hidden, 2);
+  const AddNormArgs args{.branch = rig.upload(branch),
+                         .residual = rig.upload(residual, DType::kFloat32),
+                         .weight = rig.upload(weight),
+                         .epsilon = kNormEpsilon,
+                         .out = rig.blank(kNormRows, hidden),
+                         .post_norm = {rig.upload(post_weight), kPostEpsilon, kSumScale}};
+  rig.ops().add_norm(args);
+
+  const Table sum = rig.read(args.residual);
+  const Table out = rig.read(args.out);
+  for (int row = 0; row < kNormRows; ++row) {
+    rig.now_checking("residual");
+    const double squares = reference_dot(branch[row], branch[row]).value;
+    for (int i = 0; i < hidden; ++i) {
+      const double addend =
+          branch[row][i] / std::sqrt(squares / hidden + kPostEpsilon) * post_weight[0][i];
+      const double slack = (std::abs(addend) + std::abs(residual[row][i])) * float_error(hidden);
+      rig.expect_near(sum, row, i, {(residual[row][i] + addend) * kSumScale, slack},
+                      DType::kFloat32);
+    }
+    rig.now_checking("out");
+    expect_normed(rig, out, row, sum[row], weight);
+  }
+}
+
+TEST_P(OpsTest, AddNormAppliesAPostNormAndScalesTheSum) {
+  for (const int hidden : {72, 2816, 5376, 16392}) {
+    run_case(concat("hidden ", hidden), [&](Rig& rig) { check_post_norm(rig, hidden); });
+  }
+}
+
 struct NormOperands {
   bool residual = true;
   bool weight = true;

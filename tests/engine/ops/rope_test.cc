@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "tests/engine/ops/sequences.h"
 
@@ -9,10 +10,19 @@ struct RopeCase {
   Heads heads;
   bool bias = false;
   bool norm = false;
-  int unturned = 0;  // elements at the end of each head
+  int unturned = 0;  // elements of each head
+  // The rest as in RopeArgs.
+  bool pairs_halves = false;
+  bool norms_values = false;
+  bool values_are_keys = false;
+  bool stores_nothing = false;
 
   int turned() const { return heads.dim - unturned; }
   int first_key() const { return heads.qkv_cols() / heads.dim - 2 * heads.kv; }
+  int first_value() const { return first_key() + (values_are_keys ? 0 : heads.kv); }
+  int qkv_cols() const {
+    return (stores_nothing ? first_key() : first_value() + heads.kv) * heads.dim;
+  }
   std::string name() const {
     return concat(heads.name(), bias ? ", bias" : "", norm ? ", norm" : "");
   }
@@ -26,15 +36,13 @@ class RopeProblem {
         test_(test),
         batch_(rig, pieces),
         pages_(rig, test.heads, lengths_of(pieces)),
-        qkv_(rig.random(batch_.rows(), test.heads.qkv_cols(), 3)),
+        qkv_(rig.random(batch_.rows(), test.qkv_cols(), 3)),
         bias_(rig.random(1, qkv_.cols, test.bias ? 1 : 0)),
         q_norm_(rig.random(1, test.heads.dim, 2)),
         k_norm_(rig.random(1, test.heads.dim, 2)),
         rotation_(rotation_table(pages_.layer().table.stride * kPageTokens, test.turned())) {}
 
-  int value_col(int head) const {
-    return (test_.first_key() + test_.heads.kv + head) * test_.heads.dim;
-  }
+  int value_col(int head) const { return (test_.first_value() + head) * test_.heads.dim; }
   Table& qkv() { return qkv_; }
   Table& bias() { return bias_; }
 
@@ -43,6 +51,8 @@ class RopeProblem {
     rig_.round(bias_);
     const Matrix queries = rig_.blank(batch_.rows(), test_.heads.query_cols());
     const DType norm_dtype = test_.heads.has_gates ? DType::kFloat32 : rig_.dtype();
+    KvLayer kv = pages_.layer();
+    if (test_.stores_nothing) kv.heads = 0;
     rig_.ops().rope({.batch = batch_.view(),
                      .qkv = rig_.upload(qkv_),
                      .bias = test_.bias ? rig_.upload(bias_) : Matrix{},
@@ -51,7 +61,10 @@ class RopeProblem {
                      .epsilon = kEpsilon,
                      .rotation = rig_.upload(rotation_, DType::kFloat32),
                      .queries = queries,
-                     .kv = pages_.layer()});
+                     .kv = kv,
+                     .pairs_halves = test_.pairs_halves,
+                     .norms_values = test_.norms_values,
+                     .values_are_keys = test_.values_are_keys});
     if (queries.cols > 0) check_queries(rig_.read(queries));
     check_pages(rig_.read(pages_.keys()), rig_.read(pages_.values()));
   }
@@ -78,11 +91,12 @@ class RopeProblem {
     const std::span<const float> rotation = rotation_[batch_.position(row)];
     std::vector<Expected> result(dim);
     for (int i = 0; i < dim; ++i) {
-      const int half = test_.turned() / 2;
+      const int pairs = test_.turned() / 2;
+      const int half = test_.pairs_halves ? dim / 2 : pairs;
       const int j = i % half;
-      const bool turns = i < test_.turned();
+      const bool turns = i < 2 * half && j < pairs;
       const double own = head[i] * (turns ? rotation[j] : 1);
-      const double other = turns ? (i == j ? -head[j + half] : head[j]) * rotation[half + j] : 0;
+      const double other = turns ? (i == j ? -head[j + half] : head[j]) * rotation[pairs + j] : 0;
       result[i] = {own + other, (std::abs(own) + std::abs(other)) * float_error(dim)};
     }
     return result;
@@ -113,15 +127,18 @@ class RopeProblem {
       finite ? rig_.expect_near(keys, stored, i, key[i]) : rig_.expect_nan(keys, stored, i);
     }
     rig_.now_checking(concat("value of row ", row, ", head ", head));
+    const double squares = std::inner_product(value.begin(), value.end(), value.begin(), 0.0);
+    const double scale = test_.norms_values ? 1 / std::sqrt(squares / values.cols + kEpsilon) : 1;
+    const double error = float_error(test_.norms_values ? values.cols : 1);
     for (int i = 0; i < values.cols; ++i) {
-      const double expected = finite ? value[i] : 0;
-      rig_.expect_near(values, stored, i, {expected, std::abs(expected) * float_error(1)});
+      const double expected = finite ? value[i] * scale : 0;
+      rig_.expect_near(values, stored, i, {expected, std::abs(expected) * error});
     }
   }
 
   void check_pages(const Table& keys, const Table& values) {
     std::vector<bool> written(keys.rows);
-    for (int row = 0; row < batch_.rows(); ++row) {
+    for (int row = 0; row < batch_.rows() && !test_.stores_nothing; ++row) {
       for (int head = 0; batch_.live(row) && head < test_.heads.kv; ++head) {
         check_stored(keys, values, row, head);
         written[pages_.row_of(batch_.slot(row), batch_.position(row), head)] = true;
@@ -160,6 +177,24 @@ TEST_P(OpsTest, RopeRotatesQueriesAndFillsPages) {
   if (on_cpu()) cases.push_back({{2, 2, 24}, true, true});
   for (const RopeCase& test : cases) {
     run_case(test.name(), [&](Rig& rig) { RopeProblem(rig, test, pieces).check(); });
+  }
+}
+
+TEST_P(OpsTest, RopeTakesGemmasHeads) {
+  const RopeCase cases[] = {
+      {.heads = {2, 2, 256}, .norm = true, .norms_values = true},
+      {.heads = {2, 3, 512},
+       .norm = true,
+       .unturned = 384,
+       .pairs_halves = true,
+       .norms_values = true,
+       .values_are_keys = true},
+      {.heads = {1, 3, 64}, .norm = true, .unturned = 48, .pairs_halves = true},
+      {.heads = {2, 2, 512}, .norm = true, .stores_nothing = true}};
+  for (const RopeCase& test : cases) {
+    run_case(test.name(), [&](Rig& rig) {
+      RopeProblem(rig, test, {{2, 14, 5}, padding(2), {0, 129, 1}}).check();
+    });
   }
 }
 

@@ -128,6 +128,52 @@ TEST_P(Promise, HoldsWithRecurrentLayersInFp8) {
   check_promise(device(), *make_communicator(device()), matrix);
 }
 
+// With shared KV and per-layer embeddings, or with experts. Replies run far past the window.
+constexpr TinyShape kGemmaE{.layers = 4, .gemma_window = 8, .shared_kv_layers = 2};
+constexpr TinyShape kGemmaWithExperts{.experts = 5, .gemma_window = 8};
+
+PromiseMatrix gemma_matrix(const TinyShape& shape, Quantization quantization) {
+  PromiseMatrix matrix = matrix_of(0, quantization);
+  matrix.shape = shape;
+  matrix.draft_lengths = {0, 1, 2, 4, 5, 6};
+  matrix.rotates = true;
+  return matrix;
+}
+
+TEST_P(Promise, HoldsInGemmaWithSharedKv) {
+  check_promise(device(), *make_communicator(device()), gemma_matrix(kGemmaE, Quantization::kNone));
+}
+
+TEST_P(Promise, HoldsInGemmaWithExpertsInFp8) {
+  check_promise(device(), *make_communicator(device()),
+                gemma_matrix(kGemmaWithExperts, Quantization::kFp8));
+}
+
+TEST_P(Promise, HoldsInGemmaFarPastTheWindowWithDraftsThatAreAlwaysWrong) {
+  const TinyModel model(kGemmaE);
+  const std::vector<Request> requests = varied_requests(3, 200);
+  const auto communicator = make_communicator(device());
+  EngineOptions options = tiny_options(model.save());
+  const Outcome plain = Rig(device(), *communicator, options).run(requests);
+  options.speculation = {DraftMethod::kNgram, "", 4};
+  const Outcome outcome = Rig(device(), *communicator, options, knowing(requests, plain.replies, 0))
+                              .run(requests, {.chunk_tokens = 13});
+  EXPECT_EQ(outcome.replies, plain.replies);
+  EXPECT_GT(outcome.drafted, 4 * 200);
+  EXPECT_EQ(outcome.accepted, 0);
+}
+
+// The same logits under the same cap meet the same noise.
+TEST_P(Promise, GemmaAcceptsEveryDraftOfItsOwn) {
+  const TinyModel model(kGemmaWithExperts);
+  const Request request{make_prompt(1, 20), {.temperature = 2, .seed = 5}, 200};
+  const auto communicator = make_communicator(device());
+  Rig rig(device(), *communicator, tiny_options(model.save(), model.save()));
+  const Outcome outcome = rig.run({request});
+  EXPECT_GT(outcome.drafted, 100);
+  EXPECT_EQ(outcome.accepted, outcome.drafted);
+}
+
 TEST_P(Promise, HoldsOverFiveHundredTokens) {
   check_promise(device(), *make_communicator(device()),
                 {.requests = 8,
@@ -159,6 +205,10 @@ TEST_P(Promise, HoldsWithExpertsInFp8OnTwoRankProcesses) {
 
 TEST_P(Promise, HoldsWithRecurrentLayersOnTwoRankProcesses) {
   check_promise_on_processes(GetParam(), 2, {.delta_dim = tiny_delta_dim(GetParam())});
+}
+
+TEST_P(Promise, HoldsInGemmaOnTwoRankProcesses) {
+  check_promise_on_processes(GetParam(), 2, kGemmaWithExperts);
 }
 
 OUTRIDER_ON_BOTH_BACKENDS(Promise);

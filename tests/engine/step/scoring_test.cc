@@ -63,6 +63,16 @@ TEST_P(Scoring, GivesAReplyItsOwnLogprobsWithRecurrentLayers) {
   });
 }
 
+TEST_P(Scoring, GivesAReplyItsOwnLogprobsInGemma) {
+  const TinyModel model({.layers = 4, .experts = 3, .gemma_window = 8, .shared_kv_layers = 2});
+  EngineOptions options = tiny_options(model.save());
+  check_scoring(device(), *make_communicator(device()), options);
+  options.enforce_eager = GetParam() == DeviceKind::kCuda;
+  on_rank_threads(GetParam(), 2, [&](Device& rank_device, Communicator& communicator) {
+    check_scoring(rank_device, communicator, options);
+  });
+}
+
 // A folder that holds only config.json gets random weights.
 TEST_P(Scoring, GivesAReplyItsOwnLogprobsInAGivenModel) {
   const char* folder = std::getenv("OUTRIDER_SCORED_MODEL");

@@ -13,28 +13,36 @@ constexpr int kQueryHeads = 6;
 constexpr int kKvHeads = 3;
 constexpr int kHeadDim = 32;
 constexpr int kIntermediate = 104;
+constexpr int kGlobalHeadDim = 64;
+constexpr int kLayerEmbedding = 16;
 
 }  // namespace
 
 TinyModel::TinyModel(const TinyShape& shape) : shape_(shape) {
-  add("model.embed_tokens.weight", {shape.vocab_size, kHidden}, 8);
+  add("model.embed_tokens.weight", {shape.vocab_size, kHidden}, shape.gemma_window > 0 ? 1 : 8);
   for (int layer = 0; layer < shape.layers; ++layer) {
     const std::string prefix = concat("model.layers.", layer, ".");
     add_norm(prefix + "input_layernorm.weight", kHidden);
+    add_norm(prefix + "post_attention_layernorm.weight", kHidden);
+    if (shape.gemma_window > 0) {
+      add_gemma_layer(prefix, layer);
+      continue;
+    }
     if (shape.delta_dim > 0 && layer + 1 < shape.layers) {
       add_delta_net(prefix + "linear_attn.");
     } else {
       add_attention(prefix + "self_attn.");
     }
-    add_norm(prefix + "post_attention_layernorm.weight", kHidden);
     for (int expert = 0; expert < std::max(1, shape.experts); ++expert) {
-      const std::string mlp =
-          prefix + (shape.experts > 0 ? concat("mlp.experts.", expert, ".") : "mlp.");
-      add(mlp + "gate_proj.weight", {kIntermediate, kHidden}, 1);
-      add(mlp + "up_proj.weight", {kIntermediate, kHidden}, 1);
-      add(mlp + "down_proj.weight", {kHidden, kIntermediate}, 1);
+      add_mlp(prefix + (shape.experts > 0 ? concat("mlp.experts.", expert, ".") : "mlp."));
     }
     if (shape.experts > 0) add(prefix + "mlp.gate.weight", {shape.experts, kHidden}, 1);
+  }
+  if (shape.shared_kv_layers > 0) {
+    const int width = shape.layers * kLayerEmbedding;
+    add("model.embed_tokens_per_layer.weight", {shape.vocab_size, width}, 2);
+    add("model.per_layer_model_projection.weight", {width, kHidden}, 1);
+    add_norm("model.per_layer_projection_norm.weight", kLayerEmbedding);
   }
   add_norm("model.norm.weight", kHidden);
   add("lm_head.weight", {shape.vocab_size, kHidden}, 2);
@@ -84,7 +92,62 @@ void TinyModel::add_delta_net(const std::string& prefix) {
   add(prefix + "out_proj.weight", {kHidden, values}, 2);
 }
 
+void TinyModel::add_mlp(const std::string& prefix) {
+  add(prefix + "gate_proj.weight", {kIntermediate, kHidden}, 1);
+  add(prefix + "up_proj.weight", {kIntermediate, kHidden}, 1);
+  add(prefix + "down_proj.weight", {kHidden, kIntermediate}, 1);
+}
+
+// A layer that shares KV keeps the tensors for its own, as in some checkpoints.
+void TinyModel::add_gemma_layer(const std::string& prefix, int layer) {
+  const bool slides = layer % 2 == 0;
+  const int dim = slides ? kHeadDim : kGlobalHeadDim;
+  add(prefix + "self_attn.q_proj.weight", {kQueryHeads * dim, kHidden}, 1);
+  add(prefix + "self_attn.k_proj.weight", {(slides ? kKvHeads : 1) * dim, kHidden}, 1);
+  if (slides) add(prefix + "self_attn.v_proj.weight", {kKvHeads * dim, kHidden}, 1);
+  add(prefix + "self_attn.o_proj.weight", {kHidden, kQueryHeads * dim}, 1);
+  add(prefix + "self_attn.q_norm.weight", {dim}, 0.1F, 0.25F);
+  add_norm(prefix + "self_attn.k_norm.weight", dim);
+  add_norm(prefix + "pre_feedforward_layernorm.weight", kHidden);
+  add_mlp(prefix + "mlp.");
+  add_norm(prefix + "post_feedforward_layernorm.weight", kHidden);
+  add(prefix + "layer_scalar", {1}, 0.1F, 0.8F);
+  if (shape_.shared_kv_layers > 0) {
+    add(prefix + "per_layer_input_gate.weight", {kLayerEmbedding, kHidden}, 1);
+    add(prefix + "per_layer_projection.weight", {kHidden, kLayerEmbedding}, 1);
+    add_norm(prefix + "post_per_layer_input_norm.weight", kHidden);
+  }
+  if (shape_.experts == 0) return;
+  for (int expert = 0; expert < shape_.experts; ++expert) {
+    add_mlp(concat(prefix, "experts.", expert, "."));
+  }
+  add(prefix + "router.proj.weight", {shape_.experts, kHidden}, 8);
+  add_norm(prefix + "router.per_expert_scale", shape_.experts);
+  for (const char* name :
+       {"router.scale", "pre_feedforward_layernorm_2.weight", "post_feedforward_layernorm_1.weight",
+        "post_feedforward_layernorm_2.weight"}) {
+    add_norm(prefix + name, kHidden);
+  }
+}
+
+std::string TinyModel::gemma_keys() const {
+  std::string types;
+  for (int layer = 0; layer < shape_.layers; layer += 2) {
+    types += concat(layer > 0 ? ", " : "", R"("sliding_attention", "full_attention")");
+  }
+  return concat(
+      R"("model_type": "gemma4_text", "eos_token_id": 2, "final_logit_softcapping": 8,
+         "attention_k_eq_v": true, "num_global_key_value_heads": 1, "global_head_dim": )",
+      kGlobalHeadDim, R"(, "layer_types": [)", types, R"(], "sliding_window": )",
+      shape_.gemma_window, R"(, "num_kv_shared_layers": )", shape_.shared_kv_layers,
+      R"(, "hidden_size_per_layer_input": )", shape_.shared_kv_layers > 0 ? kLayerEmbedding : 0,
+      R"(, "vocab_size_per_layer_input": )", shape_.vocab_size, R"(, "enable_moe_block": )",
+      shape_.experts > 0 ? "true" : "false", R"(, "num_experts": )", shape_.experts,
+      R"(, "top_k_experts": 2, "moe_intermediate_size": )", kIntermediate);
+}
+
 std::string TinyModel::family_keys() const {
+  if (shape_.gemma_window > 0) return gemma_keys();
   if (shape_.delta_dim > 0) {
     return concat(R"("model_type": "qwen3_5_text", "partial_rotary_factor": 0.5)",
                   R"(, "full_attention_interval": )", shape_.layers,

@@ -17,6 +17,9 @@ struct TinyShape {
   int experts = 0;  // makes it a Qwen3-MoE whose tokens take two of them
   // Makes it a Qwen3.5 whose layers but the last are Gated DeltaNet, with heads of this width.
   int delta_dim = 0;
+  // Makes it a Gemma 4 whose even layers slide, with any experts beside the MLP.
+  int gemma_window = 0;
+  int shared_kv_layers = 0;  // of a Gemma, which then has per-layer embeddings too
 };
 
 // The CPU is quicker with narrow heads, which CUDA does not take.
@@ -44,6 +47,9 @@ class TinyModel {
   void add_norm(const std::string& name, int size);
   void add_attention(const std::string& prefix);
   void add_delta_net(const std::string& prefix);
+  void add_mlp(const std::string& prefix);
+  void add_gemma_layer(const std::string& prefix, int layer);
+  std::string gemma_keys() const;
   std::string family_keys() const;
 
   TinyShape shape_;
