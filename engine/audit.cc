@@ -117,8 +117,9 @@ MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& not
     }
     add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
     memory.weight_bytes += weights->bytes;
+    const size_t tapped_rows = std::max(spec.max_rows, target_spec(config).max_rows);
     memory.workspace_bytes +=
-        size_of(config.dtype) * spec.max_rows * (weights->fc.cols + 3 * spec.config.hidden_size);
+        size_of(config.dtype) * tapped_rows * (weights->fc.cols + 3 * spec.config.hidden_size);
   };
 }
 

@@ -25,8 +25,7 @@ struct ShiftTargetRow {
   OUTRIDER_PORTABLE void operator()(int row) const {
     const int slot = batch.slot[row];
     token[row] = slot == kNoSlot ? 0 : shift.at(slot, batch.position[row]);
-    if (slot != kNoSlot && batch.position[row] == shift.table.length[slot] - 2)
-      newest_row[slot] = row;
+    NoteNewestRow{batch, shift.table, newest_row}(row);
   }
 };
 

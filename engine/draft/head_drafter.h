@@ -11,6 +11,18 @@ struct HeadSpec {
   ModelSpec model;  // its config is head.decoder
 };
 
+// Notes one of the target's rows if it is its sequence's newest accepted one.
+struct NoteNewestRow {
+  Batch batch;
+  TokenTable table;
+  int32_t* newest_row;  // [slots]
+
+  OUTRIDER_PORTABLE void operator()(int row) const {
+    const int slot = batch.slot[row];
+    if (slot != kNoSlot && batch.position[row] == table.length[slot] - 2) newest_row[slot] = row;
+  }
+};
+
 // What the drafters that read the target's hidden states have in common. They write their context
 // KV in every step, whether it drafts or not, so they never have to catch up.
 class HeadDrafter : public Drafter {

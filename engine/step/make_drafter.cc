@@ -1,5 +1,6 @@
 #include "engine/step/make_drafter.h"
 
+#include "engine/draft/assistant_head.h"
 #include "engine/draft/block_head.h"
 #include "engine/draft/chain_head.h"
 #include "engine/draft/draft_model.h"
@@ -14,7 +15,11 @@ std::unique_ptr<Drafter> make_model_drafter(const DrafterParts& parts) {
     case DraftMethod::kDraftModel:
       return std::make_unique<DraftModel>(parts, draft_model_spec(parts.config));
     case DraftMethod::kMtp:
-    case DraftMethod::kEagle3: return std::make_unique<ChainHead>(parts, head_spec(parts.config));
+    case DraftMethod::kEagle3: {
+      const HeadSpec spec = head_spec(parts.config);
+      if (spec.head.is_assistant) return std::make_unique<AssistantHead>(parts, spec);
+      return std::make_unique<ChainHead>(parts, spec);
+    }
     case DraftMethod::kDflash:
     case DraftMethod::kDspark: return std::make_unique<BlockHead>(parts, head_spec(parts.config));
     case DraftMethod::kNone:

@@ -59,11 +59,13 @@ HeadSpec head_spec(const EngineConfig& config) {
 HeadSpec head_spec(const EngineConfig& config, const HeadConfig& head) {
   const ModelSpec target = target_spec(config);
   ModelSpec spec = common_spec(config, config.speculation.model_folder, head.decoder);
-  spec.has_context_passes = true;
+  spec.has_context_passes = !head.is_assistant;
   spec.max_positions = config.max_model_len;
   spec.max_logit_rows =
       config.max_num_seqs * (head.block_rows > 0 ? config.speculation.max_drafts : 1);
-  spec.max_rows = std::max(target.max_rows, config.max_num_seqs * head.block_rows);
+  spec.max_rows = head.is_assistant
+                      ? config.max_num_seqs
+                      : std::max(target.max_rows, config.max_num_seqs * head.block_rows);
   if (head.block_rows > 0 || head.decoder.layer_count() == 1) {
     spec.max_completed_rows = config.max_num_seqs * std::max(1, head.block_rows);
   }

@@ -265,11 +265,16 @@ def _block_states(model, text: TargetPass, scale: float = 1, **options) -> Tenso
 
 
 def zlab_logits(folder: Path) -> StepLogits:
-    """By the authors' own reading of the folder."""
+    """By the authors' own reading of the folder.
+
+    They run Gemma only in their MLX back end, which takes over the scale of its embedding.
+    """
     model = zlab.DFlashDraftModel.from_pretrained(folder, dtype=torch.float32)
 
     def logits(text, drafts):
-        hidden = _block_states(model, text)[1 : 1 + len(drafts)]
+        targets_scale = getattr(text.target.get_input_embeddings(), "embed_scale", 1)
+        scale = zlab._draft_value(model.config, "input_embedding_scale", targets_scale)
+        hidden = _block_states(model, text, scale)[1 : 1 + len(drafts)]
         return model.compute_logits(hidden, text.target.lm_head)
 
     return logits

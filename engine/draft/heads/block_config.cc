@@ -3,6 +3,7 @@
 
 #include "engine/checkpoint/quoted_name.h"
 #include "engine/draft/heads/head_reader.h"
+#include "engine/model/families/family.h"
 #include "engine/ops/ops.h"
 #include "sampling/controls.h"
 
@@ -46,20 +47,20 @@ bool is_honoured(const HeadFolder& folder, const std::string& key) {
   if (key == "projector_type") return value.text() == "dspark";
   if (key == "attention_mode") return is_among(value.text(), {"gqa", "mha"});
   if (key == "output_multiplier") return folder.is_dflash2() || value.number() == 1;
-  if (is_among(key, {"conv_kernel_size", "conv_group_size", "selector_rank", "selector_top_k",
-                     "final_logit_softcapping"})) {
+  if (is_among(key, {"conv_kernel_size", "conv_group_size", "selector_rank", "selector_top_k"})) {
     return folder.is_dflash2();
   }
   if (is_among(key, {"markov_rank", "markov_head_type", "enable_confidence_head",
                      "confidence_head_with_markov", "confidence_head_alpha"})) {
     return folder.is_dspark_class();
   }
-  return is_among(key, {"block_size", "mask_token_id", "target_layer_ids", "sample_from_anchor",
-                        "causal", "use_swa", "swa_window_size", "input_embedding_scale"});
+  return is_among(
+      key, {"block_size", "mask_token_id", "target_layer_ids", "sample_from_anchor", "causal",
+            "use_swa", "swa_window_size", "input_embedding_scale", "final_logit_softcapping"});
 }
 
-float read_scale(const ConfigField& field) {
-  const double scale = field.number(1);
+float read_scale(const ConfigField& field, float fallback = 1) {
+  const double scale = field.number(fallback);
   field.check(scale >= 1e-6 && scale <= 1e6, "expected from 1e-6 to 1e6");
   return static_cast<float>(scale);
 }
@@ -79,7 +80,15 @@ void read_zlab_keys(const HeadFolder& folder, HeadConfig& config) {
   config.taps =
       read_taps(folder.block_option("target_layer_ids"), TapNumbering::kLayerOutput, target_layers,
                 default_zlab_taps(config.decoder.layer_count(), target_layers));
-  config.decoder.embedding_scale = read_scale(folder.block_option("input_embedding_scale"));
+  // z-lab's heads for Gemma take its embedding with its scale, and their configs do not say so.
+  const bool takes_targets_scale =
+      config.layout == "z-lab" && config.target.model_type.starts_with("gemma");
+  config.decoder.embedding_scale =
+      read_scale(folder.block_option("input_embedding_scale"),
+                 takes_targets_scale ? config.target.embedding_scale : 1);
+  if (!folder.is_dflash2()) {
+    config.decoder.logit_soft_cap = read_soft_cap(folder.block_option("final_logit_softcapping"));
+  }
 }
 
 void read_speculators_keys(const ConfigField& root, HeadConfig& config) {
@@ -144,13 +153,12 @@ void read_dflash2_keys(const HeadFolder& folder, HeadConfig& config) {
       .group_size = group.integer(1, hidden, fallback(kSpeculatorsConvolution.group_size))};
   group.check(hidden % config.convolution.group_size == 0, "it must divide hidden_size, ", hidden);
 
-  const ConfigField soft_cap = folder.block_option("final_logit_softcapping");
   config.selector = {.top_k = folder.block_option("selector_top_k")
                                   .integer(1, kMaxListedTopK, fallback(kSpeculatorsSelector.top_k)),
                      .rank = read_rank(folder.block_option("selector_rank"), kColumnUnit,
                                        fallback(kSpeculatorsSelector.rank)),
                      .logit_scale = read_scale(folder.block_option("output_multiplier")),
-                     .soft_cap = soft_cap.number(0) > 0 ? read_scale(soft_cap) : 0};
+                     .soft_cap = read_soft_cap(folder.block_option("final_logit_softcapping"))};
   folder.root["draft_vocab_size"].check(config.tensors.head_rows == config.target.vocab_size,
                                         "DFlash 2 needs the target's whole vocabulary");
 }

@@ -27,6 +27,7 @@ HeadConfig read_by_method(const HeadFolder& folder, const std::string& path,
   if (folder.method == DraftMethod::kDflash || folder.method == DraftMethod::kDspark) {
     return read_block_config(folder, target);
   }
+  if (folder.is_assistant()) return read_assistant_config(folder, target);
   if (folder.layout == HeadLayout::kSpeculators) return read_speculators_mtp_config(folder, target);
   return native_mtp_config(read_model_config(path), target, format);
 }

@@ -15,6 +15,7 @@ enum class Ownership : uint8_t { kTargets, kOwnIfStored, kOwn };
 struct HeadTensors {
   std::string scope;  // the prefix of them all, in a checkpoint that holds a model as well
   std::string first_layer = "layers.0.";
+  std::string layers = "layers.";  // the later ones, before their number
   std::string fc = "fc.weight";
   std::string hidden_norm = "hidden_norm.weight";
   std::string embedding_norm;
@@ -43,6 +44,12 @@ struct SelectorSpec {
   float soft_cap = 0;  // 0 for none
 };
 
+// The ordered embeddings of Gemma 4's assistant: only the tokens of the best clusters get logits.
+struct ClusterSpec {
+  int count = 0;  // 0 for none
+  int top_k = 0;
+};
+
 // A head is a drafter that reads the target's hidden states. This describes one, whatever layout it
 // was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a block head
 // (DFlash, DFlash 2, DSpark) all of them in one.
@@ -63,6 +70,10 @@ struct HeadConfig {
   bool hidden_first = false;        // the order of feature and embedding, where they are joined
   bool blanks_first_embedding = false;  // position 0 takes zeros for its token
 
+  // Gemma 4's assistant is an MTP head without KV: each layer's kv_source is one of the target's.
+  bool is_assistant = false;
+  ClusterSpec clusters;
+
   // Block heads.
   int block_rows = 0;
   TokenId mask_token = 0;
@@ -82,7 +93,7 @@ struct HeadConfig {
 };
 
 // Which method a drafter's checkpoint is for. kDraftModel if it is an ordinary language model, and
-// kMtp if it is one with MTP layers.
+// kMtp if it is one with MTP layers or Gemma 4's assistant.
 DraftMethod detect_draft_method(const std::string& folder, LoadFormat format);
 
 // Whether a model's own checkpoint holds an MTP layer. Its tensors decide: Transformers drops them

@@ -68,6 +68,8 @@ HeadFolder::HeadFolder(const std::string& folder, LoadFormat format)
   if (root["speculators_model_type"].given()) {
     layout = HeadLayout::kSpeculators;
     method = speculators_method(root["speculators_model_type"]);
+  } else if (is_assistant()) {
+    method = DraftMethod::kMtp;
   } else if (is_dspark_class()) {
     if (!root["dflash_config"].given()) layout = HeadLayout::kDeepSpec;
     method = dspark_class_method(*this);
@@ -99,6 +101,11 @@ ConfigField HeadFolder::block_option(const std::string& key) const {
   const ConfigField nested = root["dflash_config"][key];
   const bool belongs_there = root["dflash_config"].given() && !root[key].given();
   return nested.given() || belongs_there ? nested : root[key];
+}
+
+bool HeadFolder::is_assistant() const {
+  const std::string type = root["model_type"].text();
+  return type == "gemma4_assistant" || type == "gemma4_unified_assistant";
 }
 
 bool HeadFolder::is_dflash2() const {

@@ -23,6 +23,7 @@ struct HeadFolder {
   ConfigField decoder() const;
   // A block head's setting: from dflash_config if it is there, or else from the top level.
   ConfigField block_option(const std::string& key) const;
+  bool is_assistant() const;  // Gemma 4's
   bool is_dflash2() const;
   // The class of DeepSpec and SpecForge. Without its extra heads, its method is DFlash.
   bool is_dspark_class() const;
@@ -36,6 +37,7 @@ struct HeadFolder {
 
 // One for each kind of head. They leave default_drafts to the caller.
 HeadConfig read_eagle3_config(const HeadFolder& folder, const ModelConfig& target);
+HeadConfig read_assistant_config(const HeadFolder& folder, const ModelConfig& target);
 HeadConfig read_block_config(const HeadFolder& folder, const ModelConfig& target);
 HeadConfig read_speculators_mtp_config(const HeadFolder& folder, const ModelConfig& target);
 HeadConfig native_mtp_config(const ModelConfig& model, const ModelConfig& target,

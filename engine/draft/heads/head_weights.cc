@@ -23,6 +23,20 @@ std::vector<int64_t> read_head_ids(WeightSource& source, int rows, int vocab_siz
   return ids;
 }
 
+// token_ordering lists the tokens cluster by cluster.
+std::vector<int32_t> read_token_clusters(WeightSource& source, int clusters, int vocab_size) {
+  const char* name = "masked_embedding.token_ordering";
+  const auto ordering = source.read_integers(name, vocab_size);
+  std::vector<int32_t> cluster_of(vocab_size, -1);
+  for (int place = 0; place < vocab_size; ++place) {
+    const int64_t token = ordering ? (*ordering)[place] : place;
+    require(token >= 0 && token < vocab_size && cluster_of[token] < 0, "tensor ", name,
+            " must list every token once, but has ", token, " at index ", place);
+    cluster_of[token] = place / (vocab_size / clusters);
+  }
+  return cluster_of;
+}
+
 class HeadLoader {
  public:
   HeadLoader(const WeightOrigin& origin, const HeadConfig& config, const ModelShard& shard,
@@ -41,7 +55,7 @@ class HeadLoader {
     load_inputs();
     load_layers();
     if (tensors_.head_rows < config_.decoder.vocab_size) reduce_vocabulary();
-    load_lm_head();
+    config_.is_assistant ? load_assistant_outputs() : load_lm_head();
     if (config_.block_rows > 0) load_mask_embedding();
     if (tensors_.markov_rank > 0) load_markov_head();
     if (tensors_.confidence) load_confidence_head();
@@ -71,9 +85,11 @@ class HeadLoader {
     if (tensors_.joined_taps_norm) {
       weights_.joined_taps_norm = loader_.vector("input_norm.weight", taps * tap_width);
     }
-    const int fc_width = config_.method == DraftMethod::kMtp ? 2 * hidden_ : taps * tap_width;
+    const int fc_width = (config_.method == DraftMethod::kMtp ? 2 : taps) * tap_width;
     weights_.fc = source_.load_weight(whole_matrix(tensors_.fc, hidden_, fc_width));
-    weights_.hidden_norm = loader_.vector(tensors_.hidden_norm, hidden_);
+    if (!tensors_.hidden_norm.empty()) {
+      weights_.hidden_norm = loader_.vector(tensors_.hidden_norm, hidden_);
+    }
     if (!tensors_.embedding_norm.empty()) {
       weights_.embedding_norm = loader_.vector(tensors_.embedding_norm, hidden_);
     }
@@ -89,7 +105,8 @@ class HeadLoader {
             ? load_layer_without_norm(specs.front(), loader_, tensors_.first_layer, 2 * hidden_)
             : load_layer(specs.front(), loader_, tensors_.first_layer));
     for (size_t layer = 1; layer < specs.size(); ++layer) {
-      weights_.layers.push_back(load_layer(specs[layer], loader_, concat("layers.", layer, ".")));
+      weights_.layers.push_back(
+          load_layer(specs[layer], loader_, concat(tensors_.layers, layer, ".")));
     }
     for (size_t layer = 0; config_.convolution.taps > 0 && layer < specs.size(); ++layer) {
       add_convolutions(weights_.layers[layer], config_, loader_, concat("layers.", layer, "."));
@@ -131,6 +148,24 @@ class HeadLoader {
       weights_.borrows_head_in_fp8 = true;
       weights_.bytes += head_width_ * (hidden_ + sizeof(float));
     }
+  }
+
+  // The assistant's own embedding serves only as its LM head.
+  void load_assistant_outputs() {
+    const std::string embedding = embedding_name(config_.decoder, source_);
+    const bool is_tied = config_.decoder.tied_embeddings && !source_.has(kHeadName);
+    const WeightSpec head = by_head_rows(is_tied ? embedding : kHeadName, hidden_);
+    source_.skip(embedding);
+    const int clusters = config_.clusters.count;
+    weights_.head = clusters > 0 ? source_.load(head) : source_.load_weight(head);
+    AssistantWeights& own = weights_.assistant;
+    own.post_projection = source_.load_weight(
+        whole_matrix("post_projection.weight", config_.target.hidden_size, hidden_));
+    if (clusters == 0) return;
+    own.centroids =
+        source_.load(whole_matrix("masked_embedding.centroids.weight", clusters, hidden_));
+    const auto all = read_token_clusters(source_, clusters, config_.decoder.vocab_size);
+    own.cluster_of.assign(all.begin() + head_rows_.begin, all.begin() + head_rows_.end);
   }
 
   // A reduced vocabulary without an LM head takes those rows of the target's.

@@ -13,12 +13,19 @@ struct SelectorWeights {
   Matrix successors;    // [vocab_width, rank]
 };
 
+struct AssistantWeights {
+  Weight post_projection;  // [target hidden, hidden]
+  // With ordered embeddings:
+  Matrix centroids;                 // [clusters, hidden]
+  std::vector<int32_t> cluster_of;  // for each token of this rank's shard
+};
+
 // One rank's shard of a head. Its layers, embedding and LM head are cut like the target's. The rest
 // is small, and whole on every rank. Any matrix may be absent where the method has none.
 struct HeadWeights {
   std::vector<Matrix> tap_norms;  // [1, target hidden] for each tap, or none
   Matrix joined_taps_norm;        // [1, taps * target hidden]
-  Weight fc;                      // [hidden, taps * target hidden]; for MTP [hidden, 2 * hidden]
+  Weight fc;                      // [hidden, taps * target hidden]; for MTP two taps wide
   Matrix hidden_norm;             // [1, hidden] norms the feature, or a block head's context
   Matrix embedding_norm;          // [1, hidden] chain heads only
   Matrix embedding;               // [vocab_width, hidden]; absent to borrow the target's
@@ -40,6 +47,7 @@ struct HeadWeights {
   Matrix confidence_markov;  // [kColumnUnit, rank]; the same
   float confidence_bias = 0;
   SelectorWeights selector;
+  AssistantWeights assistant;
 
   size_t bytes = 0;
   std::vector<Memory> memory;

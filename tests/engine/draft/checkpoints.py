@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, Qwen3Config
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_draft, write_model
+from bench.tiny_models import TOKENIZER_SIZE, TinyModel, gemma_model, write_draft, write_model
 from tests.engine.model import fp8_checkpoints
 from tests.engine.model.parity import load_reference
 from tests.support import reference_drafters as references
@@ -48,6 +48,7 @@ TARGET_SETTINGS = {
         "attention_multiplier": 0.125,
     },
 }
+GEMMA = {"sliding_window": WINDOW, "num_kv_shared_layers": 2, "hidden_size_per_layer_input": 16}
 PROMPT_IDS = random.Random(0).choices(range(TOKENIZER_SIZE), k=21)
 # The draft model keeps to the first id, so runs of each length give it each accepted length. For a
 # head, dump_drafts sets the accepted lengths.
@@ -64,6 +65,10 @@ def write_target(folder: Path, architecture: str) -> Path:
     tiny = replace(TARGET, architecture=architecture, settings=settings)
     if is_hybrid(architecture):
         tiny = replace(tiny, head_dim=64)
+    if architecture.startswith("gemma"):
+        own = GEMMA if architecture == "gemma4_text" else {"sliding_window": WINDOW}
+        sizes = {"layers": TARGET.layers, "intermediate_size": TARGET.intermediate_size}
+        tiny = gemma_model(architecture, tied=False, settings=own, **sizes)
     model = load_reference(write_model(folder, tiny))
     with torch.no_grad():
         if is_hybrid(architecture):
@@ -95,6 +100,7 @@ class Head:
     layout: str = "speculators"
     settings: dict[str, Any] = field(default_factory=dict)  # of the package's config
     layer_type: str = "qwen3"
+    activation: str = "silu"
     layers: int = 1
     taps: list[int] | None = None  # None leaves them to the layout's default
     reduced: bool = False
@@ -138,7 +144,11 @@ class Head:
         target_config = AutoConfig.from_pretrained(target, attn_implementation="sdpa")
         vocab_size = target_config.vocab_size
         layers = references.layer_config(
-            target_config, self.layer_type, num_hidden_layers=self.layers, **self._window_settings()
+            target_config,
+            self.layer_type,
+            num_hidden_layers=self.layers,
+            hidden_act=self.activation,
+            **self._window_settings(),
         )
         settings = {"draft_vocab_size": REDUCED_VOCAB_SIZE if self.reduced else vocab_size}
         if self.method == "mtp":

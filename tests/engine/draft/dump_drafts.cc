@@ -1,7 +1,8 @@
 // Decodes greedily at a fixed draft length, and writes what the drafter did in each step, for
 // comparison with a reference. OUT_PREFIX.json lists the tokens and the steps, and OUT_PREFIX.bin
-// holds every draft's logits as float32 [drafts, vocab_size]. A large bias keeps the target and
-// the drafter to the favoured ids, and REPLY_IDS is what the target is known to say.
+// holds every draft's logits, soft-capped as the sampler reads them, as float32 [drafts,
+// vocab_size]. A large bias keeps the target and the drafter to the favoured ids, and REPLY_IDS is
+// what the target is known to say.
 
 #include <fstream>
 
@@ -10,6 +11,7 @@
 #include "engine/schedule/scheduler.h"
 #include "engine/step/specs.h"
 #include "engine/step/worker.h"
+#include "sampling/source.h"
 #include "tests/engine/support/recording_drafter.h"
 #include "tests/engine/support/tool.h"
 
@@ -75,12 +77,14 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
   std::vector<TokenId> tokens = parse_ids(arguments[9]);
   const std::vector<TokenId> text = parse_ids(arguments[9] + "," + arguments[7]);
   DraftRecording recording;
-  Worker worker(*device, *communicator, config,
-                [&](const DrafterParts& parts) -> std::unique_ptr<Drafter> {
-                  auto drafter = std::make_unique<RecordingDrafter>(parts, recording);
-                  if (!is_head(config.speculation.method)) return drafter;
-                  return std::make_unique<AcceptanceCycle>(std::move(drafter), *device, text);
-                });
+  float soft_cap = 0;
+  Worker worker(
+      *device, *communicator, config, [&](const DrafterParts& parts) -> std::unique_ptr<Drafter> {
+        soft_cap = capped_sampler_options(config, parts.target).draft_soft_cap.value_or(0);
+        auto drafter = std::make_unique<RecordingDrafter>(parts, recording);
+        if (!is_head(config.speculation.method)) return drafter;
+        return std::make_unique<AcceptanceCycle>(std::move(drafter), *device, text);
+      });
   worker.start(worker.cache_sizes_possible());
 
   Request request{tokens, {.temperature = 0}, static_cast<int>(text.size() - tokens.size())};
@@ -99,6 +103,8 @@ void dump_drafts(const Arguments& arguments, const Placement& placement, Peers p
     }
   }
 
+  const SoftCap cap = SoftCap::at(soft_cap);
+  for (float& logit : recording.logits) logit = cap.applies() ? cap.apply(logit) : logit;
   write_columns(arguments[8] + ".bin", recording.logits, recording.shard.vocab_width,
                 recording.shard.vocab, config.vocab_size);
   if (communicator->rank() > 0) return;

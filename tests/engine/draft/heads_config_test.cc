@@ -145,6 +145,30 @@ TEST_F(HeadConfigTest, AHeadKeepsItsOwnRope) {
   EXPECT_EQ(read(speculators("eagle3", "", R"("rope_theta":99)")).decoder.rope.theta, 99);
 }
 
+TEST_F(HeadConfigTest, AnAssistantReadsTheTargetsLastUnsharedLayerOfEachType) {
+  set_target(concat(kGemma, R"(,"num_kv_shared_layers":3)"));
+  const HeadConfig config = read(assistant("", R"("sliding_window":64)"));
+  EXPECT_TRUE(config.method == DraftMethod::kMtp && config.is_assistant);
+  EXPECT_EQ(config.decoder.layers[0].attention().kv_source, 8);
+  EXPECT_EQ(config.decoder.layers[0].attention().window, 8);
+  EXPECT_EQ(config.decoder.layers[1].attention().kv_source, 5);
+}
+
+TEST_F(HeadConfigTest, RefusesAnAssistantThatDoesNotFit) {
+  EXPECT_THAT(error_of([&] { read(assistant()); }), HasSubstr("the target's sliding layers lack"));
+  set_target(kGemma);
+  const std::pair<std::string, const char*> cases[] = {
+      {assistant(R"("backbone_hidden_size":32)"), "backbone_hidden_size is 32"},
+      {assistant("", R"("global_head_dim":32)"), "the target's full layers lack"},
+      {assistant("", R"("model_type":"llama")"), R"(model_type is "llama")"},
+      {assistant("", R"("hidden_size_per_layer_input":8)"), "hidden_size_per_layer_input is 8"},
+      {assistant(R"("use_ordered_embeddings":true,"num_centroids":8)"), "must divide vocab_size"},
+      {zlab(kGemma), "only its assistant is supported"}};
+  for (const auto& test : cases) {
+    EXPECT_THAT(error_of([&] { read(test.first); }), HasSubstr(test.second));
+  }
+}
+
 TEST_F(HeadConfigTest, RefusesByKey) {
   const std::pair<std::string, const char*> cases[] = {
       {layers(), "holds an ordinary language model"},

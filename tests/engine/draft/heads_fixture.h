@@ -50,6 +50,15 @@ class HeadsTest : public testing::Test {
                   keys);
   }
 
+  static constexpr const char* kGemma = R"("model_type":"gemma4","global_head_dim":16,
+      "hidden_size_per_layer_input":0,"sliding_window":8)";
+  // For a target with kGemma.
+  static std::string assistant(const std::string& keys = "", const std::string& layer_keys = "") {
+    return object(R"("model_type":"gemma4_assistant","backbone_hidden_size":16,"text_config":)" +
+                      flat(concat(kGemma, R"(,"num_hidden_layers":2)"), layer_keys),
+                  keys);
+  }
+
   HeadsTest() { set_target(""); }
 
   void set_target(const std::string& keys) {

@@ -118,6 +118,18 @@ TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
   }
 }
 
+TEST_P(Methods, KeepThePromiseInGemma) {
+  const RandomModels models = RandomModels::gemma();
+  const auto communicator = make_communicator(device());
+  check_methods(device(), *communicator, method_requests(4, 24),
+                {{.chunk_tokens = 13, .kv_pages = 12, .costs = costly_rows()},
+                 {.costs = costly_rows(), .prefix_caching = true}},
+                {false}, models);
+  EngineOptions options = models.with("mtp");
+  options.quantization = Quantization::kFp8;
+  check_scoring(device(), *communicator, options);
+}
+
 // RandomModels would give a hybrid the MTP layer of a Qwen3, and not its own.
 TEST_P(Methods, AHybridsOwnMtpLayerKeepsThePromise) {
   const std::string hybrid = R"("full_attention_interval": 2, "partial_rotary_factor": 0.5,

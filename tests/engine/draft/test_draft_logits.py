@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from bench.train.llama import run_target
+from tests.engine.draft.assistant import Assistant, assistant_logits
 from tests.engine.draft.checkpoints import (
     DRAFTS,
     FAVOURED_IDS,
@@ -128,12 +129,26 @@ DRAFTERS = {
     "dspark-on-qwen3.5": (DSPARK, "qwen3_5_moe_text"),
     "eagle3-on-granite": (EAGLE3.but(taps=[0, 3, 6]), "granitemoe"),
     "dflash-on-qwen3-moe": (DFLASH, "qwen3_moe"),
+    "assistant": (Assistant(), "gemma4_text"),
+    "assistant-ordered": (Assistant(ordered=True), "gemma4_text"),
+    "assistant-unified-untied": (Assistant(tied=False), "gemma4_unified_text"),
+    "eagle3-on-gemma4": (EAGLE3.but(taps=[0, 3, 7], activation="gelu_pytorch_tanh"), "gemma4_text"),
+    "dflash-on-gemma4": (DFLASH, "gemma4_text"),
+    "dflash-z-lab-on-gemma4": (
+        ZLAB_SLIDING.but(keys={"final_logit_softcapping": 2.0}),
+        "gemma4_text",
+    ),
+    "dflash-z-lab-on-gemma4-raw": (
+        ZLAB_SLIDING.but(keys={"dflash_config": {"input_embedding_scale": 1.0}}),
+        "gemma4_text",
+    ),
 }
 ONE_OF_EACH_METHOD = [
     "draft-model",
     "eagle3",
     "mtp-mimo",
     "mtp-qwen3.5",
+    "assistant-ordered",
     "dflash",
     "dflash2",
     "dspark",
@@ -212,8 +227,9 @@ class Runs:
             ]
         )
         dtype = self.settle(case).dtype
-        # Rounding to 16 bits may swap DFlash 2's last candidates with the next best.
-        swaps = 0.1 if drafter.method == "dflash2" and dtype != "float32" else 0
+        # Rounding to 16 bits may swap the last candidates or clusters with the next best.
+        nominates = drafter.method == "dflash2" or drafter == Assistant(ordered=True)
+        swaps = 0.1 if nominates and dtype != "float32" else 0
         ours, theirs = ~np.isneginf(dump.logits), np.isfinite(expected)
         if (ours.sum(1) != theirs.sum(1)).any() or (ours & ~theirs).sum() > swaps * ours.sum():
             return math.inf
@@ -311,6 +327,8 @@ FAULTS = {
         lambda m: references.mtp_logits(m, tap=-2, blanks_first_embedding=True),
     ),
     "mtp-before-final-norm": ("mtp-qwen3.5", references.mtp_logits),
+    "assistant-window": ("assistant", lambda model: assistant_logits(model, window=5)),
+    "assistant-position": ("assistant", lambda model: assistant_logits(model, position_step=1)),
     "dflash-tap": ("dflash", lambda model: references.block_logits(model, [1, 5])),
     "dflash-row": ("dflash", lambda m: references.block_logits(m, DFLASH.taps, row_shift=-1)),
     "dflash2-predecessor": (

@@ -4,7 +4,8 @@
 
 namespace outrider {
 
-RandomModels::RandomModels(int max_positions, const std::string& target_keys)
+RandomModels::RandomModels(int max_positions, const std::string& target_keys,
+                           const std::string& mtp_config)
     : has_native_mtp_(target_keys.empty()) {
   const auto write = [&](const std::string& name, const std::string& keys) {
     folder_.write(name + "/config.json", concat("{", keys, R"(, "dtype": "bfloat16",
@@ -18,6 +19,7 @@ RandomModels::RandomModels(int max_positions, const std::string& target_keys)
                   "model_type": "qwen3", "num_hidden_layers": 2, "vocab_size": 301, "hidden_size": 64,
                   "intermediate_size": 104, "num_attention_heads": 4, "num_key_value_heads": 2,
                   "head_dim": 32})");
+  if (!mtp_config.empty()) folder_.write("mtp/config.json", mtp_config);
   write("draft_model", R"("model_type": "llama", "num_hidden_layers": 1)");
   write("eagle3", R"("model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 280,
                      "eagle_aux_hidden_state_layer_ids": [0, 1])");
@@ -39,6 +41,17 @@ RandomModels RandomModels::hybrid(int delta_dim, int max_positions) {
       "partial_rotary_factor": 0.5, "full_attention_interval": 2, "linear_num_key_heads": 2,
       "linear_num_value_heads": 4, "linear_key_head_dim": )",
                              delta_dim, R"(, "linear_value_head_dim": )", delta_dim));
+}
+
+RandomModels RandomModels::gemma() {
+  const std::string layers = R"("model_type": "gemma4_text", "sliding_window": 8,
+      "layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 64,
+      "hidden_size_per_layer_input": 0, "vocab_size": 301, "eos_token_id": 2)";
+  return RandomModels(176, layers + R"(, "final_logit_softcapping": 0.25)",
+                      concat(R"({"model_type": "gemma4_assistant",
+      "backbone_hidden_size": 64, "text_config": {"hidden_size": 32, "intermediate_size": 48,
+      "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32,)",
+                             layers, "}}"));
 }
 
 EngineOptions RandomModels::plain() const {

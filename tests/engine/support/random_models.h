@@ -15,11 +15,16 @@ class RandomModels {
                                              "dflash",      "dspark", "ngram"};
 
   // `target_keys` go into the target's config.json, where they win. Its MTP layer is MiMo's unless
-  // they change its type, and then a checkpoint of its own.
-  explicit RandomModels(int max_positions = 176, const std::string& target_keys = "");
+  // they change its type, and then a checkpoint of its own, which
+  // `mtp_config` may describe.
+  explicit RandomModels(int max_positions = 176, const std::string& target_keys = "",
+                        const std::string& mtp_config = "");
 
   // With a layer of Gated DeltaNet, whose heads have this width, before one of attention.
   static RandomModels hybrid(int delta_dim, int max_positions = 176);
+
+  // With a window of 8, and an assistant for "mtp".
+  static RandomModels gemma();
 
   EngineOptions plain() const;
   // One of kMethods, "dflash2" or "none".
