@@ -98,9 +98,8 @@ def gemma_model(architecture: Any = "gemma4_text", **fields: Any) -> TinyModel:
         settings["hidden_size_per_layer_input"] = 0
         settings["vocab_size_per_layer_input"] = TOKENIZER_SIZE + 8
     settings |= fields.pop("settings", {})
-    return TinyModel(
-        architecture=architecture, settings=tuple(settings.items()), **{"tied": True} | fields
-    )
+    fields.setdefault("tied", True)
+    return TinyModel(architecture=architecture, settings=tuple(settings.items()), **fields)
 
 
 def write_model(folder: Path, model: TinyModel | None = None) -> Path:
