@@ -78,17 +78,26 @@ def write_modelopt_nvfp4(source: Path, folder: Path, mixed: bool = False) -> Ten
     mtq.quantize(model, recipe, lambda model: model(torch.arange(64)[None]))
     export_hf_checkpoint(model, export_dir=folder)
     stored, meant = load_file(folder / WEIGHTS), load_file(source / WEIGHTS)
-    for name, original in meant.items():
-        meant[name] = weight = stored[name]
+
+    def dequantized(name: str, shape: torch.Size) -> torch.Tensor:
+        if name not in stored:  # stacked experts, which ModelOpt stores one by one
+            experts, _, kind = name.rpartition(".")
+            parts = kind.removesuffix("_proj").split("_")
+            each = torch.Size([shape[1] // len(parts), shape[2]])
+            names = (f"{experts}.{i}.{part}_proj.weight" for i in range(shape[0]) for part in parts)
+            return torch.cat([dequantized(own, each) for own in names]).view(shape)
+        weight = stored[name]
         if weight.dtype == torch.float8_e4m3fn:
-            meant[name] = weight.float() * stored[f"{name}_scale"]
-        elif weight.dtype == torch.uint8:
-            meant[name] = NVFP4QTensor(original.shape, torch.float32, weight).dequantize(
-                scale=stored[f"{name}_scale"],
-                double_scale=stored[f"{name}_scale_2"],
-                block_sizes={-1: 16},
-            )
-    return meant
+            return weight.float() * stored[f"{name}_scale"]
+        if weight.dtype != torch.uint8:
+            return weight
+        return NVFP4QTensor(shape, torch.float32, weight).dequantize(
+            scale=stored[f"{name}_scale"],
+            double_scale=stored[f"{name}_scale_2"],
+            block_sizes={-1: 16},
+        )
+
+    return {name: dequantized(name, original.shape) for name, original in meant.items()}
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from bench.tiny_models import TinyModel, hybrid_model
+from bench.tiny_models import TinyModel, gemma_model, hybrid_model
 from tests.engine.model.four_bit_checkpoints import (
     write_awq,
     write_compressed,
@@ -32,6 +32,9 @@ TWO_LAYERS = {"layer_types": ["linear_attention", "full_attention"]}
 HYBRID = hybrid_model(with_vision=True, settings=TWO_LAYERS)
 SHARED = {"num_experts": 3, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
 NEXT = hybrid_model("qwen3_next", settings=TWO_LAYERS | SHARED)
+GEMMA_KEYS = {"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2}
+GEMMA_KEYS |= {"moe_intermediate_size": 96, "hidden_size_per_layer_input": 32}
+GEMMA = gemma_model(settings=GEMMA_KEYS)
 
 
 def compressed(preset, **weights):
@@ -59,6 +62,7 @@ CHECKPOINTS = {
         [2],
     ),
     "modelopt-experts": (MOE, write_modelopt_nvfp4, [1, 2, 4]),
+    "modelopt-gemma4": (GEMMA, write_modelopt_nvfp4, [1, 2]),
     "modelopt-mixed": (DENSE, by(write_modelopt_nvfp4, mixed=True), [1, 2]),
     "gptq": (RAGGED, by(write_gptq, "gptq", 128, symmetric=False), [1, 2, 4]),
     "gptq-v2": (RAGGED, by(write_gptq, "gptq_v2", 128, symmetric=False), [1]),
