@@ -49,6 +49,7 @@ class TinyModel:
         "qwen3_next",
         "gemma4_text",
         "gemma4_unified_text",
+        "gpt_oss",
     ] = "llama"
     dtype: Literal["bfloat16", "float16"] = "bfloat16"
     layers: int = 2
@@ -100,6 +101,20 @@ def gemma_model(architecture: Any = "gemma4_text", **fields: Any) -> TinyModel:
     settings |= fields.pop("settings", {})
     fields.setdefault("tied", True)
     return TinyModel(architecture=architecture, settings=tuple(settings.items()), **fields)
+
+
+def gpt_oss_model(**fields: Any) -> TinyModel:
+    """With the published RoPE scaled down, so that some pairs are kept, blended and slowed."""
+    settings = {"num_local_experts": 6, "num_experts_per_tok": 2, "sliding_window": 24}
+    settings |= fields.pop("settings", {})
+    fields = {"head_dim": 64, "intermediate_size": 96} | fields
+    yarn = {"factor": 4.0, "original_max_position_embeddings": 256, "truncate": False}
+    return TinyModel(
+        architecture="gpt_oss",
+        settings=tuple(settings.items()),
+        rope_scaling=(("rope_type", "yarn"), *yarn.items()),
+        **fields,
+    )
 
 
 def write_model(folder: Path, model: TinyModel | None = None) -> Path:
@@ -209,6 +224,12 @@ def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> t
         # The last norm spreads the logits. A large tied embedding would repeat its input token.
         return (3 if name.endswith("model.norm.weight") else 1) * (1 + 0.25 * normal)
     if name.endswith(".bias"):
+        return 0.5 * normal
+    if name.endswith(".sinks"):
+        return 4 + normal  # enough to count beside hundreds of keys
+    if name.endswith("gate_up_proj_bias"):
+        return normal + 9 * normal.sign() * (normal.abs() > 2)  # some pass gpt-oss's limit of 7
+    if name.endswith("down_proj_bias"):
         return 0.5 * normal
     if name.endswith(".A_log"):
         # From heads that remember hundreds of tokens to heads that remember a few.

@@ -104,11 +104,13 @@ void RandomWeights::patch(void* destination, size_t units, size_t unit_bytes,
 }
 
 void RandomWeights::fill(const WeightSpec& spec, const Weight& weight) {
-  if (weight.rows == 1) {
+  const std::string& name = spec.slices.front().name;
+  // Other biases of one would swamp the residual stream, and send all rows to the same experts.
+  if (weight.rows == 1 && (!name.ends_with("bias") || name.ends_with("q_proj.bias"))) {
     const std::vector<std::byte> ones = narrowed(std::vector<float>(weight.cols, 1), weight.dtype);
     return device_.upload(weight.data, ones.data(), ones.size());
   }
-  const uint64_t seed = std::hash<std::string>()(spec.slices.front().name);
+  const uint64_t seed = std::hash<std::string>()(name);
   const TensorSlice& last = spec.slices.back();
   const size_t rows = last.to_row + last.rows.size();  // padding stays zero
   if (weight.is_four_bit()) {

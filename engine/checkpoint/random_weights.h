@@ -13,8 +13,8 @@ namespace outrider {
 Weight in_usual_format(const Weight& dense, const WeightSpec& spec,
                        const QuantizationConfig& config);
 
-// Makes weights up, for benchmarks. Vectors are ones. A matrix is patched together from one pool of
-// values, at the speed of a copy.
+// Makes weights up, for benchmarks. Norms and QKV biases are ones. Any other weight is patched
+// together from one pool of values, at the speed of a copy.
 class RandomWeights {
  public:
   explicit RandomWeights(Device& device) : device_(device) {}

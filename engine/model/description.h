@@ -35,6 +35,8 @@ struct AttentionSpec {
   bool values_are_keys = false;    // there is no v_proj: values start from k_proj's output too
   // It has no keys and values, and reads those of this layer, which has its head sizes and window.
   std::optional<int> kv_source;
+  bool output_bias = false;
+  bool has_sinks = false;  // as in AttentionArgs
 };
 
 // Gated DeltaNet: linear attention, which keeps a state in place of keys and values.
@@ -58,6 +60,11 @@ struct ExpertNames {
   std::string_view up;
   std::string_view down;
   std::string_view scales;  // optional [experts], which multiply their shares
+  // These are for stacked experts. With a router bias they have biases too, under their names with
+  // "_bias", and must be interleaved.
+  std::string_view router_bias;
+  bool is_interleaved = false;  // gates and ups alternate
+  bool is_transposed = false;   // as in TensorSlice
 };
 
 // A mixture of gated MLPs with a softmax router.

@@ -19,10 +19,13 @@ AttentionSpec read_attention(const ConfigField& root, const ConfigDefaults& defa
       field.integer(1, kMaxModelCount, field.absent() ? defaults.kv_heads.value_or(heads) : heads);
   field.check(heads % kv_heads == 0, kv_heads, " KV heads do not divide num_attention_heads, ",
               heads);
+  const bool has_biases = root["attention_bias"].flag(defaults.attention_bias);
   return {.query_heads = heads,
           .kv_heads = kv_heads,
           .head_dim = read_width(root["head_dim"], kMaxModelCount,
-                                 defaults.head_dim.value_or(hidden / heads))};
+                                 defaults.head_dim.value_or(hidden / heads)),
+          .qkv_bias = has_biases,
+          .output_bias = has_biases};
 }
 
 void read_sizes(const ConfigField& root, const ConfigDefaults& defaults, ModelConfig& config) {
@@ -111,9 +114,9 @@ void read_shared_rope(const ConfigField& root, const ConfigDefaults& defaults,
 
 void refuse_missing_features(const ConfigField& root, const ModelConfig& config) {
   root["mlp_bias"].check(!root["mlp_bias"].flag(), "biases in the MLP are not supported");
-  // Qwen2 has its three biases whatever this key says.
-  root["attention_bias"].check(config.find_attention()->qkv_bias || !root["attention_bias"].flag(),
-                               "a bias on o_proj is not supported");
+  const AttentionSpec& attention = *config.find_attention();
+  root["attention_bias"].check(!attention.qkv_bias || !(attention.has_gate || attention.value_norm),
+                               "biases are not supported in this model's attention");
 }
 
 ModelConfig read_layers(const ConfigField& root, const Family& family) {
@@ -122,7 +125,7 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
   if (family.describe != nullptr) family.describe(root, config);
   read_activation(root["hidden_act"], config);
   refuse_missing_features(root, config);
-  const double epsilon = root["rms_norm_eps"].number(1e-6);
+  const double epsilon = root["rms_norm_eps"].number(family.defaults.norm_epsilon);
   root["rms_norm_eps"].check(epsilon >= 1e-30 && epsilon <= 1, "expected from 1e-30 to 1");
   config.norm_epsilon = static_cast<float>(epsilon);
   if (!config.find_attention()->rope) read_shared_rope(root, family.defaults, config);
@@ -132,7 +135,9 @@ ModelConfig read_layers(const ConfigField& root, const Family& family) {
 }  // namespace
 
 ModelConfig read_decoder_config(const ConfigField& root, const std::string& default_type) {
-  return read_layers(root, require_family(root["model_type"], default_type));
+  const Family& family = require_family(root["model_type"], default_type);
+  return read_layers(
+      root, family.draft_layer_type.empty() ? family : *find_family(family.draft_layer_type));
 }
 
 void require_causal(const ConfigField& root) {

@@ -29,6 +29,12 @@ Weight ShardLoader::by_inputs(const std::string& name, int inputs, Range own, in
   return source.load_weight({hidden, width, {{name, {hidden, inputs}, {0, hidden}, own}}});
 }
 
+Matrix ShardLoader::partial_sum_bias(const WeightSpec& bias) const {
+  if (shard.rank == 0) return source.load(bias);
+  source.skip(bias.slices.front().name);
+  return {};
+}
+
 ShardLoader::InnerCut ShardLoader::cut_inner(int width) const {
   const Range own = shard_range(width, shard.rank, shard.ranks, source.input_unit());
   return {own, padded_width(own, source.input_unit())};

@@ -29,6 +29,8 @@ struct ShardLoader {
   WeightSpec vocabulary(const std::string& name) const;
   // A row-parallel weight: [hidden, width], from the columns `own` of `inputs`.
   Weight by_inputs(const std::string& name, int inputs, Range own, int width) const;
+  // The bias of such a weight. The ranks' results are summed, so all but rank 0 get none.
+  Matrix partial_sum_bias(const WeightSpec& bias) const;
 
   // This rank's part of an MLP's inner width, and what it is padded to with zero weights.
   struct InnerCut {

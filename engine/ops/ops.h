@@ -205,6 +205,10 @@ struct CombineArgs {
   Routing routing;
   Matrix sorted;  // [routing.sorted_rows(), hidden]
   Matrix out;     // [routing.rows, hidden]
+  // Optional: the results of a shared expert that was not routed to. They are added last, and their
+  // shares are the sigmoid of the column of `scores` after the routed experts'.
+  Matrix shared;  // like out
+  Matrix scores;  // as in RouteArgs
 };
 
 // The layers' arithmetic. An op only enqueues, so it can be captured. A row's bits depend on that

@@ -66,6 +66,15 @@ TEST(Fit, TheHybrid27bStartsWithDefaultSettingsOn80And48Gigabytes) {
   }
 }
 
+// The LM head and embedding keep 16 bits. So does all of gpt-oss but its experts.
+TEST(Fit, FourBitWeightsTakeLittleMoreThanFourBits) {
+  const std::pair<const char*, double> shapes[] = {
+      {"llama-3.1-8b-int4", 5.755e9}, {"llama-3.1-8b-nvfp4", 6.033e9}, {"gpt-oss-20b", 14.01e9}};
+  for (const auto& [shape, bytes] : shapes) {
+    EXPECT_NEAR(fitted(on_card(24, shape)).memory.weight_bytes, bytes, bytes / 200) << shape;
+  }
+}
+
 TEST(Fit, NothingShrinksOnACardWithRoom) {
   const Resolution resolution = fitted(on_card(80, "qwen3-8b", "qwen3-8b-dflash"));
   EXPECT_EQ(resolution.config.max_model_len, 40960);

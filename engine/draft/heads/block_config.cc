@@ -177,7 +177,7 @@ HeadConfig read_block_config(const HeadFolder& folder, const ModelConfig& target
   // Every layout builds Qwen3's layer, whatever model_type says.
   for (LayerSpec& layer : config.decoder.layers) {
     layer.attention().qk_norm = true;
-    layer.attention().qkv_bias = false;
+    layer.attention().qkv_bias = layer.attention().output_bias = layers["attention_bias"].flag();
   }
 
   if (folder.layout == HeadLayout::kAuthors) read_zlab_keys(folder, config);

@@ -24,7 +24,8 @@ void read_flags(const ConfigField& root, HeadConfig& config) {
   }
   config.residual_is_normed = root["norm_before_residual"].flag();
   config.feeds_back_normed = root["norm_output"].flag();
-  config.tensors.joined_taps_norm = root["norm_before_fc"].flag();
+  config.tensors.joined_taps_norm =
+      root["eagle_config"]["norm_before_fc"].flag(root["norm_before_fc"].flag());
   config.tensors.tap_norms = root["fc_norm"].flag();
   root["fc_norm"].check(!config.tensors.tap_norms || !config.tensors.joined_taps_norm,
                         "it excludes norm_before_fc");
@@ -38,6 +39,7 @@ void follow_original_layout(const HeadFolder& folder, HeadConfig& config) {
   for (LayerSpec& spec : config.decoder.layers) {
     spec.attention().qk_norm = folder.has_tensor(layer + "self_attn.q_norm.weight");
     spec.attention().qkv_bias = folder.has_tensor(layer + "self_attn.q_proj.bias");
+    spec.attention().output_bias = folder.has_tensor(layer + "self_attn.o_proj.bias");
   }
 }
 

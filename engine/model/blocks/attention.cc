@@ -20,6 +20,14 @@ Attention::Attention(const AttentionSpec& spec, const ShardLoader& loader,
   output_weight_ = loader.by_inputs(name + "o_proj.weight", spec.query_heads * spec.head_dim,
                                     elements(heads_.query), query_width());
   if (spec.qkv_bias) qkv_bias_ = loader.source.load(fused_qkv(name, inputs, true));
+  if (spec.output_bias) {
+    output_bias_ =
+        loader.partial_sum_bias(whole_vector(name + "o_proj.bias", loader.config.hidden_size));
+  }
+  if (spec.has_sinks) {
+    const TensorSlice own{name + "sinks", {spec.query_heads}, {0, 1}, heads_.query};
+    sinks_ = loader.source.load_floats({1, heads_.query.size(), {own}}, {});
+  }
   if (spec.qk_norm) {
     q_norm_ = loader.vector(name + "q_norm.weight", spec.head_dim);
     if (!spec.kv_source) k_norm_ = loader.vector(name + "k_norm.weight", spec.head_dim);
@@ -108,18 +116,23 @@ void Attention::mix(const Batch& batch, const Matrix& partial) {
   const Activations attended = attended_.top(batch.rows);
   Batch seen = batch;
   if (batch.horizon != nullptr && !spec_.causal) seen.position = batch.horizon;
-  ops_->attention({.batch = seen,
-                   .queries = queries_.top(batch.rows),
-                   .kv = cache_,
-                   .out = attended.values,
-                   .scale = spec_.scale,
-                   .out_fp8 = attended.fp8,
-                   .gates = spec_.has_gate ? qkv_.top(batch.rows) : Matrix(),
-                   .gate_column = query_width(),
-                   .window = spec_.window,
-                   .window_position =
-                       batch.window_position != nullptr ? batch.window_position : batch.position});
-  ops_->linear({attended.values, output_weight_, partial, attended.fp8});
+  ops_->attention(
+      {.batch = seen,
+       .queries = queries_.top(batch.rows),
+       .kv = cache_,
+       .out = attended.values,
+       .scale = spec_.scale,
+       .out_fp8 = attended.fp8,
+       .gates = spec_.has_gate ? qkv_.top(batch.rows) : Matrix(),
+       .gate_column = query_width(),
+       .window = spec_.window,
+       .window_position = batch.window_position != nullptr ? batch.window_position : batch.position,
+       .sinks = static_cast<const float*>(sinks_.data)});
+  ops_->linear({.in = attended.values,
+                .weight = output_weight_,
+                .out = partial,
+                .in_fp8 = attended.fp8,
+                .bias = output_bias_});
 }
 
 }  // namespace outrider

@@ -46,6 +46,8 @@ class Attention final : public Mixer {
   Matrix q_norm_;      // optional [1, head_dim]
   Matrix k_norm_;
   Weight output_weight_;  // [hidden, query_width()]
+  Matrix output_bias_;    // optional
+  Matrix sinks_;          // optional float32 [1, query heads]
 
   Ops* ops_ = nullptr;
   Matrix rotation_;

@@ -1,20 +1,18 @@
 #pragma once
 
-#include "engine/model/blocks/block.h"
-#include "engine/model/shard_loader.h"
+#include "engine/model/blocks/expert_weights.h"
+#include "engine/model/blocks/mlp.h"
 
 namespace outrider {
 
 // A mixture of experts. Every rank has the router and a part of each expert's inner width, so all
 // ranks route alike and their partial sums add up as an MLP's do. A shared expert is the last of
-// them, and its gate the router's last row.
+// them, unless it is stored in another format: then it runs apart, as an MLP.
 class Experts final : public FeedForward {
  public:
   Experts(const ExpertsSpec& spec, const ShardLoader& loader, const std::string& prefix);
 
-  std::vector<Weight> weights() const override {
-    return {router_weight_, gate_up_weight_, down_weight_};
-  }
+  std::vector<Weight> weights() const override;
   int experts_per_row() const override { return routing_.top_k; }
   void take_workspace(Workspace& workspace) override;
   void prepare(const BlockContext& context) override;
@@ -32,12 +30,9 @@ class Experts final : public FeedForward {
 
  private:
   bool renormalizes_;
-  bool has_shared_;
   Gating gating_;
-  Matrix scales_;          // optional float32 [1, experts]
-  Matrix router_weight_;   // [experts rounded up to kColumnUnit, hidden]
-  Weight gate_up_weight_;  // [experts][2 * width, hidden]
-  Weight down_weight_;     // [experts][hidden, width]
+  ExpertWeights weights_;
+  std::optional<Mlp> shared_;  // if it runs apart
 
   Ops* ops_ = nullptr;
   Routing routing_;  // for the most rows
@@ -46,6 +41,7 @@ class Experts final : public FeedForward {
   Activations sorted_;  // the experts' inputs, and then their results
   Matrix gate_up_;
   Activations activated_;
+  Matrix shared_result_;
 };
 
 }  // namespace outrider

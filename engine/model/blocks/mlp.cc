@@ -2,16 +2,18 @@
 
 namespace outrider {
 
-Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix)
+Mlp::Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix,
+         const char* module)
     : gating_(spec.gating) {
+  const std::string name = prefix + module;
   const int hidden = loader.config.hidden_size;
   const auto [own, width] = loader.cut_inner(spec.width);
   gate_up_weight_ = loader.source.load_weight(
       {2 * width,
        hidden,
-       {output_slice(prefix + "mlp.gate_proj.weight", spec.width, hidden, own),
-        output_slice(prefix + "mlp.up_proj.weight", spec.width, hidden, own, width)}});
-  down_weight_ = loader.by_inputs(prefix + "mlp.down_proj.weight", spec.width, own, width);
+       {output_slice(name + "gate_proj.weight", spec.width, hidden, own),
+        output_slice(name + "up_proj.weight", spec.width, hidden, own, width)}});
+  down_weight_ = loader.by_inputs(name + "down_proj.weight", spec.width, own, width);
 }
 
 void Mlp::take_workspace(Workspace& workspace) {

@@ -8,7 +8,8 @@ namespace outrider {
 // A gated MLP, cut over the ranks by its inner width.
 class Mlp final : public FeedForward {
  public:
-  Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix);
+  Mlp(const MlpSpec& spec, const ShardLoader& loader, const std::string& prefix,
+      const char* module = "mlp.");
 
   std::vector<Weight> weights() const override { return {gate_up_weight_, down_weight_}; }
   void take_workspace(Workspace& workspace) override;

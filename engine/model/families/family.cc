@@ -7,10 +7,10 @@ namespace {
 
 const std::vector<Family>& families() {
   static const std::vector<Family> all = {
-      llama_family(),         mistral_family(), qwen2_family(),       qwen3_family(),
-      qwen3_moe_family(),     qwen3_5_family(), qwen3_5_moe_family(), qwen3_next_family(),
-      mimo_family(),          smollm3_family(), granite_moe_family(), gemma4_family(),
-      gemma4_unified_family()};
+      llama_family(),          mistral_family(), qwen2_family(),       qwen3_family(),
+      qwen3_moe_family(),      qwen3_5_family(), qwen3_5_moe_family(), qwen3_next_family(),
+      mimo_family(),           smollm3_family(), granite_moe_family(), gemma4_family(),
+      gemma4_unified_family(), gpt_oss_family()};
   return all;
 }
 

@@ -30,6 +30,8 @@ struct ConfigDefaults {
   double rope_theta = 10000;
   bool tied_embeddings = false;
   double rotated_share = 1;
+  double norm_epsilon = 1e-6;
+  bool attention_bias = false;
 };
 
 // Which layers get a config's sliding_window. Except with kSwitched, layer_types overrides this.
@@ -67,11 +69,14 @@ struct Family {
   // The prefixes of a multimodal checkpoint's other tensors. Its config.json then keeps the
   // language model in text_config, whose model_type may also stand alone and ends in "_text".
   std::vector<std::string_view> other_towers;
+  // If its draft heads keep its model_type in their configs, but have the layers of this one.
+  std::string_view draft_layer_type;
 };
 
 // Each is in the file of its name.
 Family gemma4_family();
 Family gemma4_unified_family();  // with Gemma 4
+Family gpt_oss_family();
 Family granite_moe_family();
 Family llama_family();
 Family mimo_family();

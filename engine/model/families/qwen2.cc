@@ -13,7 +13,10 @@ Family qwen2_family() {
                        .sliding_window = 4096},
           .window_rule = WindowRule::kByLayer,
           .describe = [](const ConfigField& /*root*/, ModelConfig& config) {
-            for (LayerSpec& layer : config.layers) layer.attention().qkv_bias = true;
+            for (LayerSpec& layer : config.layers) {  // whatever attention_bias says
+              layer.attention().qkv_bias = true;
+              layer.attention().output_bias = false;
+            }
           }};
 }
 

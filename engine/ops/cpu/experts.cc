@@ -10,6 +10,8 @@
 namespace outrider {
 namespace {
 
+float sigmoid_of(float score) { return 1 / (1 + std::exp(-score)); }
+
 void choose_experts(const RouteArgs& args, int row) {
   const Routing& routing = args.routing;
   int32_t* choices = routing.choices + row * routing.top_k;
@@ -34,7 +36,7 @@ void choose_experts(const RouteArgs& args, int row) {
   }
   if (!args.last_is_shared) return;
   choices[routed] = args.routed_experts();
-  shares[routed] = 1 / (1 + std::exp(-scores[choices[routed]]));
+  shares[routed] = sigmoid_of(scores[choices[routed]]);
 }
 
 // A counting sort.
@@ -93,6 +95,12 @@ void CpuOps::combine(const CombineArgs& args) {
           kernels_.widen(args.sorted.row(routing.places[pair]), args.sorted.dtype, result.data(),
                          width);
           for (int i = 0; i < width; ++i) sum[i] += routing.shares[pair] * result[i];
+        }
+        if (args.shared.present() && routing.choices[row * routing.top_k] != kNoExpert) {
+          const float share =
+              sigmoid_of(static_cast<const float*>(args.scores.row(row))[routing.experts]);
+          kernels_.widen(args.shared.row(row), args.shared.dtype, result.data(), width);
+          for (int i = 0; i < width; ++i) sum[i] += share * result[i];
         }
         kernels_.narrow(sum.data(), args.out.row(row), args.out.dtype, width);
       }

@@ -288,6 +288,14 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs ar
       for (int i = 0; i < kColumnUnit; ++i) sums[i] = fmaf(share, results[turn].get(i), sums[i]);
     }
   }
+  if (args.shared.data != nullptr && count > 0 && index < packs) {
+    const int64_t row = blockIdx.x;
+    const float score =
+        static_cast<const float*>(args.scores.data)[row * args.scores.cols + routing.experts];
+    const float share = 1 / (1 + expf(-score));
+    const Pack<T> result = static_cast<const Pack<T>*>(args.shared.data)[row * packs + index];
+    for (int i = 0; i < kColumnUnit; ++i) sums[i] = fmaf(share, result.get(i), sums[i]);
+  }
   Pack<T> out;
   for (int i = 0; i < kColumnUnit; ++i) out.set(i, sums[i]);
   if (index < packs)

@@ -13,7 +13,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, Qwen3Config
 
-from bench.tiny_models import TOKENIZER_SIZE, TinyModel, gemma_model, write_draft, write_model
+from bench.tiny_models import (
+    TOKENIZER_SIZE,
+    TinyModel,
+    gemma_model,
+    gpt_oss_model,
+    write_draft,
+    write_model,
+)
 from tests.engine.model import fp8_checkpoints
 from tests.engine.model.parity import load_reference
 from tests.support import reference_drafters as references
@@ -65,6 +72,10 @@ def write_target(folder: Path, architecture: str) -> Path:
     tiny = replace(TARGET, architecture=architecture, settings=settings)
     if is_hybrid(architecture):
         tiny = replace(tiny, head_dim=64)
+    if architecture == "gpt_oss":
+        own = {"num_local_experts": 2, "sliding_window": WINDOW}
+        sizes = {"layers": TARGET.layers, "intermediate_size": TARGET.intermediate_size}
+        tiny = gpt_oss_model(settings=own, **sizes)
     if architecture.startswith("gemma"):
         own = GEMMA if architecture == "gemma4_text" else {"sliding_window": WINDOW}
         sizes = {"layers": TARGET.layers, "intermediate_size": TARGET.intermediate_size}
@@ -101,6 +112,7 @@ class Head:
     settings: dict[str, Any] = field(default_factory=dict)  # of the package's config
     layer_type: str = "qwen3"
     activation: str = "silu"
+    attention_bias: bool = False
     layers: int = 1
     taps: list[int] | None = None  # None leaves them to the layout's default
     reduced: bool = False
@@ -148,6 +160,7 @@ class Head:
             self.layer_type,
             num_hidden_layers=self.layers,
             hidden_act=self.activation,
+            attention_bias=self.attention_bias,
             **self._window_settings(),
         )
         settings = {"draft_vocab_size": REDUCED_VOCAB_SIZE if self.reduced else vocab_size}

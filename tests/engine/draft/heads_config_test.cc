@@ -53,6 +53,15 @@ TEST_F(HeadConfigTest, EachLayoutNumbersItsTapsInItsOwnWay) {
   EXPECT_THAT(read(zlab(unlisted + R"(3,"num_target_layers":7)")).taps, ElementsAre(2, 3, 5));
 }
 
+TEST_F(HeadConfigTest, AHeadThatKeepsGptOssModelTypeHasPlainLayersWithBiases) {
+  const LayerSpec layer =
+      read(zlab(R"("model_type":"gpt_oss","attention_bias":true)")).decoder.layers.front();
+  EXPECT_TRUE(std::holds_alternative<MlpSpec>(layer.feed_forward));
+  const AttentionSpec& attention = layer.attention();
+  EXPECT_TRUE(attention.qk_norm && attention.qkv_bias && attention.output_bias);
+  EXPECT_TRUE(!attention.has_sinks && attention.window == 0);
+}
+
 TEST_F(HeadConfigTest, BlockRowsFirstDraftRowAndDefaultDrafts) {
   const std::string suggestion = R"("speculators_config":{"default_proposal_method":"b",
       "proposal_methods":[{"proposal_type":"a","speculative_tokens":1},
@@ -206,7 +215,7 @@ TEST_F(HeadConfigTest, RefusesByKey) {
       {deepspec("DSpark", R"("mask_token_id":100)"), "mask_token_id is 100"},
       {zlab(R"("hidden_size":32)"), "hidden_size is 32"},
       {zlab(R"("num_target_layers":36)"), "num_target_layers is 36: the target has 12"},
-      {zlab(R"("attention_bias":true)"), "attention_bias is true"},
+      {zlab(R"("mlp_bias":true)"), "mlp_bias is true"},
       {zlab(R"("architectures":["DFlash2DraftModel"])"), "dflash_config.conv_kernel_size is"},
       {zlab(R"("architectures":["QwenDFlareDraftModel"])"), "the supported kinds of DFlash"},
       {zlab(R"("dflash_config":{"projector_type":"domino"})"), R"(its key "projector_type")"},

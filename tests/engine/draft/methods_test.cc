@@ -100,8 +100,8 @@ TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
       {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 128, "mlp_only_layers": [0],
           "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})",
        Quantization::kNone},
-      {R"("quantization_config": {"quant_method": "gptq", "group_size": 32, "lm_head": true})",
-       Quantization::kNone},
+      {RandomModels::kInt4, Quantization::kNone},
+      {RandomModels::kGptOss, Quantization::kNone},
       {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48, "mlp_only_layers": [0],
           "quantization_config": {"quant_algo": "NVFP4"})",
        Quantization::kNone}};

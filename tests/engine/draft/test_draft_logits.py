@@ -128,6 +128,8 @@ DRAFTERS = {
     "dflash2-on-qwen3.5": (DFLASH2.but(sliding=(0,)), "qwen3_5_text"),
     "dspark-on-qwen3.5": (DSPARK, "qwen3_5_moe_text"),
     "eagle3-on-granite": (EAGLE3.but(taps=[0, 3, 6]), "granitemoe"),
+    "eagle3-on-gpt-oss": (TRAINED_EAGLE3.but(sliding=(), attention_bias=True), "gpt_oss"),
+    "dflash-z-lab-on-gpt-oss": (DFLASH.but(layout="z-lab", attention_bias=True), "gpt_oss"),
     "dflash-on-qwen3-moe": (DFLASH, "qwen3_moe"),
     "assistant": (Assistant(), "gemma4_text"),
     "assistant-ordered": (Assistant(ordered=True), "gemma4_text"),
@@ -283,7 +285,7 @@ def runs(request, build_dir, device, tmp_path_factory):
     "case",
     [
         *(Case(name) for name in DRAFTERS),
-        *(Case(name, ranks=2) for name in ONE_OF_EACH_METHOD),
+        *(Case(name, ranks=2) for name in [*ONE_OF_EACH_METHOD, "dflash-z-lab-on-gpt-oss"]),
         *(Case(name, "bfloat16") for name in [*ONE_OF_EACH_METHOD, "eagle3-qwen3"]),
     ],
     ids=str,

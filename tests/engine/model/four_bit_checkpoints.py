@@ -57,6 +57,22 @@ def write_compressed(source: Path, folder: Path, presets: dict[str, str], **weig
     return write_matrices(source, folder, pack, compressed_tensors_config([*schemes.values()], []))
 
 
+def write_gpt_oss(source: Path, folder: Path) -> Tensors:
+    """Transformers' quantiser needs a GPU, so compressed-tensors rounds and Transformers reads."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    meant = load_file(source / WEIGHTS)
+    stored, scheme = dict(meant), make_scheme("MXFP4A16")
+    for name in [name for name in meant if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts = stored.pop(name).mT.contiguous()
+        parts, _ = compress_matrix(experts.flatten(0, 1), scheme)
+        blocks = stored[f"{name}_blocks"] = parts["weight_packed"].view(*experts.shape[:2], -1, 16)
+        scales = stored[f"{name}_scales"] = parts["weight_scale"].view(blocks.shape[:-1])
+        meant[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    copy_with(source, folder, stored, quantization_config={"quant_method": "mxfp4"})
+    return meant
+
+
 def write_modelopt_nvfp4(source: Path, folder: Path, mixed: bool = False) -> Tensors:
     """Calibrated and exported by ModelOpt. `mixed` is like NVIDIA's Qwen3.6: FP8 attention."""
     import modelopt.torch.quantization as mtq

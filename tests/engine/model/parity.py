@@ -76,7 +76,7 @@ def routing_margins(model, ids: list[int]) -> torch.Tensor:
             scores, top_k = outputs[0].log(), router.config.top_k_experts
             scores = scores - scores.mean(1, keepdim=True)
         else:
-            scores = inputs[0].view(len(ids), -1) @ router.weight.T
+            scores = inputs[0].view(len(ids), -1) @ router.weight.T + getattr(router, "bias", 0)
             top_k = model.config.num_experts_per_tok
         ranked = scores.sort(descending=True).values
         margins.append((ranked[:, top_k - 1] - ranked[:, top_k]) / scores.std())

@@ -8,10 +8,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from bench.tiny_models import TinyModel, gemma_model, hybrid_model
+from bench.tiny_models import TinyModel, gemma_model, gpt_oss_model, hybrid_model
 from tests.engine.model.four_bit_checkpoints import (
     write_awq,
     write_compressed,
+    write_gpt_oss,
     write_gptq,
     write_modelopt_nvfp4,
 )
@@ -61,6 +62,12 @@ CHECKPOINTS = {
         by(write_compressed, {"v_proj": "W4A16", "attn": "FP8_DYNAMIC", "": "NVFP4A16"}),
         [2],
     ),
+    "compressed-only-routed-experts": (
+        NEXT,
+        by(write_compressed, {".experts.": "NVFP4A16"}),
+        [1, 2],
+    ),
+    "gpt-oss": (gpt_oss_model(legacy_rope_keys=True), write_gpt_oss, [1, 2, 4]),
     "modelopt-experts": (MOE, write_modelopt_nvfp4, [1, 2, 4]),
     "modelopt-gemma4": (GEMMA, write_modelopt_nvfp4, [1, 2]),
     "modelopt-mixed": (DENSE, by(write_modelopt_nvfp4, mixed=True), [1, 2]),
@@ -98,7 +105,7 @@ def test_logits_match_in_float16(name, checkpoints):
     assert checkpoints.excess(name, checkpoints.logits(name, 1, "float16"), dtype="float16") <= 1
 
 
-@pytest.mark.parametrize("name", ["compressed-int4", "compressed-nvfp4"])
+@pytest.mark.parametrize("name", ["compressed-int4", "gpt-oss"])
 def test_the_weights_before_quantising_would_show(name, checkpoints):
     reference = load_reference(checkpoints.source(CHECKPOINTS[name][0]))
     assert checkpoints.excess(name, checkpoints.logits(name, 1), reference) > 2
@@ -115,6 +122,18 @@ def test_both_ways_to_store_gptq_zeros_give_equal_logits(checkpoints, tmp_path):
     assert (checkpoints.logits("gptq", 1) == checkpoints.logits("gptq-v2", 1)).all()
     mislabelled = changed(checkpoints, "gptq", tmp_path, checkpoint_format="gptq_v2")
     assert checkpoints.excess("gptq", checkpoints.logits("gptq", 1, folder=mislabelled)) > 1
+
+
+def test_a_gptq_zero_point_of_0_borrows_from_its_neighbour(checkpoints, tmp_path):
+    """GPTQModel makes the old form by subtracting from whole words."""
+    stored = load_file(checkpoints.written("gptq-v2")[0] / WEIGHTS)
+    zeros = {key: words & ~0xF0 for key, words in stored.items() if key.endswith("qzeros")}
+    new = changed(checkpoints, "gptq-v2", tmp_path / "new", zeros)
+    less_one = {key: words - 0x11111111 for key, words in zeros.items()}
+    old = changed(checkpoints, "gptq", tmp_path / "old", less_one)
+    assert (
+        checkpoints.logits("gptq", 1, folder=old) == checkpoints.logits("gptq", 1, folder=new)
+    ).all()
 
 
 def test_fp4_keeps_scales_that_are_zero_negative_or_far_apart(checkpoints, tmp_path):
@@ -137,6 +156,7 @@ def test_fp4_keeps_scales_that_are_zero_negative_or_far_apart(checkpoints, tmp_p
     ("name", "formats"),
     [
         ("awq-experts", r"\d+% INT4, \d+% bfloat16$"),
+        ("compressed-only-routed-experts", r"\d+% FP4, \d+% bfloat16$"),
         ("modelopt-mixed", r"\d+% FP4, \d+% FP8, \d+% bfloat16$"),
         ("compressed-mixed", r"such as model.layers.0.self_attn.q_proj.weight were widened"),
     ],

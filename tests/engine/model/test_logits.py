@@ -18,6 +18,7 @@ from bench.tiny_models import (
     TOKENIZER_SIZE,
     TinyModel,
     gemma_model,
+    gpt_oss_model,
     hybrid_model,
     write_model,
 )
@@ -152,6 +153,8 @@ TINY_MODELS = {
         [1, 2, 4],
     ),
     "granite-stacked": (tiny_model("granitemoe", GRANITE, original_names=False), [1]),
+    "llama-attention-bias": (tiny_model("llama", {"attention_bias": True}), [2]),
+    "gpt-oss": (gpt_oss_model(intermediate_size=72, legacy_rope_keys=True), [1, 2, 4]),
     "smollm3": (tiny_model("smollm3", {"no_rope_layers": [1, 0]}, tied=True), [1, 2, 4]),
     "qwen3.5-published": (hybrid_model(with_vision=True, head_dim=256, tied=True), [1, 2, 4]),
     "qwen3.5-saved-fp16": (
@@ -266,6 +269,16 @@ def with_keys(**keys):
     return functools.partial(load_reference, **keys)
 
 
+def with_expert_setting(name, value):
+    def load(folder):
+        model = load_reference(folder)
+        for layer in model.model.layers:
+            setattr(layer.mlp.experts, name, value)
+        return model
+
+    return load
+
+
 def with_constant(name, value, block="1.self_attn"):
     def load(folder):
         model = load_reference(folder)
@@ -366,6 +379,14 @@ GEMMA_FAULTS = {
                 with_keys(attention_multiplier=32**-0.5),
             ),
             ("wrong-logits-scaling", "granite-published", with_keys(logits_scaling=5)),
+            ("dropped-sinks", "gpt-oss", with_constant("sinks", -100)),
+            ("one-sink-for-all", "gpt-oss", with_constant("sinks", 4, "0.self_attn")),
+            ("dropped-output-bias", "gpt-oss", with_constant("o_proj.bias", 0)),
+            ("dropped-router-bias", "gpt-oss", with_constant("router.bias", 0, "1.mlp")),
+            ("dropped-down-bias", "gpt-oss", with_constant("down_proj_bias", 0, "1.mlp.experts")),
+            ("no-clamp", "gpt-oss", with_expert_setting("limit", math.inf)),
+            ("silu-for-its-glu", "gpt-oss", with_expert_setting("alpha", 1)),
+            ("gpt-oss-wider-window", "gpt-oss", with_keys(sliding_window=25)),
             ("rope-in-every-layer", "smollm3", with_keys(no_rope_layers=[1, 1])),
             ("no-decay", "qwen3.5-published", with_constant("A_log", -20, "0.linear_attn")),
             ("dropped-dt-bias", "qwen3.5-published", with_constant("dt_bias", 0, "0.linear_attn")),

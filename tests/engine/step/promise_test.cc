@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
 #include "tests/engine/support/scripted_drafter.h"
 #include "tests/engine/support/tiny_model.h"
@@ -23,6 +24,7 @@ struct PromiseMatrix {
   DType dtype = DType::kBFloat16;
   bool rotates = false;  // the draft lengths take the traffics in turn, instead of each taking all
   Quantization quantization = Quantization::kNone;
+  const char* random_model = nullptr;  // keys for RandomModels, in place of `shape`
 };
 
 PromiseMatrix full_matrix() {
@@ -43,7 +45,10 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
   const TinyModel target(matrix.shape);
   const TinyModel draft(noisy);
   const std::vector<Request> requests = varied_requests(matrix.requests, matrix.max_tokens);
-  EngineOptions options = tiny_options(target.save());
+  std::optional<RandomModels> random;
+  if (matrix.random_model != nullptr)
+    random.emplace(matrix.shape.max_positions, matrix.random_model);
+  EngineOptions options = random ? random->plain() : tiny_options(target.save());
   options.dtype = matrix.dtype;
   options.quantization = matrix.quantization;
   options.enforce_eager = true;
@@ -52,7 +57,7 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
 
   options.speculation = {DraftMethod::kDraftModel, draft.save(), matrix.draft_lengths.back()};
   DrafterFactory drafter = make_drafter;
-  if (matrix.shape.delta_dim > 0) {  // which a draft model cannot have
+  if (random || matrix.shape.delta_dim > 0) {  // which have no draft model
     options.speculation = {DraftMethod::kNgram, "", matrix.draft_lengths.back()};
     drafter = knowing(requests, plain.replies, kVaryingRight);
   }
@@ -149,18 +154,38 @@ TEST_P(Promise, HoldsInGemmaWithExpertsInFp8) {
                 gemma_matrix(kGemmaWithExperts, Quantization::kFp8));
 }
 
-TEST_P(Promise, HoldsInGemmaFarPastTheWindowWithDraftsThatAreAlwaysWrong) {
-  const TinyModel model(kGemmaE);
+void check_wrong_drafts(Device& device, EngineOptions options) {
   const std::vector<Request> requests = varied_requests(3, 200);
-  const auto communicator = make_communicator(device());
-  EngineOptions options = tiny_options(model.save());
-  const Outcome plain = Rig(device(), *communicator, options).run(requests);
+  const auto communicator = make_communicator(device);
+  const Outcome plain = Rig(device, *communicator, options).run(requests);
   options.speculation = {DraftMethod::kNgram, "", 4};
-  const Outcome outcome = Rig(device(), *communicator, options, knowing(requests, plain.replies, 0))
+  const Outcome outcome = Rig(device, *communicator, options, knowing(requests, plain.replies, 0))
                               .run(requests, {.chunk_tokens = 13});
   EXPECT_EQ(outcome.replies, plain.replies);
   EXPECT_GT(outcome.drafted, 4 * 200);
   EXPECT_EQ(outcome.accepted, 0);
+}
+
+TEST_P(Promise, HoldsInGemmaFarPastTheWindowWithDraftsThatAreAlwaysWrong) {
+  check_wrong_drafts(device(), tiny_options(TinyModel(kGemmaE).save()));
+}
+
+TEST_P(Promise, HoldsInGptOssFarPastTheWindowWithDraftsThatAreAlwaysWrong) {
+  check_wrong_drafts(device(), RandomModels(1024, RandomModels::kGptOss).plain());
+}
+
+PromiseMatrix random_matrix(const char* keys) {
+  PromiseMatrix matrix = gemma_matrix({}, Quantization::kNone);
+  matrix.random_model = keys;
+  return matrix;
+}
+
+TEST_P(Promise, HoldsInInt4) {
+  check_promise(device(), *make_communicator(device()), random_matrix(RandomModels::kInt4));
+}
+
+TEST_P(Promise, HoldsInGptOss) {
+  check_promise(device(), *make_communicator(device()), random_matrix(RandomModels::kGptOss));
 }
 
 // The same logits under the same cap meet the same noise.
@@ -228,6 +253,14 @@ TEST_P(PromiseOnCpuRanks, HoldsAcrossTheMatrix) {
 TEST_P(PromiseOnCpuRanks, HoldsWithExpertsInFp8) {
   PromiseMatrix matrix = matrix_of(5, Quantization::kFp8);
   matrix.rotates = true;
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, matrix);
+  });
+}
+
+TEST_P(PromiseOnCpuRanks, HoldsInGptOss) {
+  PromiseMatrix matrix = random_matrix(RandomModels::kGptOss);
+  matrix.draft_lengths = {4};
   on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
     check_promise(device, communicator, matrix);
   });

@@ -23,6 +23,13 @@ class RandomModels {
   // With a layer of Gated DeltaNet, whose heads have this width, before one of attention.
   static RandomModels hybrid(int delta_dim, int max_positions = 176);
 
+  // Keys for `target_keys`. gpt-oss has MXFP4 experts and a window of 8, and the other is in INT4,
+  // LM head and all.
+  static constexpr const char* kGptOss = R"("model_type": "gpt_oss", "num_local_experts": 6,
+      "sliding_window": 8, "rope_scaling": {}, "quantization_config": {"quant_method": "mxfp4"})";
+  static constexpr const char* kInt4 =
+      R"("quantization_config": {"quant_method": "gptq", "group_size": 32, "lm_head": true})";
+
   // With a window of 8, and an assistant for "mtp".
   static RandomModels gemma();
 
