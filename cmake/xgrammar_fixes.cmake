@@ -26,6 +26,20 @@ mend_xgrammar(json_schema_converter.cc
   [[if (json_string) XGRAMMAR_LOG(WARNING) << "the pattern " << regex;
     return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)))]])
 
+mend_xgrammar(converter_ext/gemma.cc
+  # The delimiter of strings is a special token, so it has the mark of engine/grammar/xgrammar.h.
+  [[kGemmaStringDelim = "<|]] [[kGemmaStringDelim = "\001<|]]
+  # Without that mark a string holds no special token, and its length is then easy to bound.
+  [[push_back(GemmaToolCallingConverter::kGemmaStringDelim)]] [[push_back("\001")]]
+  [[WarnDroppedLengthConstraints(spec, rule_name);]]
+  [[if (has_user_excludes_) WarnDroppedLengthConstraints(spec, rule_name);
+    const int32_t character = builder_.AddCharacterClass({{1, 1}}, true);
+    return GemmaString(Repeat(rule_name + "_characters", character, spec.min_length, spec.max_length));]]
+  # A pattern that needs this fallback could hold the delimiter. The built-in formats cannot.
+  [[if (spec.pattern.has_value()) {]]
+  [[if (spec.pattern.has_value()) {
+    if (!GrammarFSMBuilder::Regex(*spec.pattern, false).IsOk()) XGRAMMAR_LOG(WARNING) << "the pattern " << *spec.pattern;]])
+
 # Skipping an optional group led to its last state, and on from there: a(\.\d+)? matched a7.
 mend_xgrammar(fsm.cc
   [[FSMWithStartEnd::Optional() const {]]

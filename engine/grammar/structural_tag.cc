@@ -9,6 +9,9 @@ namespace {
 
 using TagJson = nlohmann::ordered_json;  // a schema's properties are generated in their order
 
+// XGrammar writes it round each string of the style "gemma". cmake/xgrammar_fixes.cmake marks it.
+constexpr const char* kGemmaQuote = R"(<|"|>)";
+
 bool holds_literals(const std::string& key) {
   return key != "json_schema" && key != "grammar" && key != "pattern";
 }
@@ -37,6 +40,10 @@ std::string TagWriter::rewrite(const std::string& tag) {
     if (node.is_string()) node = mark(node.get<std::string>());
     if (!node.is_structured()) continue;
     for (const auto& item : node.items()) {
+      if (item.key() == "style" && item.value() == "gemma") {
+        require(mark(kGemmaQuote) != kGemmaQuote, "the style gemma needs the special token ",
+                kGemmaQuote);
+      }
       if (holds_literals(item.key())) open.push_back(&item.value());
     }
   }
@@ -44,9 +51,12 @@ std::string TagWriter::rewrite(const std::string& tag) {
 }
 
 std::string TagWriter::reasoning(const GrammarSpec& spec) {
+  // A special token in the thought could open a call that no grammar covers.
+  const TagJson text = {{"type", "any_text"},
+                        {"excludes", TagJson::array({std::string{kSpecialMark}})}};
   const TagJson thought = {{"type", "tag"},
                            {"begin", mark(spec.reasoning_begin)},
-                           {"content", {{"type", "any_text"}}},
+                           {"content", text},
                            {"end", mark(spec.reasoning_end)}};
   const TagJson line_breaks = {{"type", "regex"}, {"pattern", R"(\n{0,2})"}};
   TagJson format = {{"type", "sequence"}, {"elements", TagJson::array({thought, line_breaks})}};

@@ -22,9 +22,12 @@ void validate(const ChatSettings& settings);
 struct ChatFormat {
   const ToolFormat* tools = nullptr;  // without one, a request with tools is refused
   const ReasoningFormat* reasoning = nullptr;
+  bool is_harmony = false;
   bool lists_tools = true;
+  bool needs_descriptions = false;  // it fails on a tool that has none
   bool renders_calls = true;
   bool renders_results = true;
+  bool misplaces_text = false;  // it puts what was said before a call behind the results
   bool takes_late_system_message = true;
   std::vector<std::string> refused_efforts;  // values of reasoning_effort
 };

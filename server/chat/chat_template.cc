@@ -31,14 +31,21 @@ MarkedText leave_open(const MarkedText& prompt, std::string_view content) {
 // A marker in an earlier message says nothing, so only the end of the prompt counts, or the message
 // that the reply continues.
 ReasoningStart find_reasoning_start(std::string_view prompt, std::string_view continued,
-                                    const ReasoningFormat& format) {
+                                    const ChatFormat& chat_format) {
+  if (chat_format.is_harmony) {
+    const bool is_in_message = !continued.empty() || prompt.ends_with(harmony::kMessage);
+    return is_in_message ? ReasoningStart::kClosed : ReasoningStart::kMayOpen;
+  }
+  if (chat_format.reasoning == nullptr) return ReasoningStart::kClosed;
+  const ReasoningFormat& format = *chat_format.reasoning;
   if (continued = trim_blanks(continued); !continued.empty()) {
     const bool is_open =
         continued.starts_with(format.open) && continued.find(format.close) == continued.npos;
     return is_open ? ReasoningStart::kOpen : ReasoningStart::kClosed;
   }
   prompt = trim_blanks(prompt);
-  if (prompt.ends_with(format.open)) return ReasoningStart::kOpen;
+  if (prompt.ends_with(concat(format.open, trim_blanks(format.label))))
+    return ReasoningStart::kOpen;
   return prompt.ends_with(format.close) ? ReasoningStart::kClosed : ReasoningStart::kMayOpen;
 }
 
@@ -111,11 +118,9 @@ ChatPrompt ChatTemplate::encode(const Chat& chat, const ChatOptions& options,
     continued = chat.back().content;
     text = leave_open(text, continued);
   }
-  const ReasoningFormat* reasoning = format().reasoning;
   return {tokenizer.encode(text.view(), /*add_special_tokens=*/false, text.client_ranges(),
                            options.max_tokens),
-          reasoning != nullptr ? find_reasoning_start(text.view(), continued, *reasoning)
-                               : ReasoningStart::kClosed};
+          find_reasoning_start(text.view(), continued, format())};
 }
 
 }  // namespace outrider

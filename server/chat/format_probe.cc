@@ -1,6 +1,7 @@
 #include "server/chat/format_probe.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/chat/template_variables.h"
 #include "server/reply/reply_parser.h"
@@ -35,6 +36,17 @@ std::vector<const Format*> formats_named(std::span<const Format> formats, std::s
   return named;
 }
 
+// Harmony shapes every message, so its parsers go with its template and with no other.
+template <class Format>
+std::vector<const Format*> candidates_among(std::span<const Format> formats, std::string_view key,
+                                            const std::string& name, bool is_harmony) {
+  std::vector<const Format*> named = formats_named(formats, key, name);
+  std::erase_if(named, [&](const Format* format) { return format->is_harmony() != is_harmony; });
+  require(!named.empty() || name == "none", key, " is ", name, ", but the chat template is ",
+          is_harmony ? "" : "not ", "in Harmony, the format of gpt-oss");
+  return named;
+}
+
 // `turn` is the rendering from the user's question on. Where the call starts in it is not known.
 bool parses_back(const ToolFormat& format, std::string_view turn,
                  const std::vector<ParsedTool>& tools) {
@@ -44,12 +56,26 @@ bool parses_back(const ToolFormat& format, std::string_view turn,
   if (format.open.empty() && turn.find(concat('"', format.arguments_key, '"')) == turn.npos) {
     return false;
   }
-  ReplyParser parser({.calls = &format, .tools = std::make_shared<std::vector<ParsedTool>>(tools)},
-                     nullptr);
+  const auto parser = ReplyParser::make({.is_harmony = format.is_harmony(),
+                                         .calls = &format,
+                                         .tools = std::make_shared<std::vector<ParsedTool>>(tools)},
+                                        nullptr);
   ReplyContent content;
-  parser.push(turn.substr(start), content);
+  parser->push(turn.substr(start), content);
   return !content.tool_calls.empty() && content.tool_calls[0].name == kProbeTool &&
          content.tool_calls[0].arguments == kProbeArguments;
+}
+
+// Gemma 4's templates write a turn's text behind the results of its calls, and then end the turn,
+// which leaves the model no place to answer. The newer ones are right if text and call come apart.
+// `chat` is a question, a call and its result.
+bool misplaces_text(const ProbeRenderer& render, Chat chat, const ChatOptions& options,
+                    const ToolFormat& format) {
+  chat[1].content = "probe_text";
+  const std::string together = render(chat, options).value_or("");
+  if (together.rfind("probe_text") <= together.rfind("probe_result")) return false;
+  chat.insert(chat.begin() + 1, {"assistant", std::exchange(chat[1].content, {})});
+  return shows(render(chat, options), concat("probe_text", format.open));
 }
 
 void probe_tools(const ProbeRenderer& render, std::string_view source, const std::string& setting,
@@ -63,13 +89,16 @@ void probe_tools(const ProbeRenderer& render, std::string_view source, const std
                                 {"required", JsonList{"key"}}}}};
   Chat chat = {{.role = "user", .content = kProbeQuestion}};
   found.lists_tools = shows(render(chat, {.tools = tools}), kProbeTool);
+  const ParsedTool undescribed{.name = kProbeTool, .parameters = tools[0].parameters};
+  found.needs_descriptions = found.lists_tools && !render(chat, {.tools = {&undescribed, 1}});
   chat.push_back({.role = "assistant", .tool_calls = {{kProbeId, kProbeTool, kProbeArguments}}});
   chat.push_back({.role = "tool", .content = "probe_result", .tool_call_id = kProbeId});
   const std::optional<std::string> history = render(chat, {.tools = tools});
   found.renders_calls = shows(history, "probe_value");
   found.renders_results = found.lists_tools && shows(history, "probe_result");
 
-  const auto candidates = formats_named(tool_formats(), "tool_call_parser", setting);
+  const auto candidates =
+      candidates_among(tool_formats(), "tool_call_parser", setting, found.is_harmony);
   const std::string whole = history.value_or("");
   const std::string turn = whole.substr(std::min(whole.rfind(kProbeQuestion), whole.size()));
   const auto match = std::ranges::find_if(candidates, [&](const ToolFormat* format) {
@@ -77,17 +106,20 @@ void probe_tools(const ProbeRenderer& render, std::string_view source, const std
     return !format->template_cue.empty() && source.find(format->template_cue) != source.npos;
   });
   // A template that knows nothing of tools gets the most common format, explained in the prompt.
-  const bool is_named = candidates.size() < tool_formats().size();
-  const bool may_choose = is_named || !(found.lists_tools || found.renders_calls);
+  const bool may_choose = setting != "auto" || !(found.lists_tools || found.renders_calls);
   if (match != candidates.end()) {
     found.tools = *match;
-  } else if (may_choose && !candidates.empty()) {
+    found.misplaces_text =
+        found.renders_calls && misplaces_text(render, chat, {.tools = tools}, **match);
+  } else if (may_choose && !candidates.empty() && !found.is_harmony) {
     found.tools = candidates.front();
   }
 }
 
-const ReasoningFormat* find_reasoning(std::string_view source, const std::string& setting) {
-  const auto candidates = formats_named(reasoning_formats(), "reasoning_parser", setting);
+const ReasoningFormat* find_reasoning(std::string_view source, const std::string& setting,
+                                      bool is_harmony) {
+  const auto candidates =
+      candidates_among(reasoning_formats(), "reasoning_parser", setting, is_harmony);
   if (candidates.size() == 1) return candidates.front();
   const auto match = std::ranges::find_if(candidates, [&](const ReasoningFormat* format) {
     return source.find(format->open) != source.npos || source.find(format->close) != source.npos;
@@ -114,14 +146,19 @@ std::string describe(const ChatFormat& format) {
 
 ChatFormat probe_format(const ProbeRenderer& render, std::string_view source,
                         const ChatSettings& settings) {
-  ChatFormat found{.reasoning = find_reasoning(source, settings.reasoning_parser)};
-  probe_tools(render, source, settings.tool_call_parser, found);
   const ChatMessage question{.role = "user", .content = kProbeQuestion};
+  ChatFormat found;
+  found.is_harmony =
+      source.find(harmony::kChannel) != source.npos &&
+      render({question}, {}).value_or("").ends_with(concat(harmony::kStart, harmony::kAssistant));
+  found.reasoning = find_reasoning(source, settings.reasoning_parser, found.is_harmony);
+  probe_tools(render, source, settings.tool_call_parser, found);
   const Chat late = {question, {"assistant", "An answer."}, {"system", "probe_note"}, question};
   found.takes_late_system_message = shows(render(late, {}), "probe_note");
   if (source.find("reasoning_effort") == source.npos) return found;
   for (const std::string_view effort : kReasoningEfforts) {
-    if (!render({question}, {.reasoning_effort = effort}))
+    const bool is_unknown = found.is_harmony && std::ranges::count(harmony::kEfforts, effort) == 0;
+    if (is_unknown || !render({question}, {.reasoning_effort = effort}))
       found.refused_efforts.emplace_back(effort);
   }
   return found;

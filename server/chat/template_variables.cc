@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <map>
 
+#include "server/chat/history.h"
 #include "server/chat/jinja/json_reader.h"
 #include "server/chat/tool_text.h"
 #include "server/json/field.h"
@@ -42,6 +43,18 @@ JsonTree call_as_json(const ToolCall& call, const std::string& id) {
   return whole;
 }
 
+// Harmony's template refuses a call that has both reasoning and text, though the model writes both.
+// As a part of the thought, the text comes out as the message that it was.
+MarkedText with_preamble(const MarkedText& thought, const MarkedText& text) {
+  jinja::Budget budget;
+  jinja::TextBuilder both(budget);
+  both.append(thought);
+  both.append(
+      concat(harmony::kNextMessage, harmony::kChannel, harmony::kCommentary, harmony::kMessage));
+  both.append(text);
+  return both.finish();
+}
+
 // Makes each message's dict, and writes into its content what the template would drop.
 class MessageWriter {
  public:
@@ -57,7 +70,10 @@ class MessageWriter {
     jinja::Budget budget;
     jinja::TextBuilder content(budget);
     if (wraps_result) content.append(kResultOpen);
-    content.append(client_text(message.content, "a content in messages"));
+    const bool has_preamble = format_.is_harmony && !message.tool_calls.empty() &&
+                              !message.content.empty() && !message.reasoning.empty();
+    const MarkedText said = client_text(message.content, "a content in messages");
+    if (!has_preamble) content.append(said);
     if (wraps_result) content.append(kResultClose);
     if (!tools_text.empty()) {
       content.append(message.content.empty() ? "" : "\n\n");
@@ -80,7 +96,9 @@ class MessageWriter {
       fields.set("tool_call_id", client_text(id(message.tool_call_id), "tool_call_id"));
     if (!message.name.empty()) fields.set("name", client_text(message.name, "a name in messages"));
     if (!message.reasoning.empty()) {
-      const jinja::Value reasoning = client_text(message.reasoning, "a reasoning in messages");
+      MarkedText thought = client_text(message.reasoning, "a reasoning in messages");
+      const jinja::Value reasoning =
+          has_preamble ? with_preamble(thought, said) : std::move(thought);
       for (const char* key : {"reasoning_content", "reasoning", "thinking"})
         fields.set(key, reasoning);
     }
@@ -100,26 +118,6 @@ class MessageWriter {
   const jinja::Value content_key_ = "content";
   std::map<std::string, size_t> numbers_;
 };
-
-// Those at the start become one. A later one that the template cannot take joins the user's turn,
-// where it leaves the cached prefix alone.
-Chat fold_system_messages(const Chat& chat, const ChatFormat& format) {
-  Chat folded;
-  bool follows_folded = false;
-  for (ChatMessage message : chat) {
-    const bool is_system = message.role == "system";
-    const bool is_leading = folded.empty() || (folded.size() == 1 && folded[0].role == "system");
-    const bool is_folded = is_system && !is_leading && !format.takes_late_system_message;
-    if (is_folded) message.role = "user";
-    if (!folded.empty() && folded.back().role == message.role && (is_system || follows_folded)) {
-      folded.back().content += "\n\n" + message.content;
-    } else {
-      folded.push_back(std::move(message));
-    }
-    follows_folded = is_folded;
-  }
-  return folded;
-}
 
 jinja::List message_values(const Chat& chat, const ChatOptions& options, const ChatFormat& format) {
   MessageWriter writer(format);
@@ -146,7 +144,8 @@ void add_reasoning_effort(std::string_view effort, const ChatFormat& format,
   variables.set("enable_thinking", effort != "none");
   const std::string_view* nearest = nullptr;
   for (const std::string_view& level : kReasoningEfforts) {
-    if ((level == "none") != (effort == "none")) continue;
+    // gpt-oss has no switch, so its lowest level stands for none.
+    if ((level == "none") != (effort == "none") && !format.is_harmony) continue;
     if (std::ranges::count(format.refused_efforts, level) > 0) continue;
     if (nearest == nullptr || std::abs(&level - asked) <= std::abs(nearest - asked))
       nearest = &level;
@@ -175,13 +174,13 @@ void add_request_variables(const Chat& chat, const ChatOptions& options, const C
   add_kwargs(options.kwargs_json, "chat_template_kwargs", variables);
   if (!options.tools.empty()) {
     JsonList tools;
-    for (const ParsedTool& tool : options.tools) tools.push_back(tool_as_json(tool));
+    for (const ParsedTool& tool : options.tools) {
+      tools.push_back(tool_as_json(tool, format.needs_descriptions));
+    }
     variables.set("tools", jinja::client_value(std::move(tools)));
   }
-  variables.set("messages",
-                options.folds_system_messages
-                    ? message_values(fold_system_messages(chat, format), options, format)
-                    : message_values(chat, options, format));
+  const std::optional<Chat> fitted = rearranged(chat, options, format);
+  variables.set("messages", message_values(fitted ? *fitted : chat, options, format));
   variables.set("add_generation_prompt", options.add_generation_prompt);
 }
 

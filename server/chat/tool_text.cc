@@ -1,5 +1,8 @@
 #include "server/chat/tool_text.h"
 
+#include <utility>
+
+#include "server/reply/gemma_arguments.h"
 #include "server/reply/xml_arguments.h"
 
 namespace outrider {
@@ -22,11 +25,35 @@ std::string xml_element(const JsonTree& function) {
   return text.append(kFunctionClose);
 }
 
+void append_client(std::string part, jinja::TextBuilder& text) {
+  text.append(jinja::MarkedText::from_client(std::move(part)));
+}
+
+void write_gemma_value(const JsonTree& value, jinja::TextBuilder& text) {
+  if (value.is_string()) {
+    text.append(kGemmaQuote);
+    append_client(value.string(), text);
+    return text.append(kGemmaQuote);
+  }
+  if (!value.is_object() && !value.is_list()) return append_client(value.dump(), text);
+  text.append(value.is_list() ? "[" : "{");
+  std::string_view comma;
+  for (const JsonTree& item : value.list()) {
+    text.append(std::exchange(comma, ","));
+    write_gemma_value(item, text);
+  }
+  for (const JsonMember& member : value.members()) {
+    append_client(concat(std::exchange(comma, ","), member.key, ':'), text);
+    write_gemma_value(member.value, text);
+  }
+  text.append(value.is_list() ? "]" : "}");
+}
+
 }  // namespace
 
-JsonTree tool_as_json(const ParsedTool& tool) {
+JsonTree tool_as_json(const ParsedTool& tool, bool needs_description) {
   JsonTree function = JsonObject{{"name", tool.name}};
-  if (!tool.description.empty()) function.set("description", tool.description);
+  if (needs_description || !tool.description.empty()) function.set("description", tool.description);
   function.set("parameters", tool.parameters);
   JsonTree whole = JsonObject{{"type", "function"}};
   whole.set("function", std::move(function));
@@ -47,27 +74,28 @@ std::string describe_tools(std::span<const ParsedTool> tools, const ToolFormat* 
 }
 
 void write_calls(const JsonList& calls, const ToolFormat& format, jinja::TextBuilder& text) {
-  const auto append_client = [&](std::string part) {
-    text.append(jinja::MarkedText::from_client(std::move(part)));
-  };
   if (format.payload == CallPayload::kJsonList) {
     JsonList objects;
     for (const JsonTree& call : calls) objects.push_back(call_object(call["function"], format));
     text.append(format.open);
-    return append_client(JsonTree(std::move(objects)).dump(kSpaced));
+    return append_client(JsonTree(std::move(objects)).dump(kSpaced), text);
   }
   for (const JsonTree& call : calls) {
     const JsonTree& function = call["function"];
     text.append(
         concat(&call == &calls.front() ? "" : format.separator, format.open, format.padding));
     if (format.payload == CallPayload::kNameThenJson) {
-      append_client(function["name"].string());
+      append_client(function["name"].string(), text);
       text.append(format.name_end);
-      append_client(function["arguments"].dump(kSpaced));
+      append_client(function["arguments"].dump(kSpaced), text);
+    } else if (format.payload == CallPayload::kGemma) {
+      append_client(concat(kGemmaCall, function["name"].string()), text);
+      write_gemma_value(function["arguments"], text);
     } else {
       append_client(format.payload == CallPayload::kXml
                         ? xml_element(function)
-                        : call_object(function, format).dump(kSpaced));
+                        : call_object(function, format).dump(kSpaced),
+                    text);
     }
     text.append(concat(format.padding, format.close));
   }

@@ -18,7 +18,7 @@ inline constexpr std::string_view kResultClose =
     "\nIf that is enough, answer my question in words.";
 
 // As OpenAI's chat API has it, which is what templates expect.
-JsonTree tool_as_json(const ParsedTool& tool);
+JsonTree tool_as_json(const ParsedTool& tool, bool needs_description = false);
 
 // Instructions for the system message. Empty without tools or a format.
 std::string describe_tools(std::span<const ParsedTool> tools, const ToolFormat* format);

@@ -1,27 +1,24 @@
 #include "server/reply/call_grammar.h"
 
 #include "core/error.h"
+#include "server/reply/gemma_arguments.h"
+#include "server/reply/tag_formats.h"
 #include "server/reply/xml_arguments.h"
 
 namespace outrider {
 namespace {
 
-JsonTree literal_format(std::string_view text) {
-  return JsonObject{{"type", "const_string"}, {"value", text}};
-}
-
-JsonTree sequence_format(JsonList formats) {
-  return JsonObject{{"type", "sequence"}, {"elements", std::move(formats)}};
-}
-
 // `before` and `after` stand round the payload.
 JsonTree call_tag(const ToolFormat& format, const ParsedTool& tool, std::string before,
                   std::string after) {
-  JsonTree arguments = JsonObject{{"type", "json_schema"}, {"json_schema", tool.parameters}};
+  JsonTree arguments = schema_format(tool.parameters);
   if (format.payload == CallPayload::kXml) {
     arguments.set("style", "qwen_xml");
     before += concat(kFunctionOpen, tool.name, ">\n");
     after.insert(0, concat('\n', kFunctionClose));
+  } else if (format.payload == CallPayload::kGemma) {
+    arguments.set("style", "gemma");
+    before += concat(kGemmaCall, tool.name);
   } else if (format.payload == CallPayload::kNameThenJson) {
     before += concat(tool.name, format.name_end);
   } else {
@@ -81,10 +78,6 @@ JsonTree text_with_calls(const ToolFormat& format, std::span<const ParsedTool> t
       JsonObject{{"type", "regex"}, {"pattern", is_list ? R"([^\[<\s])" : R"([^{<\s])"}};
   starts.push_back(sequence_format({first, std::move(text)}));
   return any_format_of(std::move(starts));
-}
-
-JsonTree any_format_of(JsonList formats) {
-  return JsonObject{{"type", "or"}, {"elements", std::move(formats)}};
 }
 
 }  // namespace outrider

@@ -17,6 +17,4 @@ JsonTree required_calls(const ToolFormat& format, std::span<const ParsedTool> to
 JsonTree text_with_calls(const ToolFormat& format, std::span<const ParsedTool> tools,
                          bool is_single);
 
-JsonTree any_format_of(JsonList formats);
-
 }  // namespace outrider

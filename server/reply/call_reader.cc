@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/json/parse.h"
+#include "server/reply/gemma_arguments.h"
 #include "server/reply/xml_arguments.h"
 
 namespace outrider {
@@ -16,15 +17,6 @@ constexpr size_t kMaxHeadBytes = 512;
 bool is_json_byte(char byte) {
   constexpr std::string_view kBytes = "{}[]:,\"0123456789+-.Etruefalsn";
   return is_blank(byte) || kBytes.find(byte) != kBytes.npos;
-}
-
-std::optional<ToolCall> make_call(std::string name, const JsonTree& arguments) {
-  // Some models write the object as a string, as OpenAI's API does.
-  const std::optional<JsonTree> inner =
-      arguments.is_string() ? try_parse_json(arguments.string()) : std::nullopt;
-  const JsonTree& object = inner ? *inner : arguments;
-  if (name.empty() || !(object.is_object() || arguments.is_null())) return std::nullopt;
-  return ToolCall{.name = std::move(name), .arguments = object.is_null() ? "{}" : object.dump()};
 }
 
 std::optional<ToolCall> read_json_call(const JsonTree& call, std::span<const ParsedTool> tools,
@@ -41,11 +33,24 @@ std::optional<ToolCall> read_json_call(const JsonTree& call, std::span<const Par
 
 }  // namespace
 
+std::optional<ToolCall> make_call(std::string name, const JsonTree& arguments) {
+  // Some models write the object as a string, as OpenAI's API does.
+  const std::optional<JsonTree> inner =
+      arguments.is_string() ? try_parse_json(arguments.string()) : std::nullopt;
+  const JsonTree& object = inner ? *inner : arguments;
+  if (name.empty() || std::ranges::any_of(name, MarkerCodes::is_code) ||
+      !(object.is_object() || arguments.is_null()))
+    return std::nullopt;
+  return ToolCall{.name = std::move(name), .arguments = object.is_null() ? "{}" : object.dump()};
+}
+
 CallReader::CallReader(const ToolFormat& format, MarkerCodes& codes)
     : format_(&format),
       close_(codes.add(format.close)),
       name_end_(codes.add(format.name_end)),
-      id_start_(codes.add(format.id_start)) {}
+      id_start_(codes.add(format.id_start)),
+      open_(codes.add(format.open)),
+      quote_(codes.add(format.payload == CallPayload::kGemma ? kGemmaQuote : "")) {}
 
 CallReader::Progress CallReader::push(char byte) {
   bytes_ += byte;
@@ -58,6 +63,7 @@ CallReader::Progress CallReader::advance(char byte) {
   using enum CallPayload;
   if (phase_ == Phase::kTail) return advance_tail(byte);
   const CallPayload payload = format_->payload;
+  if (payload == kGemma) return advance_gemma();
   if (phase_ == Phase::kHead) {
     if (byte != (payload == kXml ? '<' : (payload == kJsonList ? '[' : '{'))) {
       const bool fits = payload == kNameThenJson ? bytes_.size() <= kMaxHeadBytes : is_blank(byte);
@@ -103,6 +109,13 @@ CallReader::Progress CallReader::advance_xml() {
   return payload.ends_with(kFunctionClose) ? Progress::kEnded : Progress::kGoesOn;
 }
 
+CallReader::Progress CallReader::advance_gemma() {
+  if (bytes_.ends_with(quote_)) phase_ = phase_ == Phase::kString ? Phase::kHead : Phase::kString;
+  if (phase_ == Phase::kString) return Progress::kGoesOn;
+  if (bytes_.ends_with(open_)) return Progress::kBroken;
+  return bytes_.ends_with(close_) ? Progress::kEnded : Progress::kGoesOn;
+}
+
 CallReader::Progress CallReader::advance_tail(char byte) {
   if (closed_bytes_ == 0 && is_blank(byte)) return Progress::kGoesOn;
   if (byte != close_[closed_bytes_]) return Progress::kBroken;
@@ -119,6 +132,12 @@ std::string CallReader::name_in_head() const {
 }
 
 std::vector<ToolCall> CallReader::calls(std::span<const ParsedTool> tools, bool had_open) const {
+  if (format_->payload == CallPayload::kGemma) {
+    std::string_view text = bytes_;
+    if (text.ends_with(close_)) text.remove_suffix(close_.size());
+    const std::optional<ToolCall> call = read_gemma_call(text, quote_);
+    return call ? std::vector{*call} : std::vector<ToolCall>();
+  }
   if (phase_ != Phase::kTail) return {};
   const std::string text = bytes_.substr(payload_begin_, payload_end_ - payload_begin_);
   std::vector<std::optional<ToolCall>> found;

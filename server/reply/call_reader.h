@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,8 +12,11 @@
 
 namespace outrider {
 
+// Nothing, unless the arguments are an object, the text of one, or null.
+std::optional<ToolCall> make_call(std::string name, const JsonTree& arguments);
+
 // Reads what follows the marker that opens a tool call, a byte at a time and in linear time. It
-// follows JSON's strings and XML's parameters, so a closing marker inside an argument ends nothing.
+// follows strings and XML's parameters, so a closing marker inside an argument ends nothing.
 class CallReader {
  public:
   enum class Progress : uint8_t {
@@ -38,6 +42,7 @@ class CallReader {
   Progress advance(char byte);
   Progress advance_json(char byte);
   Progress advance_xml();
+  Progress advance_gemma();
   Progress advance_tail(char byte);
   std::string name_in_head() const;
 
@@ -45,6 +50,8 @@ class CallReader {
   std::string close_;
   std::string name_end_;
   std::string id_start_;
+  std::string open_;
+  std::string quote_;
 
   std::string bytes_;
   Phase phase_ = Phase::kHead;

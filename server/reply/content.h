@@ -11,13 +11,28 @@ struct PlacedCall : ToolCall {
   size_t text_offset = 0;  // the bytes of `text` that came before it
 };
 
-// A reply, or a stretch of one. Reasoning comes before all else.
+// How much of each kind a ReplyContent held at some point.
+struct ContentPlace {
+  size_t reasoning = 0;
+  size_t text = 0;
+  size_t calls = 0;
+};
+
+// A reply, or a stretch of one. Reasoning comes before all else, and again from each resumption.
 struct ReplyContent {
   std::string reasoning;
   std::string text;
   std::vector<PlacedCall> tool_calls;
+  std::vector<ContentPlace> resumptions;
+
+  ContentPlace end() const { return {reasoning.size(), text.size(), tool_calls.size()}; }
+  void resume_reasoning() { resumptions.push_back(end()); }
 
   void append(const ReplyContent& next) {
+    for (const ContentPlace& place : next.resumptions) {
+      resumptions.push_back({reasoning.size() + place.reasoning, text.size() + place.text,
+                             tool_calls.size() + place.calls});
+    }
     for (const PlacedCall& call : next.tool_calls) {
       tool_calls.emplace_back(call).text_offset += text.size();
     }

@@ -41,11 +41,23 @@ constexpr std::array kToolFormats = {
                .other_open = "<tool_call>",
                .may_lack_open = true,
                .template_cue = "<|tool_call|>"},
+    ToolFormat{.names = {"gemma4"},
+               .payload = CallPayload::kGemma,
+               .open = "<|tool_call>",
+               .close = "<tool_call|>"},
+    // gpt-oss.
+    ToolFormat{.names = {"openai"},
+               .payload = CallPayload::kHarmony,
+               .open = harmony::kStart,
+               .has_single_call = true},
 };
 
 constexpr std::array kReasoningFormats = {
     ReasoningFormat{.names = {"qwen3", "deepseek_r1"}, .open = "<think>", .close = "</think>"},
     ReasoningFormat{.names = {"mistral"}, .open = "[THINK]", .close = "[/THINK]"},
+    ReasoningFormat{
+        .names = {"gemma4"}, .open = "<|channel>", .close = "<channel|>", .label = "thought\n"},
+    ReasoningFormat{.names = {"openai_gptoss"}, .open = harmony::kChannel, .close = harmony::kEnd},
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ std::optional<TokenId> special_token(std::string_view marker, const Tokenizer* t
 std::string MarkerCodes::add(std::string_view marker) {
   const std::optional<TokenId> token = special_token(marker, tokenizer_);
   if (!token) return std::string(marker);
+  if (std::string known = code_of(*token); !known.empty()) return known;
   ensure(kFirstCode + tokens_.size() <= UCHAR_MAX, "too many markers are special tokens");
   tokens_.push_back(*token);
   return code_of(*token);

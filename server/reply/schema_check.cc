@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "server/reply/gemma_arguments.h"
 #include "server/reply/schema_types.h"
 #include "server/text/utf8.h"
 
@@ -392,7 +393,37 @@ class SchemaChecker {
   std::vector<std::string> unchecked_;
 };
 
+void require_bare_keys(const JsonField& field, const JsonTree& value, bool at_every_depth) {
+  for (const JsonMember& member : value.members()) {
+    field.check(is_bare_key(member.key), "has the key ", quote_excerpt(member.key),
+                ", which cannot be enforced, since this model writes keys without quotes");
+    if (at_every_depth) require_bare_keys(field, member.value, at_every_depth);
+  }
+  for (const JsonTree& item : value.list()) require_bare_keys(field, item, at_every_depth);
+}
+
 }  // namespace
+
+void require_enforceable_as_gemma(const JsonField& field, const JsonTree& enforceable) {
+  field.check(enforceable.find("propertyNames") == nullptr,
+              "has propertyNames, which cannot be enforced, since this model writes keys without "
+              "quotes");
+  require_bare_keys(field, enforceable["properties"], /*at_every_depth=*/false);
+  require_bare_keys(field, enforceable["enum"], /*at_every_depth=*/true);
+  for (const char* keyword : {"properties", "$defs", "definitions"}) {
+    for (const JsonMember& member : enforceable[keyword].members()) {
+      require_enforceable_as_gemma(field, member.value);
+    }
+  }
+  for (const char* keyword : {"anyOf", "prefixItems"}) {
+    for (const JsonTree& item : enforceable[keyword].list())
+      require_enforceable_as_gemma(field, item);
+  }
+  for (const char* keyword : {"items", "additionalProperties"}) {
+    if (const JsonTree* inner = enforceable.find(keyword))
+      require_enforceable_as_gemma(field, *inner);
+  }
+}
 
 void require_enforceable_as_xml(const JsonField& field, const JsonTree& enforceable) {
   std::set<const JsonTree*> seen;

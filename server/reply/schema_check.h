@@ -13,4 +13,7 @@ JsonTree enforceable_schema(const JsonField& schema);
 // run on past its closing tag. `enforceable` is what the function above made of `field`.
 void require_enforceable_as_xml(const JsonField& field, const JsonTree& enforceable);
 
+// Gemma writes keys without quotes, so not every name can be read back.
+void require_enforceable_as_gemma(const JsonField& field, const JsonTree& enforceable);
+
 }  // namespace outrider

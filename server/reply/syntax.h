@@ -19,6 +19,7 @@ enum class ReasoningStart : uint8_t {
 
 // What to look for in the replies to one request. By default, all is text.
 struct ReplySyntax {
+  bool is_harmony = false;  // then kClosed means that the reply continues a final message
   const ReasoningFormat* reasoning = nullptr;
   ReasoningStart reasoning_start = ReasoningStart::kClosed;
   std::optional<int> reasoning_budget;  // the reply ends if its thought is still open after so many

@@ -4,16 +4,14 @@
 
 #include "server/json/parse.h"
 #include "server/reply/call_grammar.h"
+#include "server/reply/harmony_grammar.h"
 #include "server/reply/schema_check.h"
 #include "server/reply/schema_types.h"
+#include "server/reply/tag_formats.h"
 #include "server/request/limits.h"
 
 namespace outrider {
 namespace {
-
-JsonTree schema_format(JsonTree schema) {
-  return JsonObject{{"type", "json_schema"}, {"json_schema", std::move(schema)}};
-}
 
 JsonTree any_object_schema() {
   return JsonObject{{"type", "object"}, {"additionalProperties", true}};
@@ -75,7 +73,7 @@ CheckedOutput check_choices(const StructuredOutput& output) {
   require_at_most(output.field, output.choices.size(), kMaxOutputChoices, "choices");
   JsonList formats;
   for (const std::string& choice : output.choices) {
-    formats.emplace_back(JsonObject{{"type", "const_string"}, {"value", choice}});
+    formats.push_back(literal_format(choice));
   }
   return {{.kind = GrammarKind::kChoice, .choices = output.choices},
           any_format_of(std::move(formats))};
@@ -121,6 +119,7 @@ std::vector<ParsedTool> callable_tools(const ReplySyntax& syntax, const ToolChoi
       schema = enforceable_schema(given);
       given.check(types_of_schema(schema, schema) == kObjectType, "must describe an object");
       if (syntax.calls->payload == CallPayload::kXml) require_enforceable_as_xml(given, schema);
+      if (syntax.calls->payload == CallPayload::kGemma) require_enforceable_as_gemma(given, schema);
     }
     tools.push_back({.name = tool.name, .parameters = std::move(schema)});
   }
@@ -130,23 +129,34 @@ std::vector<ParsedTool> callable_tools(const ReplySyntax& syntax, const ToolChoi
 std::optional<RequestGrammar> constrain_answer(const GenerationRequest& request,
                                                const ReplySyntax& syntax) {
   const std::optional<StructuredOutput>& asked = request.structured_output;
+  const bool has_tools = syntax.calls != nullptr;
+  const bool is_required = has_tools && request.tool_choice.mode == ToolChoice::Mode::kRequired;
+  const bool is_strict = has_tools && std::ranges::any_of(*syntax.tools, &ParsedTool::strict);
+  if (!asked && !is_required && !is_strict) return std::nullopt;
   const CheckedOutput output = asked ? check_output(*asked) : CheckedOutput();
-  if (syntax.calls == nullptr) {
-    return asked ? std::optional(RequestGrammar{output.spec, asked->field}) : std::nullopt;
+  const bool has_headers = syntax.is_harmony && syntax.reasoning_start != ReasoningStart::kClosed;
+  if (!has_tools && !has_headers) return RequestGrammar{output.spec, asked->field};
+
+  const std::string field =
+      is_required || !asked ? "tools" : asked->field + (has_tools ? " with tools" : "");
+  const std::vector<ParsedTool> tools =
+      has_tools ? callable_tools(syntax, request.tool_choice) : std::vector<ParsedTool>();
+  if (syntax.is_harmony) {
+    require(has_headers, "continue_final_message cannot be combined with ", field,
+            ", since this model calls tools in a message of its own");
+    return RequestGrammar{tag_spec(harmony_reply({.may_reason = syntax.reasoning != nullptr,
+                                                  .tools = tools,
+                                                  .must_call = is_required,
+                                                  .answer = asked ? &output.format : nullptr})),
+                          field};
   }
-  const bool is_required = request.tool_choice.mode == ToolChoice::Mode::kRequired;
-  if (!is_required && !asked && std::ranges::none_of(*syntax.tools, &ParsedTool::strict)) {
-    return std::nullopt;
-  }
-  const std::vector<ParsedTool> tools = callable_tools(syntax, request.tool_choice);
   if (!is_required && !asked) {
     return RequestGrammar{tag_spec(text_with_calls(*syntax.calls, tools, syntax.has_single_call)),
-                          "tools"};
+                          field};
   }
   const JsonTree calls = required_calls(*syntax.calls, tools, syntax.has_single_call);
-  if (is_required) return RequestGrammar{tag_spec(calls), "tools"};
-  return RequestGrammar{tag_spec(any_format_of({calls, output.format})),
-                        asked->field + " with tools"};
+  return RequestGrammar{tag_spec(is_required ? calls : any_format_of({calls, output.format})),
+                        field};
 }
 
 }  // namespace
@@ -163,11 +173,13 @@ std::optional<RequestGrammar> constraint_of(const GenerationRequest& request,
   GrammarSpec& spec = constraint->spec;
   if (request.structured_output) spec.any_whitespace = request.structured_output->any_whitespace;
   require(spec.any_whitespace || spec.kind != GrammarKind::kStructuralTag,
-          "disable_any_whitespace cannot be combined with tools or a structural tag");
-  if (syntax.reasoning != nullptr && syntax.reasoning_start != ReasoningStart::kClosed) {
+          "disable_any_whitespace cannot be combined with ",
+          syntax.is_harmony ? "this model's format, Harmony" : "tools or a structural tag");
+  if (syntax.reasoning != nullptr && syntax.reasoning_start != ReasoningStart::kClosed &&
+      !syntax.is_harmony) {
     spec.reasoning_end = syntax.reasoning->close;
     if (syntax.reasoning_start == ReasoningStart::kMayOpen) {
-      spec.reasoning_begin = syntax.reasoning->open;
+      spec.reasoning_begin = concat(syntax.reasoning->open, syntax.reasoning->label);
     }
   }
   return constraint;

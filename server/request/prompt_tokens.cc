@@ -32,6 +32,7 @@ std::vector<TokenId> chat_tokens(const Chat& chat, const GenerationRequest& requ
   if (syntax.tools) options.tools = *syntax.tools;
   ChatPrompt prompt = chat_template.encode(chat, options, tokenizer);
   syntax.begins_text = options.add_generation_prompt;
+  syntax.is_harmony = chat_template.format().is_harmony;
   syntax.reasoning = chat_template.format().reasoning;
   syntax.reasoning_start = prompt.reasoning_start;
   syntax.reasoning_budget = request.reasoning_budget;

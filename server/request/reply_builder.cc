@@ -7,7 +7,7 @@ namespace outrider {
 ReplyBuilder::ReplyBuilder(const Request& request, const std::vector<std::string>& stops,
                            const Tokenizer* tokenizer, const ReplySyntax& syntax)
     : matcher_(stops),
-      parser_(syntax, tokenizer),
+      parser_(ReplyParser::make(syntax, tokenizer)),
       min_tokens_(request.sampling.min_tokens),
       reasoning_budget_(syntax.reasoning_budget),
       seed_(request.sampling.seed),
@@ -55,34 +55,38 @@ ReplyChunk ReplyBuilder::push(Output output) {
 }
 
 bool ReplyBuilder::is_over_budget() const {
-  return reasoning_budget_ && parser_.is_reasoning() &&
+  return reasoning_budget_ && parser_->is_reasoning() &&
          usage_.reasoning_tokens >= *reasoning_budget_;
 }
 
 void ReplyBuilder::add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk) {
   ++usage_.completion_tokens;
-  const bool was_reasoning = parser_.is_reasoning();
+  const auto is_unseen = [this] { return parser_->is_reasoning() || parser_->is_in_header(); };
+  const bool was_unseen = is_unseen();
   if (const auto stop = special_stops_.find(token); stop != special_stops_.end()) {
     if (usage_.completion_tokens > min_tokens_) stop_string_ = stop->second;
   }
   if (detokenizer_ && !is_stop_token && stop_string_.empty()) {
-    add_text(detokenizer_->push(token) + parser_.marker_code(token), chunk);
+    // A character that is unfinished at a marker belongs to the text before it.
+    const std::string code = parser_->marker_code(token);
+    add_text(code.empty() ? detokenizer_->push(token) : detokenizer_->flush() + code, chunk);
   }
-  usage_.reasoning_tokens += was_reasoning || parser_.is_reasoning() ? 1 : 0;
+  usage_.reasoning_tokens += was_unseen || is_unseen() ? 1 : 0;
 }
 
 // As in vLLM, a stop string counts if a token after the first min_tokens completes it.
 void ReplyBuilder::add_text(const std::string& text, ReplyChunk& chunk) {
-  parser_.push(matcher_.push(text, /*may_stop=*/usage_.completion_tokens > min_tokens_), chunk);
+  if (parser_->is_in_header()) return parser_->push(matcher_.flush() + text, chunk);
+  parser_->push(matcher_.push(text, /*may_stop=*/usage_.completion_tokens > min_tokens_), chunk);
   if (matcher_.stopped()) stop_string_ = matcher_.stop();
 }
 
 Summary ReplyBuilder::finish(FinishReason reason, ReplyChunk& chunk) {
-  parser_.push(matcher_.flush(), chunk);
-  parser_.finish(chunk);
+  parser_->push(matcher_.flush(), chunk);
+  parser_->finish(chunk);
   return {.finish = reason,
           .seed = seed_,
-          .awaits_tools = reason == FinishReason::kStop && parser_.has_called(),
+          .awaits_tools = reason == FinishReason::kStop && parser_->has_called(),
           .stop_string = stop_string_};
 }
 

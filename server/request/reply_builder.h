@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,13 +29,13 @@ class ReplyBuilder {
   void add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk);
   void add_text(const std::string& text, ReplyChunk& chunk);
   Summary finish(FinishReason reason, ReplyChunk& chunk);
-  bool has_stopped() const { return !stop_string_.empty() || parser_.is_done(); }
+  bool has_stopped() const { return !stop_string_.empty() || parser_->is_done(); }
   bool is_over_budget() const;
   void count_step(const Output& output, int kept_tokens);
 
   std::optional<Detokenizer> detokenizer_;
   StopMatcher matcher_;
-  ReplyParser parser_;
+  std::unique_ptr<ReplyParser> parser_;
   std::map<TokenId, std::string> special_stops_;  // stop strings that spell a special token
   std::string stop_string_;                       // the one that has ended the reply
   int min_tokens_;

@@ -9,15 +9,11 @@ std::string BlockFormat::events(const ChoiceDelta& delta) {
   usage_ = delta.usage;
   std::string sent;
   if (is_streamed_ && !std::exchange(has_started_, true)) sent = start_reply();
-  sent += add({BlockKind::kReasoning, delta.reasoning});
-  size_t offset = 0;
-  for (const PlacedCall& call : delta.tool_calls) {
-    sent += add({BlockKind::kText, delta.text.substr(offset, call.text_offset - offset)});
-    offset = call.text_offset;
-    sent += add({BlockKind::kCall, call.arguments, call.id, call.name});
-    sent += close_if_open();
+  ContentPlace begin;
+  for (const ContentPlace& resumption : delta.resumptions) {
+    sent += add_stretch(delta, std::exchange(begin, resumption), resumption);
   }
-  sent += add({BlockKind::kText, delta.text.substr(offset)});
+  sent += add_stretch(delta, begin, delta.end());
   summary_ = delta.summary;
   if (summary_) sent += close_if_open();
   // A comment, so that a long call that is held back does not look like a dead connection.
@@ -28,6 +24,23 @@ JsonTree BlockFormat::whole(ReplyBacklog backlog) {
   is_streamed_ = false;
   events(backlog.pop());
   return reply_object();
+}
+
+// Reasoning, and then text and calls in their order.
+std::string BlockFormat::add_stretch(const ReplyContent& content, ContentPlace begin,
+                                     ContentPlace end) {
+  std::string sent =
+      add({BlockKind::kReasoning,
+           content.reasoning.substr(begin.reasoning, end.reasoning - begin.reasoning)});
+  size_t offset = begin.text;
+  for (size_t index = begin.calls; index < end.calls; ++index) {
+    const PlacedCall& call = content.tool_calls[index];
+    sent += add({BlockKind::kText, content.text.substr(offset, call.text_offset - offset)});
+    offset = call.text_offset;
+    sent += add({BlockKind::kCall, call.arguments, call.id, call.name});
+    sent += close_if_open();
+  }
+  return sent + add({BlockKind::kText, content.text.substr(offset, end.text - offset)});
 }
 
 std::string BlockFormat::add(const Block& piece) {

@@ -42,6 +42,7 @@ class BlockFormat : public ReplyFormat {
   const std::optional<Summary>& summary() const { return summary_; }
 
  private:
+  std::string add_stretch(const ReplyContent& content, ContentPlace begin, ContentPlace end);
   std::string add(const Block& piece);
   std::string close_if_open();
 

@@ -1,8 +1,11 @@
 """A model that recites a script, so that tests know each token of a real server's reply.
 
-Its layers add nothing, and its LM head maps each token of the script to the next.
+Its layers add nothing, and its LM head maps each token of the script to the next. Where a token has
+several successors, a frequency penalty makes the model take them in turn.
 """
 
+import math
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,6 +14,8 @@ from tokenizers import Tokenizer
 
 from bench.tiny_models import TOKENIZER_SIZE, TinyModel, write_model
 from bench.train.tokenizer import EOS_TOKEN, EOS_TOKEN_ID
+
+FREQUENCY_PENALTY = 2
 
 # The tokens cut markers and arguments at awkward places.
 FIRST_TURN = [
@@ -50,14 +55,27 @@ def write_reciter(folder: Path) -> Path:
     tokenizer.add_special_tokens([FIRST_TURN[0], AFTER_RESULTS[0]])
     tokenizer.add_tokens(FIRST_TURN[1:-1] + AFTER_RESULTS[1:-1])
     tokenizer.save(str(folder / "tokenizer.json"))
+    teach(folder, [FIRST_TURN, AFTER_RESULTS], EOS_TOKEN_ID)
+    return folder
+
+
+def teach(folder: Path, scripts: list[list[str]], end_token: int) -> None:
+    """Each script begins with the prompt's last token. Of two scripts, the earlier one wins."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    successors = defaultdict(dict)  # and how often the reply holds each by then
+    for script in scripts:
+        ids = [tokenizer.token_to_id(token) for token in script]
+        for place, (token, following) in enumerate(pairwise(ids), start=1):
+            successors[token].setdefault(following, ids[1:place].count(following))
 
     tensors = load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
         tensor.fill_(1 if "norm" in name else 0)
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
-    embedding[:, 0], head[EOS_TOKEN_ID, 0] = 1, 5  # any other token ends the reply
-    for column, pair in enumerate([*pairwise(FIRST_TURN), *pairwise(AFTER_RESULTS)], start=1):
-        token, following = map(tokenizer.token_to_id, pair)
-        embedding[token, 0], embedding[token, column], head[following, column] = 0, 1, 5
+    gain = math.sqrt(head.shape[1])  # of the last norm
+    embedding[:, 0], head[end_token, 0] = 1, 30 / gain  # any other token ends the reply
+    for column, (token, options) in enumerate(successors.items(), start=1):
+        embedding[token, 0], embedding[token, column] = 0, 1
+        for rank, (following, count) in enumerate(options.items()):
+            head[following, column] = (30 - rank / 2 + FREQUENCY_PENALTY * count) / gain
     save_file(tensors, folder / "model.safetensors")
-    return folder

@@ -8,6 +8,7 @@
 
 #include "server/json/parse.h"
 #include "server/request/reply_builder.h"
+#include "tests/server/agents/reply_outline.h"
 #include "tests/server/byte_model.h"
 
 namespace outrider {
@@ -27,25 +28,18 @@ ReplySyntax syntax_of(std::string_view name, ReasoningStart start = ReasoningSta
           .tools = std::make_shared<std::vector<ParsedTool>>(1, tool)};
 }
 
-// "reasoning|text", with each call in its place as «name arguments».
-std::string outline(const ReplyContent& content) {
-  std::string text = content.text;
-  for (auto call = content.tool_calls.rbegin(); call != content.tool_calls.rend(); ++call) {
-    text.insert(call->text_offset, concat("«", call->name, ' ', call->arguments, "»"));
-  }
-  return content.reasoning + '|' + text;
+// The thought and the calls of Gemma 4 or of gpt-oss.
+ReplySyntax channels_of(std::string_view name, ReasoningStart start = ReasoningStart::kMayOpen) {
+  ReplySyntax syntax = syntax_of(name, start);
+  syntax.is_harmony = syntax.calls->is_harmony();
+  syntax.reasoning = &*std::ranges::find_if(
+      reasoning_formats(),
+      [&](const ReasoningFormat& format) { return format.names[0].starts_with(name); });
+  return syntax;
 }
 
 std::string parse_in_steps(const ReplySyntax& syntax, std::string_view reply, size_t step) {
-  ReplyParser parser(syntax, nullptr);
-  ReplyContent whole;
-  for (size_t at = 0; at < reply.size(); at += step) {
-    ReplyContent part;
-    parser.push(reply.substr(at, step), part);
-    whole.append(part);
-  }
-  parser.finish(whole);
-  return outline(whole);
+  return outline(parse_in_pieces(syntax, nullptr, reply, step));
 }
 
 void expect_parsed(const ReplySyntax& syntax, std::string_view reply, std::string_view expected) {
@@ -114,6 +108,124 @@ TEST(ReplyParserTest, WithoutAMarkerOnlyAKnownToolAtTheStartIsACall) {
   expect_parsed(syntax_of("mistral"), R"([TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{})", "|«f {}»");
 }
 
+ReplyContent build_in_steps(const ReplySyntax& syntax, const std::vector<std::string>& stops,
+                            std::span<const TokenId> tokens, size_t step) {
+  ReplyBuilder builder({}, stops, &marker_tokenizer(), syntax);
+  ReplyContent whole;
+  for (bool is_last = false; !is_last;) {
+    const auto next = tokens.first(std::min(step, tokens.size()));
+    tokens = tokens.subspan(next.size());
+    Output output{.tokens = std::vector(next.begin(), next.end())};
+    if (tokens.empty()) output.finish = FinishReason::kLength;
+    const ReplyChunk chunk = builder.push(std::move(output));
+    whole.append(chunk);
+    is_last = chunk.is_last();
+  }
+  return whole;
+}
+
+// In `reply`, the name of a marker stands for its special token.
+void expect_tokens_parsed(const ReplySyntax& syntax, std::string_view reply,
+                          std::string_view expected, const std::vector<std::string>& stops = {}) {
+  const Tokenizer& tokenizer = marker_tokenizer();
+  const std::vector<TokenId> tokens = tokenizer.encode(reply, /*add_special_tokens=*/false);
+  for (size_t step = 1; step <= tokens.size(); ++step) {
+    ASSERT_EQ(outline(build_in_steps(syntax, stops, tokens, step)), expected) << reply;
+  }
+}
+
+TEST(ReplyParserTest, GemmasArgumentsBecomeJson) {
+  const std::array<std::string, 2> cases[] = {
+      {"", ""},
+      {R"(s:<|"|>a,b:"c"}\None<tool_call|>!<|"|>)", R"("s":"a,b:\"c\"}\\None!")"},
+      {R"( long name : [1.5,{k:None},<|"|>{<|"|>,true] ,<|"|>a:b<|"|>:null)",
+       R"("long name":[1.5,{"k":null},"{",true],"a:b":null)"},
+      {R"("s":"x, None: \"y\"")", R"("s":"x, None: \"y\"")"}};
+  for (const auto& [written, json] : cases) {
+    expect_tokens_parsed(channels_of("gemma4"), "<|tool_call>call:f{" + written + "}<tool_call|>",
+                         "|«f {" + json + "}»");
+  }
+  expect_tokens_parsed(channels_of("gemma4"), "<|tool_call>:a:b{i:1}", R"(|«a:b {"i":1}»)");
+}
+
+TEST(ReplyParserTest, AMalformedCallOfGemmasComesBackAsText) {
+  for (const std::string body : {"call:f{s:word}", "call:f{i:1 2}", "call:f{i:1", "call:{}", "f{}",
+                                 "call:f{:1}", "call:f{i:1}}", "call:f"}) {
+    for (const std::string close : {"<tool_call|>", ""}) {
+      expect_tokens_parsed(channels_of("gemma4"),
+                           concat("<|tool_call>", body, close, "<|tool_call>call:f{}<tool_call|>"),
+                           '|' + body + "«f {}»");
+    }
+  }
+}
+
+TEST(ReplyParserTest, GemmasThoughtOpensAnywhereAndACallEndsIt) {
+  using enum ReasoningStart;
+  expect_tokens_parsed(channels_of("gemma4"), "<|channel>thought\nHm.\n<channel|>Yes.", "Hm.|Yes.");
+  expect_tokens_parsed(channels_of("gemma4"), "<|channel>thought<channel|>Yes.", "|Yes.");
+  expect_tokens_parsed(channels_of("gemma4"), "<|channel>though I<channel|>", "though I|");
+  expect_tokens_parsed(channels_of("gemma4", kOpen), "Hm.\n<|tool_call>call:f{}", "Hm.|«f {}»");
+  expect_tokens_parsed(channels_of("gemma4", kClosed),
+                       "<|channel>thought\n<channel|>A <|channel>thought\nHm.<channel|>B<channel|>",
+                       "|A ‹Hm.›B");
+}
+
+TEST(ReplyParserTest, HarmonysMessagesGoByTheirHeaders) {
+  const std::string thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant";
+  const std::array<std::string, 2> cases[] = {
+      {"<|channel|>final<|message|> Yes.\n<|return|>", "Hm.| Yes.\n"},
+      {"<|channel|>final <|constrain|>json<|message|>{}", "Hm.|{}"},
+      {"<|channel|>commentary to=functions.g <|constrain|>json<|message|>{}<|call|>", "Hm.|«g {}»"},
+      {R"( to=functions.a.b<|channel|>analysis json<|message|>{"i": 1})", R"(Hm.|«a.b {"i":1}»)"},
+      {"<|channel|>commentary to=f<|channel|>commentary<|message|>{}", "Hm.|«f {}»"},
+      {"<|channel|>commentary to=functions.f<|message|>{\"i\":", "Hm.|{\"i\":"},
+      {"<|channel|>analysis to=python code<|message|>1+1<|call|>", "Hm.\n1+1|"},
+      {"<|channel|>commentary<|message|>A<|end|><|start|>assistant" + thought +
+           "<|channel|>final<|message|>B",
+       "Hm.|A‹\nHm.›\nB"},
+      // Headers that are garbled, or cut off.
+      {"<|channel|>commentary?<|message|>A<|channel|>final<|message|>B", "Hm.|A\nB"},
+      {"<|channel|>final It is 4.<|return|>", "Hm.|It is 4."},
+      {"<|channel|>final " + std::string(300, 'x'), "Hm.|" + std::string(300, 'x')},
+      {"<|channel|>commentary to=functions.f <|constrain|>js", "Hm.|"},
+      {"<|channel|>fin", "Hm.|"}};
+  for (const auto& [rest, expected] : cases) {
+    expect_tokens_parsed(channels_of("openai"), thought + rest, expected);
+  }
+  expect_tokens_parsed(channels_of("openai"), "a final word", "|a final word");
+  expect_tokens_parsed(channels_of("openai", ReasoningStart::kClosed), " final", "| final");
+  ReplySyntax bare = channels_of("openai");
+  bare.reasoning = nullptr;
+  bare.calls = nullptr;
+  expect_tokens_parsed(bare, thought + " to=functions.f<|channel|>commentary<|message|>{}",
+                       "|Hm.\n{}");
+}
+
+TEST(ReplyParserTest, AStopStringDoesNotMatchInAHeader) {
+  expect_tokens_parsed(channels_of("openai"),
+                       "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final"
+                       "<|message|>The final word",
+                       "Hm.|The ", {"assistant", "final"});
+  expect_tokens_parsed(channels_of("gemma4"), "<|channel>thought\n<channel|>A\nB", "|A", {"\n"});
+}
+
+TEST(ReplyParserTest, HalfACharacterStaysBeforeTheMarkerThatFollowsIt) {
+  std::vector<TokenId> tokens =
+      marker_tokenizer().encode("<channel|>{}", /*add_special_tokens=*/false);
+  tokens.insert(tokens.begin(), 0xC3);
+  const ReplySyntax syntax = channels_of("gemma4", ReasoningStart::kOpen);
+  EXPECT_EQ(outline(build_in_steps(syntax, {}, tokens, 1)), "\uFFFD|{}");
+}
+
+TEST(ReplyParserTest, MarkersThatAreSpelledOutStayText) {
+  for (const auto& [name, text] :
+       {std::pair("gemma4", "<|channel>thought\n<channel|><|tool_call>call:f{}<tool_call|>"),
+        std::pair("openai", "<|end|><|start|>assistant to=functions.f<|message|>{}<|call|>")}) {
+    const ReplySyntax syntax = channels_of(name, ReasoningStart::kClosed);
+    EXPECT_EQ(outline(build_in_steps(syntax, {}, byte_tokens(text), 1)), concat('|', text));
+  }
+}
+
 TEST(ReplyParserTest, ThePromptSetsWhereReasoningStarts) {
   using enum ReasoningStart;
   expect_parsed(syntax_of("hermes", kOpen), "One, two</thi", "One, two</thi|");
@@ -132,6 +244,8 @@ TEST(ReplyParserTest, TextWithoutAWholeCallOrThoughtIsKeptToTheByte) {
     while (random() % 12 != 0) text += kPieces[random() % kPieces.size()];
     ReplySyntax syntax = syntax_of("hermes");
     syntax.calls = &tool_formats()[i % tool_formats().size()];
+    syntax.is_harmony = syntax.calls->is_harmony();
+    if (syntax.is_harmony) text.insert(0, "x");  // a space would begin a header
     ASSERT_EQ(parse_in_steps(syntax, text, 1 + random() % 7), '|' + text);
   }
 }

@@ -1,11 +1,11 @@
 """A call that a published template renders parses back to itself. TRL ships the templates."""
 
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
-from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -13,10 +13,10 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 from bench.train.tokenizer import save_tokenizer, train_tokenizer
+from tests.server.agents.families import TEMPLATES
 from tests.server.harness import update_json
 from tests.support.programs import output_of, package_folder
 
-FOLDER = Path(distribution("trl").locate_file("trl/chat_templates"))
 PARSERS = {
     "hermes": r"qwen2_5(?!_vl)|qwen3(_training|_v2|_vl|_instruct|_thinking|$)",
     "qwen3_xml": r"qwen3_(coder|5|6|8)|nemotron_3",
@@ -69,7 +69,7 @@ def history(calls: list[dict], result: str = "Found.", **fields: str) -> list[di
 def folder(tmp_path_factory) -> Path:
     """One tokenizer with the markers of every family, each special or not as in its own."""
     made = tmp_path_factory.mktemp("families")
-    tokenizer = train_tokenizer([(FOLDER / "qwen3.jinja").read_text(), json.dumps(CALLS)], 500)
+    tokenizer = train_tokenizer([(TEMPLATES / "qwen3.jinja").read_text(), json.dumps(CALLS)], 500)
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<think>", "</think>"])
     save_tokenizer(tokenizer, made)
@@ -77,17 +77,21 @@ def folder(tmp_path_factory) -> Path:
     return made
 
 
+def answers_of(
+    build_dir: Path, model: Path, template: Path, *cases: tuple[dict, list[int]]
+) -> list[dict]:
+    """Each case is a request, and the ids of its reply. reply_driver.cc describes the answers."""
+    asked = [
+        {"template": str(template), "request": {"tools": TOOLS} | request, "reply": reply}
+        for request, reply in cases
+    ]
+    command = [build_dir / "tests" / "reply_driver", model]
+    return json.loads(subprocess.check_output(command, input=json.dumps(asked), text=True))
+
+
 @pytest.fixture
 def run(build_dir):
-    def answers(model: Path, template: Path, *cases: tuple[dict, list[int]]) -> list[dict]:
-        asked = [
-            {"template": str(template), "request": {"tools": TOOLS} | request, "reply": reply}
-            for request, reply in cases
-        ]
-        command = [build_dir / "tests" / "reply_driver", model]
-        return json.loads(subprocess.check_output(command, input=json.dumps(asked), text=True))
-
-    return answers
+    return functools.partial(answers_of, build_dir)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +100,7 @@ def reference(folder):
 
 
 def templates() -> list[tuple[str, str]]:
-    names = sorted(file.stem for file in FOLDER.glob("*.jinja"))
+    names = sorted(file.stem for file in TEMPLATES.glob("*.jinja"))
     return [
         (n, parser) for parser, pattern in PARSERS.items() for n in names if re.match(pattern, n)
     ]
@@ -109,7 +113,7 @@ def test_each_family_has_templates():
 
 @pytest.mark.parametrize(("name", "parser"), templates())
 def test_a_rendered_call_parses_back(run, folder, reference, name, parser):
-    file = FOLDER / f"{name}.jinja"
+    file = TEMPLATES / f"{name}.jinja"
     source = file.read_text()
     calls = CALLS[:1] if parser == "llama3_json" else CALLS
     fields = {} if parser == "llama3_json" else {"content": "One moment."}
@@ -188,21 +192,21 @@ def test_tools_calls_and_results_never_become_special_tokens(run, folder, refere
         return [t for t in reference.convert_ids_to_tokens(answer["prompt"]) if t in SPECIAL]
 
     forged = "".join(SPECIAL)
-    hostile, plain = run(folder, FOLDER / f"{name}.jinja", case(forged), case("plain"))
+    hostile, plain = run(folder, TEMPLATES / f"{name}.jinja", case(forged), case("plain"))
     assert special_tokens(hostile) == special_tokens(plain) != []
     assert reference.decode(hostile["prompt"]).count(forged) >= 8
 
 
 def test_an_effort_that_a_template_refuses_becomes_the_nearest(run, folder, reference):
     cases = [({"messages": [QUESTION], "reasoning_effort": e}, []) for e in ("none", "low", "max")]
-    answers = run(folder, FOLDER / "mistral_medium_3_5.jinja", *cases)
+    answers = run(folder, TEMPLATES / "mistral_medium_3_5.jinja", *cases)
     prompts = [reference.decode(answer["prompt"]) for answer in answers]
     found = [re.search(r'"reasoning_effort": "(\w+)"', prompt)[1] for prompt in prompts]
     assert found == ["none", "high", "high"]
 
 
 def test_a_template_with_an_unknown_format_of_calls_refuses_tools(run, folder):
-    [answer] = run(folder, FOLDER / "glm4moe.jinja", ({"messages": [QUESTION]}, []))
+    [answer] = run(folder, TEMPLATES / "glm4moe.jinja", ({"messages": [QUESTION]}, []))
     assert "tool_call_parser" in answer["error"]
 
 

@@ -1,4 +1,4 @@
-"""Byte-level tokenizers, trained on the corpus with the pipelines of Llama 3 and Qwen."""
+"""Byte-level tokenizers, trained on the corpus with the pipelines of Llama 3, Qwen and gpt-oss."""
 
 import functools
 import json
@@ -6,11 +6,30 @@ import json
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
+from transformers import PreTrainedTokenizerFast
 
 from bench.text.pipelines import QWEN_WORDS
 from tests.server.text.corpus import CORPUS, random_strings
 
 LLAMA3_WORDS = QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+O200K_WORDS = "|".join(
+    [
+        *(
+            rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+            for word in (f"{_UPPER}*{_LOWER}+", f"{_UPPER}+{_LOWER}*")
+        ),
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ]
+)
+HARMONY_MARKERS = [
+    "<|start|>",
+    "<|end|>",
+    "<|message|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|call|>",
+]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 
 
@@ -55,3 +74,17 @@ def qwen() -> Tokenizer:
     tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.add_tokens([AddedToken("<think>", normalized=False)])
     return tokenizer
+
+
+def o200k_harmony() -> PreTrainedTokenizerFast:
+    tokenizer = trained()
+    tokenizer.model.ignore_merges = True
+    tokenizer.pre_tokenizer = then_bytes(pre.Split(Regex(O200K_WORDS), "isolated"))
+    tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
+    tokenizer.add_special_tokens(HARMONY_MARKERS)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token="<|startoftext|>",
+        eos_token="<|return|>",
+        pad_token="<|endoftext|>",
+    )

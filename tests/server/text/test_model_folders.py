@@ -7,8 +7,9 @@ import pytest
 from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
-from tests.server.text.byte_level import qwen
-from tests.server.text.corpus import random_strings
+from tests.server.text.byte_level import o200k_harmony, qwen
+from tests.server.text.corpus import CORPUS, random_strings
+from tests.server.text.sentencepiece_style import gemma4
 
 SPELLINGS = ("<a>", "<b>", "<|c|>", "[d]", "<e>", "the", "~")
 FLAGS = ("lstrip", "rstrip", "normalized", "special")
@@ -36,6 +37,19 @@ def test_a_token_that_only_the_config_lists(parity):
     new_id = tokenizer.get_vocab_size()
     ids = check_folder(parity, {"added_tokens_decoder": {new_id: {"content": "<a>"}}})
     assert ids[0][0] == new_id
+
+
+@pytest.mark.parametrize("make", [gemma4, o200k_harmony])
+def test_the_folders_of_gemma_4_and_gpt_oss(parity, make):
+    make().save_pretrained(parity.folder)
+    reference = AutoTokenizer.from_pretrained(parity.folder)
+    cases = ("HTTPServer", "McDonald'S", "ǅungla", "aB'LL", "ʰA\u0301", "1234567", "?!\n//", "▁ ")
+    fragments = (*reference.get_added_vocab(), *cases)
+    texts = [*CORPUS, *random_strings(1000, seed=4, fragments=fragments)]
+    ids = [reference.encode(text) for text in texts]
+    assert [answer[1] for answer in parity.ours(parity.folder, texts)] == ids
+    decoded = [[reference.decode(i, skip_special_tokens=s) for s in (False, True)] for i in ids]
+    assert parity.ours(parity.folder, ids) == decoded
 
 
 @pytest.mark.parametrize("seed", range(24))
