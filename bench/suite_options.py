@@ -37,7 +37,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", action="store_true", help="time Transformers, and only the --parts named")
     add("--models", type=Path, metavar="DIR", help="for --peers: the output of bench.train")
     add("--wait-for", type=Path, metavar="FILE", help="for --peers: compile, then wait for FILE")
-    add("--scratch", type=Path, metavar="DIR", help="for 17 GB of checkpoints (/dev/shm)")
+    add("--scratch", type=Path, metavar="DIR", help="for 22 GB of checkpoints (/dev/shm)")
     add("--checkpoints", type=Path, metavar="DIR", help="keeps them there, for the next run too")
     shape = REPOSITORY / "bench/shapes/llama-3.1-8b"
     add("--shape", type=Path, metavar="DIR", default=shape, help="holds a Llama config.json")

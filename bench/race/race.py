@@ -52,7 +52,10 @@ def _measure_server(
             for load in WARM_UP:
                 run_load(load, port, rig.shape.vocab_size)
             for key in loads:
-                record(key, run_load(LOADS[key], port, rig.shape.vocab_size))
+                earlier = servers.draft_counts(port)
+                timings = run_load(LOADS[key], port, rig.shape.vocab_size)
+                length = servers.accepted_length(port, earlier)
+                record(key, timings | ({"accepted_length": length} if length else {}))
         except (RuntimeError, OSError) as error:
             raise RuntimeError(f"{error!r}\nThe log ends:\n{server.log()[-2500:]}") from error
         if length := servers.accepted_length(port):

@@ -16,6 +16,7 @@ from bench.race.plan import MAX_MODEL_LEN, Entrant
 from bench.race.traffic import HOST, MODEL_NAME
 from bench.server import Flags
 from bench.serving.rig import MAX_DRAFTS, MAX_SEQUENCES, Rig, head_flags
+from bench.serving.shape import BLOCK_SIZE
 
 _READY_TIMEOUT_S = 900  # vLLM compiles for minutes
 _STOP_TIMEOUT_S = 15
@@ -38,12 +39,15 @@ def launch_line(entrant: Entrant, rig: Rig, port: int) -> list[str]:
         program = [rig.build_dir / "outrider", "serve", "--model", target, "--device", rig.device]
         program = [*program, "--http-port", port, "--grpc-port", 0]
         drafter = head_flags(head, adaptive=True)
+    if entrant.constructed_dflash:
+        head = rig.checkpoints / "constructed_dflash"
+        drafter = head_flags(head, adaptive=True, method="dflash", drafts=BLOCK_SIZE)
     context = min(MAX_MODEL_LEN, rig.shape.max_positions)
     words = [
         *program,
         *("--host", HOST, "--served-model-name", MODEL_NAME),
         *("--max-num-seqs", MAX_SEQUENCES, "--max-model-len", context),
-        *(drafter if entrant.eagle3 else ()),
+        *(drafter if entrant.eagle3 or entrant.constructed_dflash else ()),
         *(("--quantization", "fp8") if entrant.fp8 else ()),
     ]
     return [str(word) for word in words]
@@ -68,16 +72,21 @@ def running(command: Sequence[str], rig: Rig, port: int) -> Iterator[LoggedProce
         process.wait()
 
 
-def accepted_length(port: int) -> float | None:
-    """Tokens for each step that drafted, since the server started."""
+def draft_counts(port: int) -> tuple[float, float]:
+    """The steps that drafted, and their accepted drafts, since the server started."""
     metrics = _get(port, "/metrics") or ""
 
     def total(name: str) -> float:
         pattern = rf"(?m)^\w+:spec_decode_num_{name}_total(?:\{{.*\}})? (\S+)$"
         return sum(float(value) for value in re.findall(pattern, metrics))
 
-    steps = total("drafts")
-    return round(1 + total("accepted_tokens") / steps, 3) if steps else None
+    return total("drafts"), total("accepted_tokens")
+
+
+def accepted_length(port: int, earlier: tuple[float, float] = (0, 0)) -> float | None:
+    """Tokens for each step that drafted, since the `earlier` draft_counts."""
+    steps, accepted = (now - then for now, then in zip(draft_counts(port), earlier, strict=True))
+    return round(1 + accepted / steps, 3) if steps else None
 
 
 def _get(port: int, path: str) -> str | None:

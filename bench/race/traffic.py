@@ -5,7 +5,6 @@ The requests are encoded beforehand, and the replies are parsed afterwards.
 """
 
 import asyncio
-import dataclasses
 import itertools
 import json
 import random
@@ -14,7 +13,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from bench.race.plan import Load
+from bench.race.plan import SAMPLING, Load
 
 HOST = "127.0.0.1"
 MODEL_NAME = "m"
@@ -55,7 +54,8 @@ class Exchange(asyncio.Protocol):
 
 def make_requests(load: Load, vocab_size: int) -> list[bytes]:
     """Random prompts: the same for every server, and all different, so no prefix cache helps."""
-    generator = random.Random(str(dataclasses.astuple(load)))
+    sizes = (load.clients, load.requests, load.prompt_tokens, load.reply_tokens)
+    generator = random.Random(str(sizes) + ("sampled" if load.is_sampled else ""))
     ids = range(PROMPT_IDS.start, min(PROMPT_IDS.stop, vocab_size))
     requests = []
     for _ in range(load.requests):
@@ -63,7 +63,7 @@ def make_requests(load: Load, vocab_size: int) -> list[bytes]:
             "model": MODEL_NAME,
             "prompt": generator.choices(ids, k=load.prompt_tokens),
             "max_tokens": load.reply_tokens,
-            "temperature": 0,
+            **(SAMPLING if load.is_sampled else {"temperature": 0}),
             "ignore_eos": True,
             "stream": True,
             "stream_options": {"include_usage": True},

@@ -1,5 +1,6 @@
 """Writes constructed checkpoints: OUT/target, and the EAGLE-3 heads OUT/good and OUT/useless.
 
+A shape that has room for it also gets the DFlash head OUT/constructed_dflash.
 A Qwen3.5 shape gets a random target, and no heads.
 """
 
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import torch
 
+from bench.serving.block_head import BlockConstruction
 from bench.serving.hybrid_weights import RandomHybrid
 from bench.serving.shape import Shape
 from bench.serving.tokenizer import write_tokenizer
-from bench.serving.weights import Construction, Tensors
+from bench.serving.weights import Tensors
 
 SHARDS = 14
 STAGING_BYTES = 16 << 20
@@ -30,7 +32,7 @@ def write_checkpoints(out: Path, shape: Shape, device: torch.device) -> None:
     if shape.is_hybrid:
         files = _plan_shards(out / "target", RandomHybrid(shape, device).target())
     else:
-        construction = Construction(shape, device)
+        construction = BlockConstruction(shape, device)
         files = _plan_shards(out / "target", construction.target())
         for name, head in (
             ("good", construction.good_head),
@@ -38,6 +40,9 @@ def write_checkpoints(out: Path, shape: Shape, device: torch.device) -> None:
         ):
             shape.write_head_config(out / name)
             files[out / name / "model.safetensors"] = head()
+        if shape.fits_block_head:
+            shape.write_block_head_config(out / "constructed_dflash", construction.mask_token)
+            files[out / "constructed_dflash" / "model.safetensors"] = construction.block_head()
     with ThreadPoolExecutor(len(files)) as pool:
         writes = [pool.submit(_write_safetensors, *entry) for entry in files.items()]
         write_tokenizer(out / "target", shape.vocab_size)

@@ -38,15 +38,12 @@ def draw(figures: Mapping[str, Any]) -> str:
     highest = max(1, *(speedup for line in speedups.values() for speedup in line.values()))
     axes = Axes(TICK * math.ceil(highest / TICK))
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}"'
-        ' font-family="sans-serif" font-size="13">',
-        f'<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>',
-        _text(WIDTH / 2, 24, f"Speed-up over plain decoding, {figures['gpu']}"),
+        svg_text(WIDTH / 2, 24, f"Speed-up over plain decoding, {figures['gpu']}"),
         *_grid(axes),
     ]
     for place, (case, line) in enumerate(speedups.items()):
         parts += _series(axes, place, case, line)
-    return "\n".join([*parts, "</svg>\n"])
+    return svg_document(WIDTH, HEIGHT, parts)
 
 
 def _grid(axes: Axes) -> Iterator[str]:
@@ -54,10 +51,10 @@ def _grid(axes: Axes) -> Iterator[str]:
         speedup = tick * TICK
         colour = "black" if speedup == 1 else "#dddddd"
         yield f'<path d="M{LEFT} {axes.y(speedup)}H{RIGHT}" stroke="{colour}"/>'
-        yield _text(LEFT - 10, axes.y(speedup) + 4, f"{speedup:.1f}×", "end")
+        yield svg_text(LEFT - 10, axes.y(speedup) + 4, f"{speedup:.1f}×", "end")
     for concurrency in LOADS:
-        yield _text(axes.x(concurrency), BOTTOM + 20, str(concurrency))
-    yield _text((LEFT + RIGHT) / 2, BOTTOM + 42, "concurrent streams")
+        yield svg_text(axes.x(concurrency), BOTTOM + 20, str(concurrency))
+    yield svg_text((LEFT + RIGHT) / 2, BOTTOM + 42, "concurrent streams")
 
 
 def _series(axes: Axes, place: int, case: str, line: Mapping[int, float]) -> Iterator[str]:
@@ -69,10 +66,19 @@ def _series(axes: Axes, place: int, case: str, line: Mapping[int, float]) -> Ite
         yield f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>'
     key_x = (LEFT, 230, 460)[place]
     yield f'<path d="M{key_x} 48h24" {stroke}/>'
-    yield _text(key_x + 30, 52, label, "start")
+    yield svg_text(key_x + 30, 52, label, "start")
 
 
-def _text(x: float, y: float, words: str, anchor: str = "middle") -> str:
+def svg_document(width: int, height: int, parts: list[str]) -> str:
+    opening = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}"'
+        ' font-family="sans-serif" font-size="13">',
+        f'<rect width="{width}" height="{height}" fill="white"/>',
+    ]
+    return "\n".join([*opening, *parts, "</svg>\n"])
+
+
+def svg_text(x: float, y: float, words: str, anchor: str = "middle") -> str:
     return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{escape(words)}</text>'
 
 

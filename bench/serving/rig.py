@@ -20,7 +20,7 @@ MAX_DRAFTS = 4
 MAX_SEQUENCES = 256
 
 _SHARED_MEMORY = Path("/dev/shm")
-_CHECKPOINT_BYTES = 32 << 30
+_CHECKPOINT_BYTES = 36 << 30
 _WRITE_TIMEOUT_S = 180
 _READY_TIMEOUT_S = 90
 _LOAD_TIMEOUT_S = 60
@@ -95,12 +95,14 @@ def open_rig(
         yield Rig(build_dir, shape.resolve(), device, scratch, checkpoints)
 
 
-def head_flags(head: Path, *, adaptive: bool) -> Flags:
+def head_flags(
+    head: Path, *, adaptive: bool, method: str = "eagle3", drafts: int = MAX_DRAFTS
+) -> Flags:
     """Lookup is off, so that every draft is the head's."""
     config = {
-        "method": "eagle3",
+        "method": method,
         "model": str(head),
-        "num_speculative_tokens": MAX_DRAFTS,
+        "num_speculative_tokens": drafts,
         "adaptive": adaptive,
         "lookup": False,
     }

@@ -1,4 +1,4 @@
-"""The sizes of a Llama target and of an EAGLE-3 head for it, or of a dense Qwen3.5 alone."""
+"""The sizes of a Llama target and of draft heads for it, or of a dense Qwen3.5 alone."""
 
 import json
 from dataclasses import dataclass
@@ -7,6 +7,10 @@ from typing import Any, Self
 
 BYTES_PER_VALUE = 2  # bfloat16
 MAX_DRAFT_VOCAB_SIZE = 32000
+# Of the constructed DFlash head.
+BLOCK_SIZE = 7
+BLOCK_LAYERS = 5
+BLOCK_ROPE_THETA = 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +60,11 @@ class Shape:
         """Of the target and the head's one layer."""
         return (self.layers + 1) * 2 * self.kv_width * BYTES_PER_VALUE
 
+    @property
+    def fits_block_head(self) -> bool:
+        """It takes an attention head for each row, wide enough to tell tokens apart."""
+        return self.query_heads > BLOCK_SIZE and self.head_dim >= 128 and self.layers >= 8
+
     def write_target_config(self, folder: Path) -> None:
         _write_config(folder, {"architectures": ["LlamaForCausalLM"]} | self.config)
 
@@ -66,6 +75,22 @@ class Shape:
             "draft_vocab_size": self.draft_vocab_size,
         }
         _write_config(folder, self.config | head)
+
+    def write_block_head_config(self, folder: Path, mask_token: int) -> None:
+        head = {
+            "architectures": ["Qwen3DSparkModel"],  # without DSpark's own heads, that is DFlash
+            "model_type": "qwen3",
+            "num_hidden_layers": BLOCK_LAYERS,
+            "head_dim": self.head_dim,
+            "rope_theta": BLOCK_ROPE_THETA,
+            "block_size": BLOCK_SIZE,
+            "mask_token_id": mask_token,
+            "target_layer_ids": [
+                1 + tap * (self.layers - 4) // (BLOCK_LAYERS - 1) for tap in range(BLOCK_LAYERS)
+            ],
+        }
+        body = {key: value for key, value in self.config.items() if not key.startswith("rope_")}
+        _write_config(folder, body | head)
 
 
 def _write_config(folder: Path, config: dict[str, Any]) -> None:

@@ -91,13 +91,13 @@ class Construction:
         v[:, hidden : hidden + width] -= math.sqrt(width / hidden) * code  # undoes hidden_norm
         o[:width] += EMBEDDING_SCALE / group * code_for_queries.T
 
-        rows = torch.searchsorted(self.cycle.sort().values, self._guesses())
+        rows = torch.searchsorted(self.cycle.sort().values, self._guesses(RUNS))
         gain = CHOSEN_LOGIT / (math.sqrt(hidden * width) * EMBEDDING_SCALE)
         tensors["lm_head.weight"][rows, :width] = gain * self._embedding[self.cycle, :width]
         return tensors
 
-    def _guesses(self) -> torch.Tensor:
-        """The good head's successor for each token of the cycle.
+    def _guesses(self, runs: tuple[int, ...]) -> torch.Tensor:
+        """A head's successor for each token of the cycle.
 
         The wrong ones trade successors, so the head is as sure of them as of the right ones: its
         confidence tells the server nothing.
@@ -105,7 +105,7 @@ class Construction:
         shuffler = random.Random(0)
         is_wrong: list[bool] = []
         while len(is_wrong) < len(self.cycle):
-            for run in shuffler.sample(RUNS, len(RUNS)):
+            for run in shuffler.sample(runs, len(runs)):
                 is_wrong += [False] * run + [True]
         wrong = torch.tensor(is_wrong[: len(self.cycle)], device=self._device)
         guesses = self.cycle.roll(-1)

@@ -2,14 +2,15 @@
 
 import json
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from tokenizers import pre_tokenizers
 from transformers import AutoTokenizer
 
 from bench.paths import REPOSITORY
-from bench.race import race, servers, traffic
-from bench.race.plan import ENTRANTS, Load
+from bench.race import plot, race, servers, traffic
+from bench.race.plan import ENTRANTS, LOADS, Load
 from bench.results import Results
 from bench.serving.rig import open_rig
 from bench.serving.tokenizer import write_tokenizer
@@ -56,6 +57,46 @@ def test_a_hybrid_shape_races_without_a_head(rig, tmp_path, monkeypatch):
         race.measure(hybrid, results, ["outrider"], ["chat"], ["--cpu-threads", "1"])
     assert json.loads((tmp_path / "race.json").read_text())["outrider"]["chat"]["token_ms"] >= 0
     assert not results.failures
+
+
+def test_the_constructed_dflash_head_has_its_accepted_length(rig, tmp_path, monkeypatch):
+    wide = {"hidden_size": 1024, "num_attention_heads": 8, "num_hidden_layers": 8}
+    (tmp_path / "config.json").write_text(json.dumps(SHAPE | wide))
+    loads = {"greedy": Load(1, 1, 16, 384), "sampled": Load(1, 1, 16, 384, is_sampled=True)}
+    monkeypatch.setattr(race, "WARM_UP", [])
+    monkeypatch.setattr(race, "LOADS", loads)
+    results, name = Results(), "outrider_fp8_constructed_dflash"
+    flags = ["--cpu-threads", "1", "--max-num-seqs", "2", "--speculative-config.adaptive=false"]
+    with open_rig(rig.build_dir, tmp_path, rig.device, tmp_path) as wider:
+        race.measure(wider, results, [name], list(loads), flags)
+    assert not results.failures
+    for load in loads:
+        assert 5 <= results.figures[name][load]["accepted_length"] <= 5.5
+
+
+def test_a_sampled_load_has_prompts_of_its_own():
+    greedy, sampled = (
+        [
+            json.loads(request.partition(b"\r\n\r\n")[2])
+            for request in traffic.make_requests(load, 999)
+        ]
+        for load in (LOADS["one"], LOADS["one_sampled"])
+    )
+    assert greedy[0]["temperature"] == 0
+    assert [sampled[0][key] for key in ("temperature", "top_k", "top_p")] == [0.7, 20, 0.95]
+    assert len({tuple(body["prompt"][:16]) for body in greedy + sampled}) == 6
+
+
+def test_the_plot_shows_a_loss_on_the_other_side():
+    def figures(rate: float, wait_ms: float) -> dict:
+        return {"one": {"tokens_per_second": rate}, "prefill2k": {"first_token_ms": wait_ms}}
+
+    found = {"outrider_eagle3": figures(300, 50), "vllm_eagle3": figures(200, 40)}
+    ratios = plot.speed_ratios(found | {"outrider": figures(1, 1)})
+    assert ratios == {"one": {"_eagle3": 1.5}, "prefill2k": {"_eagle3": pytest.approx(0.8)}}
+    _, *bars = ElementTree.fromstring(plot.draw(ratios, "A <GPU>")).findall("{*}rect")
+    (win_x, win), (loss_x, loss) = ([float(bar.get(k)) for k in ("x", "width")] for bar in bars)
+    assert (loss_x + loss, win / loss) == pytest.approx((win_x, 0.5 / 0.2), rel=0.01)
 
 
 def test_both_programs_are_asked_for_the_same(rig):
