@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from tests.fuzz.seeds import checkpoints, messages, template, tokenizer
+from tests.fuzz.seeds import (
+    checkpoints,
+    config,
+    messages,
+    quantization,
+    requests,
+    template,
+    tokenizer,
+)
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "safetensors": checkpoints.safetensors_files,
@@ -10,4 +18,9 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "tokenizer": tokenizer.tokenizers_with_text,
     "messages": messages.control_messages,
     "template": template.templates_with_variables,
+    "reply": requests.replies,
+    "json": requests.bodies,
+    "schema": requests.schemas,
+    "config": config.configs,
+    "quantization": quantization.configs,
 }
