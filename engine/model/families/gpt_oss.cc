@@ -24,7 +24,7 @@ Gating read_clamped_gating(const ConfigField& root) {
 }
 
 void describe_gpt_oss(const ConfigField& root, ModelConfig& config) {
-  // Transformers and vLLM disagree about what its absence means.
+  // Without them Transformers would assume YaRN here, unlike in any other family.
   root["rope_scaling"].check(root["rope_scaling"].given() || root["rope_parameters"].given(),
                              "gpt-oss needs this or rope_parameters");
   const int experts = root["num_local_experts"].integer(1, kMaxExperts, 128);

@@ -1,4 +1,6 @@
-outrider_test(checkpoint SOURCES checkpoint_test.cc LIBRARIES outrider::checkpoint)
+outrider_test(checkpoint
+  SOURCES checkpoint_test.cc four_bit_rows_test.cc
+  LIBRARIES outrider::weight_source)
 
 add_executable(dump_tensors dump_tensors.cc)
 target_link_libraries(dump_tensors PRIVATE outrider::checkpoint)

@@ -127,6 +127,29 @@ TEST_F(HeadWeightsTest, TheOriginalEagle3IsKnownByItsTensors) {
   EXPECT_FALSE(weights.head_ids);
 }
 
+TEST_F(HeadWeightsTest, AFourBitLmHeadIsBorrowedAsItIsOrItsRowsAreGathered) {
+  set_target(R"("quantization_config":{"quant_algo":"NVFP4"})");
+  std::string data;
+  for (int row = 0; row < kVocabulary; ++row) data.append(kHidden / 2, static_cast<char>(row % 8));
+  data.append(kVocabulary, 0x40);   // 2 in E4M3
+  data.append({0, 0, 0x40, 0x40});  // 3 in float32
+  target_.write("model.safetensors", safetensors_bytes(R"({
+      "lm_head.weight":{"dtype":"U8","shape":[100,8],"data_offsets":[0,800]},
+      "lm_head.weight_scale":{"dtype":"F8_E4M3","shape":[100,1],"data_offsets":[800,900]},
+      "lm_head.weight_scale_2":{"dtype":"F32","shape":[],"data_offsets":[900,904]}})",
+                                                       data));
+  add_eagle3("midlayer.", kVocabulary);
+  tensors_.pop_back();  // its own LM head
+  write_with_ids({1, 10, 11, 87});
+  const HeadWeights borrowing = load(original(R"("draft_vocab_size":100)"));
+  EXPECT_TRUE(borrowing.fc.is_fp8());
+  EXPECT_FALSE(borrowing.head.present() || borrowing.borrows_head_in_fp8);
+
+  std::vector<float> gathered = first_column(load(original(R"("draft_vocab_size":4)")).head);
+  gathered.resize(5);
+  EXPECT_THAT(gathered, ElementsAre(6 * 0.5, 6 * 1, 6 * 1.5, 6 * 6, 0));
+}
+
 TEST_F(HeadWeightsTest, AReducedVocabularyIsCutWhereTheTargetsIs) {
   const std::vector<int64_t> ids = {0, 5, 31, 64, 65, 89, 90, 99};
   const std::string config = original(R"("draft_vocab_size":8)");
