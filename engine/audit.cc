@@ -74,11 +74,16 @@ MemoryPart audit_target(const EngineConfig& audited, std::vector<std::string>& n
     const ModelSpec spec = target_spec(config);
     const size_t rows = spec.max_logit_rows;
     add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
+    // Only the target's sliding layers have a pool of their own.
+    const SlidingKv sliding = sliding_kv(LayerStack::kv_shapes(weights->layers));
+    memory.kv_bytes_per_token -= sliding.bytes_per_token;
+    memory.sliding_bytes_per_token = sliding.bytes_per_token;
+    memory.window = sliding.window;
     memory.weight_bytes += weights->bytes;
     memory.workspace_bytes +=
         rows * (size_of(config.dtype) * spec.config.hidden_size + sizeof(Logprobs)) +
         sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
-        SequenceTables::bytes(config.max_num_seqs, config.max_model_len) +
+        SequenceTables::bytes(config.max_num_seqs, config.max_model_len, sliding.window > 0) +
         GrammarMasks::device_bytes(config, shard.vocab) + PromptScorer::device_bytes(spec) +
         (config.speculation.lookup ? lookup_memory_bytes(config) : 0);
   };

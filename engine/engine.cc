@@ -29,19 +29,21 @@ StepResult unanimous(std::vector<FromRank> answers) {
   return first;
 }
 
-CacheSizes sizes_of(const EngineInfo& info) {
-  return {static_cast<int32_t>(info.kv_cache_tokens / kPageTokens), info.recurrent_states};
+EngineInfo info_of(const Loaded& loaded) {
+  const CacheSizes& sizes = loaded.sizes_possible;
+  return {loaded.device_name, int64_t{sizes.kv_pages} * kPageTokens, sizes.states,
+          int64_t{sizes.sliding_pages} * kPageTokens};
 }
 
 // One thread passes plans from the scheduler to the ranks, and their results to the sinks.
 class RankedEngine final : public Engine {
  public:
-  RankedEngine(const EngineConfig& config, std::unique_ptr<RankGroup> ranks, EngineInfo info,
+  RankedEngine(const EngineConfig& config, std::unique_ptr<RankGroup> ranks, const Loaded& loaded,
                StepCosts costs, EngineHooks hooks)
       : ranks_(std::move(ranks)),
-        info_(std::move(info)),
+        info_(info_of(loaded)),
         hooks_(std::move(hooks)),
-        scheduler_(config, sizes_of(info_), std::move(costs)),
+        scheduler_(config, loaded.sizes_possible, std::move(costs)),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
   ~RankedEngine() override {
@@ -202,21 +204,22 @@ std::vector<FromRank> await_answers(RankGroup& ranks,
 }
 
 // The pools are as large as the fullest rank allows.
-EngineInfo agree_on_pools(const EngineConfig& config, std::vector<FromRank> answers) {
-  EngineInfo info{.kv_cache_tokens = INT64_MAX, .recurrent_states = INT32_MAX};
-  for (FromRank& answer : answers) {
-    const auto loaded = expect<Loaded>(std::move(answer));
-    info.device_name = loaded.device_name;
-    info.kv_cache_tokens =
-        std::min(info.kv_cache_tokens, int64_t{loaded.sizes_possible.kv_pages} * kPageTokens);
-    info.recurrent_states = std::min(info.recurrent_states, loaded.sizes_possible.states);
+Loaded agree_on_pools(const EngineConfig& config, std::vector<FromRank> answers) {
+  auto agreed = expect<Loaded>(std::move(answers[0]));
+  CacheSizes& sizes = agreed.sizes_possible;
+  for (size_t rank = 1; rank < answers.size(); ++rank) {
+    const CacheSizes other = expect<Loaded>(std::move(answers[rank])).sizes_possible;
+    for (const auto pool :
+         {&CacheSizes::kv_pages, &CacheSizes::states, &CacheSizes::sliding_pages}) {
+      sizes.*pool = std::min(sizes.*pool, other.*pool);
+    }
   }
-  if (info.kv_cache_tokens < config.max_model_len) {
-    fail(ErrorCode::kResourceExhausted, "the GPU memory that is left holds the KV of ",
-         info.kv_cache_tokens, " tokens, but max_model_len is ", config.max_model_len,
+  if (const int64_t tokens = int64_t{sizes.kv_pages} * kPageTokens; tokens < config.max_model_len) {
+    fail(ErrorCode::kResourceExhausted, "the GPU memory that is left holds the KV of ", tokens,
+         " tokens, but max_model_len is ", config.max_model_len,
          ": lower max_model_len, or raise gpu_memory_utilization or tensor_parallel_size");
   }
-  return info;
+  return agreed;
 }
 
 }  // namespace
@@ -228,20 +231,20 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
     if (interrupted) fail(ErrorCode::kUnavailable, "interrupted while loading");
   };
   auto ranks = std::make_unique<RankGroup>(config);
-  EngineInfo info;
+  Loaded loaded;
   StepCosts costs;
   try {
     ranks->start(hooks.rank_command, hooks.cluster, check_interruption);
     expect<Connected>(await_answers(*ranks, check_interruption).front());
-    info = agree_on_pools(config, await_answers(*ranks, check_interruption));
-    ranks->broadcast(Start{sizes_of(info)});
+    loaded = agree_on_pools(config, await_answers(*ranks, check_interruption));
+    ranks->broadcast(Start{loaded.sizes_possible});
     costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;
     ranks->check_files_of_nodes();
   } catch (const Error& error) {
     ranks->dismiss_nodes(interrupted ? "" : error.what());
     throw;
   }
-  return std::make_unique<RankedEngine>(config, std::move(ranks), std::move(info), std::move(costs),
+  return std::make_unique<RankedEngine>(config, std::move(ranks), loaded, std::move(costs),
                                         std::move(hooks));
 }
 

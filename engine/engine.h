@@ -14,7 +14,8 @@ namespace outrider {
 struct EngineInfo {
   std::string device_name;
   int64_t kv_cache_tokens = 0;
-  int recurrent_states = 0;  // for running sequences and snapshots
+  int recurrent_states = 0;          // for running sequences and snapshots
+  int64_t sliding_cache_tokens = 0;  // 0 without sliding layers
 };
 
 // Turns requests into tokens. Any thread may call it.

@@ -10,12 +10,13 @@
 namespace outrider {
 namespace {
 
-constexpr size_t kCpuPoolBytes = size_t{4} << 30;  // for the KV, and as much for states
+constexpr size_t kCpuPoolBytes = size_t{4} << 30;  // for the KV; as much for states or sliding KV
 
 // What the estimate leaves out on a GPU: attention's partial sums, cuBLASLt's workspace and the
 // kernels that the driver loads meanwhile.
 constexpr double kUncountedGpuBytes = 512 << 20;
-// Of what the weights leave: the whole workspace, and that for prefill alone.
+// Of what the weights leave: the whole workspace; and that for prefill alone, or the sliding KV of
+// a step's prefill rows.
 constexpr double kWorkspaceShare = 0.25;
 constexpr double kPrefillShare = 0.125;
 // Of the pools' memory, for one sequence of max_model_len. The rest allows for the estimate's
@@ -24,6 +25,8 @@ constexpr double kLongestShare = 0.9;
 constexpr int kLengthUnit = 1024;
 constexpr int kMinBatchedTokens = 256;
 constexpr int kSequenceUnit = 8;
+// More slots than the sliding pool has sequences of this length would only waste workspace.
+constexpr int kShortSequenceTokens = 128;
 
 std::string in_gib(double bytes) {
   return concat(std::fixed, std::setprecision(1), bytes / (1 << 30), " GiB");
@@ -33,6 +36,14 @@ std::string in_gib(double bytes) {
 int states_wanted(const EngineConfig& config) {
   const int sequences = config.max_num_seqs;
   return sequences + (config.enable_prefix_caching ? ceil_div(sequences, 8) : 0);
+}
+
+// What the sliding pool takes at least.
+size_t least_sliding_bytes(const EngineConfig& config, const CacheCosts& costs) {
+  const int64_t tokens =
+      std::max<int64_t>(round_up<int64_t>(config.sliding_cache_tokens, kPageTokens),
+                        most_sliding_pages(config, costs.window) * kPageTokens);
+  return tokens * costs.sliding_bytes_per_token;
 }
 
 void warn_of_few_states(Resolution& resolution) {
@@ -56,6 +67,16 @@ class GpuFit {
     bool has_modest_workspace(double share) const {
       return static_cast<double>(memory.workspace_bytes) <= share * left_bytes;
     }
+    bool has_modest_prefill() const {
+      const size_t sliding_bytes = config.max_num_batched_tokens * memory.sliding_bytes_per_token;
+      return has_modest_workspace(kPrefillShare) &&
+             static_cast<double>(sliding_bytes) <= kPrefillShare * left_bytes;
+    }
+    bool has_sliding_pages_for_all() const {
+      if (config.kv_cache_tokens > 0 || config.sliding_cache_tokens > 0) return true;
+      const int64_t each = std::min({kShortSequenceTokens, pools.window, config.max_model_len});
+      return int64_t{pools.sliding_pages} * kPageTokens >= config.max_num_seqs * each;
+    }
     bool holds_longest() const {
       return int64_t{pools.kv_pages} * kPageTokens >= config.max_model_len;
     }
@@ -71,7 +92,7 @@ class GpuFit {
   Trial best() const {
     int batched = widest_.max_num_batched_tokens;
     while (!options_.max_num_batched_tokens && batched > kMinBatchedTokens &&
-           !trial(1, batched).has_modest_workspace(kPrefillShare)) {
+           !trial(1, batched).has_modest_prefill()) {
       batched /= 2;
     }
     Trial whole = trial(widest_.max_num_seqs, batched);
@@ -88,6 +109,7 @@ class GpuFit {
  private:
   static bool is_sound(const Trial& trial) {
     return trial.has_modest_workspace(kWorkspaceShare) && trial.holds_longest() &&
+           trial.has_sliding_pages_for_all() &&
            (trial.memory.state_bytes == 0 || trial.pools.states >= states_wanted(trial.config));
   }
 
@@ -110,19 +132,37 @@ class GpuFit {
   void appraise(Trial& trial) const {
     const MemoryEstimate& memory = trial.memory = estimate_(trial.config);
     trial.left_bytes = usable_bytes_ - static_cast<double>(memory.weight_bytes);
-    trial.pools = share_cache_memory(trial.config, {memory.kv_bytes_per_token, memory.state_bytes},
+    trial.pools = share_cache_memory(trial.config, memory,
                                      static_cast<size_t>(std::max(0.0, trial.pool_bytes())));
   }
 
   // States that the user has not asked for by number take at most half.
   static double longest_tokens(const Trial& trial) {
     const double bytes = std::max(0.0, trial.pool_bytes());
+    if (trial.memory.window > 0) return longest_with_window(trial.config, trial.memory, bytes);
     const auto state_bytes = static_cast<double>(trial.memory.state_bytes);
     const double for_states = trial.config.recurrent_states > 0
                                   ? trial.config.recurrent_states * state_bytes
                                   : std::min(states_wanted(trial.config) * state_bytes, bytes / 2);
     return std::clamp(bytes - for_states, 0.0, kLongestShare * bytes) /
            static_cast<double>(trial.memory.kv_bytes_per_token);
+  }
+
+  // So do sliding pages, beyond those of one sequence.
+  static double longest_with_window(const EngineConfig& config, const CacheCosts& costs,
+                                    double bytes) {
+    const auto kv_bytes = static_cast<double>(costs.kv_bytes_per_token);
+    const auto sliding_bytes = static_cast<double>(costs.sliding_bytes_per_token);
+    double for_kv = kLongestShare * bytes - static_cast<double>(least_sliding_bytes(config, costs));
+    // A sequence may fit only while it is shorter than its window and a step's rows.
+    const double unfreed = kLongestShare * bytes / (kv_bytes + sliding_bytes);
+    if (config.sliding_cache_tokens == 0) {
+      const int64_t wanted = balanced_sliding_pages(config, costs, static_cast<size_t>(bytes));
+      const double wanted_bytes = static_cast<double>(wanted * kPageTokens) * sliding_bytes;
+      for_kv = std::min(for_kv, bytes - std::min(wanted_bytes, bytes / 2));
+    }
+    const double longest = std::max(0.0, for_kv) / std::max(1.0, kv_bytes);
+    return config.sliding_cache_tokens > 0 ? longest : std::max(longest, unfreed);
   }
 
   const EngineOptions& options_;
@@ -165,7 +205,8 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
   const int64_t tokens = std::max<int64_t>(widest.kv_cache_tokens, best.config.max_model_len);
   const auto least_pools =
       static_cast<double>(round_up<int64_t>(tokens, kPageTokens) * memory.kv_bytes_per_token +
-                          std::max(1, widest.recurrent_states) * memory.state_bytes);
+                          std::max(1, widest.recurrent_states) * memory.state_bytes +
+                          least_sliding_bytes(best.config, memory));
   // A KV pool of a given size overrides gpu_memory_utilization.
   const double limit = options.kv_cache_tokens ? own_bytes : usable_bytes;
   const auto weights = static_cast<double>(memory.weight_bytes);
@@ -195,29 +236,38 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
 void fit_into_host_memory(Resolution& resolution) {
   EngineConfig& config = resolution.config;
   const MemoryEstimate& memory = resolution.memory;
-  const size_t token_bytes = config.ranks * memory.kv_bytes_per_token;
-  const size_t state_bytes = config.ranks * memory.state_bytes;
+  const CacheCosts costs{config.ranks * memory.kv_bytes_per_token,
+                         config.ranks * memory.state_bytes,
+                         config.ranks * memory.sliding_bytes_per_token, memory.window};
   const size_t model_bytes = config.ranks * (memory.weight_bytes + memory.workspace_bytes);
   const size_t limit = container_memory_bytes().value_or(SIZE_MAX);
   // The hosts of a cluster must agree on the pools, whatever their containers allow.
   const size_t room = config.nodes > 1 ? SIZE_MAX : limit - std::min(limit, model_bytes);
-  const size_t pool_bytes = std::min(kCpuPoolBytes, room / (state_bytes > 0 ? 4 : 2));
+  const bool has_two_pools =
+      costs.state_bytes > 0 || (costs.window > 0 && costs.kv_bytes_per_token > 0);
+  const size_t pool_bytes = std::min(kCpuPoolBytes, room / (has_two_pools ? 4 : 2));
   if (config.kv_cache_tokens == 0) {
     config.kv_cache_tokens = std::clamp<int64_t>(
-        static_cast<int64_t>(pool_bytes / token_bytes), config.max_model_len,
+        static_cast<int64_t>(pool_bytes / std::max<size_t>(1, costs.kv_bytes_per_token)),
+        config.max_model_len,
         int64_t{config.max_num_seqs} * (config.max_model_len + 2 * kPageTokens));
   }
-  const size_t kv_bytes = config.kv_cache_tokens * token_bytes;
-  resolution.pools = share_cache_memory(config, {token_bytes, state_bytes}, kv_bytes + pool_bytes);
+  const size_t kv_bytes = config.kv_cache_tokens * costs.kv_bytes_per_token;
+  resolution.pools = share_cache_memory(config, costs, kv_bytes + pool_bytes);
   config.recurrent_states = resolution.pools.states;
+  config.sliding_cache_tokens = int64_t{resolution.pools.sliding_pages} * kPageTokens;
   warn_of_few_states(resolution);
 
-  const size_t needed =
-      (model_bytes + kv_bytes + config.recurrent_states * state_bytes) / config.nodes;
+  const size_t needed = (model_bytes + kv_bytes + config.recurrent_states * costs.state_bytes +
+                         config.sliding_cache_tokens * costs.sliding_bytes_per_token) /
+                        config.nodes;
   const auto shortage = [&](std::string_view holder, size_t bytes) {
     return concat(
         "the models and the KV of ", config.kv_cache_tokens, " tokens",
-        state_bytes > 0 ? concat(", with ", config.recurrent_states, " recurrent_states,") : "",
+        costs.state_bytes > 0 ? concat(", with ", config.recurrent_states, " recurrent_states,")
+                              : "",
+        costs.window > 0 ? concat(", with ", config.sliding_cache_tokens, " sliding_cache_tokens,")
+                         : "",
         " need ", needed >> 20, " MiB, but this ", holder, " has ", bytes >> 20,
         " MiB: lower kv_cache_tokens, max_model_len or max_num_seqs");
   };

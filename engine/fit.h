@@ -1,6 +1,6 @@
 #pragma once
 
-// Settles the limits that depend on memory, and the sizes of the KV and state pools.
+// Settles the limits that depend on memory, and the sizes of the KV, state and sliding pools.
 
 #include "engine/audit.h"
 

@@ -66,6 +66,7 @@ struct EngineOptions {
   Quantization quantization = Quantization::kNone;
   std::optional<int> recurrent_states;
   std::optional<int> gpu_memory_gb;  // of a card that the limits are to fit, in place of ours
+  std::optional<int64_t> sliding_cache_tokens;
 };
 
 // The same with nothing left open. Every rank receives it.
@@ -92,7 +93,8 @@ struct EngineConfig {
   bool enable_prefix_caching = false;
   int nodes = 1;
   Quantization quantization = Quantization::kNone;
-  int recurrent_states = 0;  // 0 takes a share of what is left, if the model has any
+  int recurrent_states = 0;          // 0 takes a share of what is left, if the model has any
+  int64_t sliding_cache_tokens = 0;  // the same, for the target's sliding layers
 
   int ranks_per_node() const { return ranks / nodes; }
   // `devices` lists this host's GPUs alone.

@@ -8,6 +8,7 @@
 #include "engine/about.h"
 #include "engine/draft/heads/head_config.h"
 #include "engine/fit.h"
+#include "engine/ops/kv_layout.h"
 #include "engine/schedule/drafter_traits.h"
 
 namespace outrider {
@@ -168,28 +169,36 @@ void settle_memory(const EngineOptions& options, Resolution& resolution) {
   const MemoryModel estimate = audit_models(resolution.config, resolution.notes);
   resolution.memory = estimate(resolution.config);
   if (resolution.memory.state_bytes == 0) resolution.config.recurrent_states = 0;
-  if (resolution.config.device == DeviceKind::kCpu) return fit_into_host_memory(resolution);
-  if (const size_t bytes = smallest_gpu_bytes(options, resolution.config); bytes > 0) {
+  if (resolution.memory.window == 0) resolution.config.sliding_cache_tokens = 0;
+  if (resolution.config.device == DeviceKind::kCpu) {
+    fit_into_host_memory(resolution);
+  } else if (const size_t bytes = smallest_gpu_bytes(options, resolution.config); bytes > 0) {
     fit_into_gpu(options, bytes, estimate, resolution);
   }
+  const int64_t given = options.sliding_cache_tokens.value_or(0);
+  const int least = most_sliding_pages(resolution.config, resolution.memory.window) * kPageTokens;
+  require(given == 0 || given > least - kPageTokens, "sliding_cache_tokens is ", given,
+          ", but one sequence needs ", least, " for its window and max_num_batched_tokens");
 }
 
 }  // namespace
 
 Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
   check_cluster(options.cluster, options.tensor_parallel_size);
-  Resolution resolution{.config = {.model_folder = options.model_folder,
-                                   .load_format = options.load_format,
-                                   .ranks = options.tensor_parallel_size,
-                                   .max_num_queued_reqs = options.max_num_queued_reqs,
-                                   .gpu_memory_utilization = options.gpu_memory_utilization,
-                                   .kv_cache_tokens = options.kv_cache_tokens.value_or(0),
-                                   .enforce_eager = options.enforce_eager,
-                                   .rank_timeout_seconds = options.rank_timeout_seconds,
-                                   .enable_prefix_caching = options.enable_prefix_caching,
-                                   .nodes = options.cluster.nodes,
-                                   .quantization = options.quantization,
-                                   .recurrent_states = options.recurrent_states.value_or(0)}};
+  Resolution resolution{
+      .config = {.model_folder = options.model_folder,
+                 .load_format = options.load_format,
+                 .ranks = options.tensor_parallel_size,
+                 .max_num_queued_reqs = options.max_num_queued_reqs,
+                 .gpu_memory_utilization = options.gpu_memory_utilization,
+                 .kv_cache_tokens = options.kv_cache_tokens.value_or(0),
+                 .enforce_eager = options.enforce_eager,
+                 .rank_timeout_seconds = options.rank_timeout_seconds,
+                 .enable_prefix_caching = options.enable_prefix_caching,
+                 .nodes = options.cluster.nodes,
+                 .quantization = options.quantization,
+                 .recurrent_states = options.recurrent_states.value_or(0),
+                 .sliding_cache_tokens = options.sliding_cache_tokens.value_or(0)}};
   const ModelConfig model =
       about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);

@@ -10,11 +10,9 @@
 namespace outrider {
 
 // What the fullest rank will hold.
-struct MemoryEstimate {
+struct MemoryEstimate : CacheCosts {
   size_t weight_bytes = 0;
   size_t workspace_bytes = 0;  // activations, logits and tables
-  size_t kv_bytes_per_token = 0;
-  size_t state_bytes = 0;  // of one recurrent state
 };
 
 struct Resolution {

@@ -16,7 +16,9 @@ def main() -> int:
     parser.add_argument("--build-dir", type=Path, default=BUILD_DIR)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--ranks", type=int, default=1)
-    parser.add_argument("--hybrid", action="store_true", help="a target with recurrent layers")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--hybrid", action="store_true", help="a target with recurrent layers")
+    kind.add_argument("--window", action="store_true", help="models with a sliding layer")
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--streams", type=int, default=1000, help="to hold open on each protocol")
     parser.add_argument("--seed", type=int, default=0)
@@ -31,6 +33,7 @@ def main() -> int:
             device=options.device,
             ranks=options.ranks,
             is_hybrid=options.hybrid,
+            has_window=options.window,
         )
         rig.write_models()
         with results.attempt("mixed traffic"):

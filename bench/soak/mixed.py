@@ -18,6 +18,7 @@ from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Vi
 CLIENTS = 48
 REQUESTS_PER_ROUND = 400  # the server drops an HTTP client that stalls for over a minute
 HYBRID_STATES = 8  # about as many requests as the KV pool can hold, so that both run short
+SLIDING_TOKENS = 256  # likewise
 
 _POOL: Flags = [
     *("--max-model-len", CONTEXT_TOKENS, "--kv-cache-tokens", CONTEXT_TOKENS),
@@ -33,7 +34,7 @@ _EVENTS = {
     "refused_as_invalid": 'request_refused_total{reason="invalid"}',
     "tokens": "generation_tokens_total",
 }
-_HYBRID_EVENTS = {"tokens_past_a_snapshot": "prefix_cache_recomputed_tokens_total"}
+_RESUME_EVENTS = {"tokens_recomputed": "prefix_cache_recomputed_tokens_total"}
 
 References = dict[Request, Transcript]
 
@@ -49,6 +50,8 @@ def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
     ]
     if rig.is_hybrid:
         drafter = [*drafter, "--recurrent-states", HYBRID_STATES]
+    if rig.has_window:
+        drafter = [*drafter, "--sliding-cache-tokens", SLIDING_TOKENS]
     memory = []
     with rig.serve([*_POOL, *drafter]) as server, Clients(server, rig.build_dir) as clients:
         soak = Soak(server, clients, references)
@@ -61,7 +64,8 @@ def run(rig: Rig, requests: int, seed: int, results: Results) -> list[Memory]:
         metrics = probes.metrics(server)
     results.add({"requests": requests, "seconds": round(time.monotonic() - start_s, 1)})
     results.add(soak.tally)
-    for event, name in (_EVENTS | (_HYBRID_EVENTS if rig.is_hybrid else {})).items():
+    events = _EVENTS | (_RESUME_EVENTS if rig.is_hybrid or rig.has_window else {})
+    for event, name in events.items():
         results.add({event: int(metrics[name])})
         expect(metrics[name] > 0, f"the traffic caused no {event}")
     return memory

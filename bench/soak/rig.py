@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.server import Flags, Server, serve
@@ -13,6 +13,7 @@ from bench.tiny_models import TinyModel, hybrid_model, write_draft, write_model
 
 LONGEST_CONTEXT_TOKENS = 1 << 18
 
+_WINDOW_KEYS = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
 _CHAT_TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}rider:"
 )
@@ -25,9 +26,12 @@ class Rig:
     device: str
     ranks: int = 1
     is_hybrid: bool = False
+    has_window: bool = False
 
     def write_models(self) -> None:
         model = TinyModel(query_heads=2, max_positions=LONGEST_CONTEXT_TOKENS)
+        if self.has_window:
+            model = replace(model, architecture="qwen3", settings=tuple(_WINDOW_KEYS.items()))
         target = write_model(self.models / "target", model)
         write_draft(self.models / "draft", target)
         if self.is_hybrid:

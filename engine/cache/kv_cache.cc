@@ -1,5 +1,7 @@
 #include "engine/cache/kv_cache.h"
 
+#include <algorithm>
+
 namespace outrider {
 
 size_t bytes_per_token(std::span<const KvShape> layers) {
@@ -8,10 +10,23 @@ size_t bytes_per_token(std::span<const KvShape> layers) {
   return bytes;
 }
 
-KvCache::KvCache(Device& device, std::span<const KvShape> layers, int pages, PageTable table)
-    : memory_(device.allocate(bytes_per_token(layers) * kPageTokens * pages)) {
+SlidingKv sliding_kv(std::span<const KvShape> layers) {
+  SlidingKv sliding;
+  for (const KvShape& shape : layers) {
+    if (shape.window > 0) sliding.bytes_per_token += shape.bytes_per_token();
+    sliding.window = std::max(sliding.window, shape.window);
+  }
+  return sliding;
+}
+
+KvCache::KvCache(Device& device, std::span<const KvShape> layers, PagePool full, PagePool sliding) {
+  if (sliding.pages == 0) sliding = full;
+  const size_t sliding_bytes = sliding_kv(layers).bytes_per_token;
+  memory_ = device.allocate(kPageTokens * ((bytes_per_token(layers) - sliding_bytes) * full.pages +
+                                           sliding_bytes * sliding.pages));
   auto* keys = static_cast<std::byte*>(memory_.get());
   for (const KvShape& shape : layers) {
+    const auto& [pages, table] = shape.window > 0 ? sliding : full;
     const size_t bytes = shape.bytes_per_token() * kPageTokens * pages;
     layers_.push_back({keys, keys + bytes / 2, shape.dtype, shape.heads, shape.head_dim, table});
     keys += bytes;

@@ -16,7 +16,12 @@ class Decoder {
   const ModelWeights& weights() const { return weights_; }
   const LayerStack& stack() const { return stack_; }
   size_t kv_bytes_per_token() const { return stack_.kv_bytes_per_token(); }
-  void allocate_kv(int pages, PageTable table) { stack_.allocate_kv(pages, table); }
+  SlidingKv sliding_kv() const {
+    return outrider::sliding_kv(LayerStack::kv_shapes(weights_.layers));
+  }
+  void allocate_kv(int pages, PageTable table, PagePool sliding = {}) {
+    stack_.allocate_kv(pages, table, sliding);
+  }
 
   // For recurrent layers, as in StateCache. Without any, the size is 0 and the others do nothing.
   size_t state_bytes() const { return LayerStack::state_bytes(spec_, weights_.layers); }

@@ -58,8 +58,8 @@ std::vector<KvShape> LayerStack::kv_shapes(std::span<const Layer> layers) {
   return shapes;
 }
 
-void LayerStack::allocate_kv(int pages, PageTable table) {
-  kv_ = KvCache(backend_.device, kv_shapes(layers_), pages, table);
+void LayerStack::allocate_kv(int pages, PageTable table, PagePool sliding) {
+  kv_ = KvCache(backend_.device, kv_shapes(layers_), {pages, table}, sliding);
   for (int index = 0; index < std::ssize(layers_); ++index) {
     Mixer& mixer = *layers_[index].mixer;
     mixer.attach(kv_.layer(mixer.kv_source().value_or(index)));

@@ -44,7 +44,7 @@ class LayerStack {
   static size_t state_bytes(const ModelSpec& spec, std::span<const Layer> layers);
 
   size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes(layers_)); }
-  void allocate_kv(int pages, PageTable table);
+  void allocate_kv(int pages, PageTable table, PagePool sliding = {});  // as in KvCache
   // In its place, for layers whose kv_source is a layer of `owner`.
   void borrow_kv(const LayerStack& owner);
   // The layers go on using the result.

@@ -60,6 +60,7 @@ std::vector<NodeFact> gather_facts(const EngineConfig& config) {
       {"max_num_batched_tokens", encode(config.max_num_batched_tokens)},
       {"kv_cache_tokens", encode(config.kv_cache_tokens)},
       {"recurrent_states", encode(config.recurrent_states)},
+      {"sliding_cache_tokens", encode(config.sliding_cache_tokens)},
       {"enable_prefix_caching", encode(config.enable_prefix_caching)},
       {"enforce_eager", encode(config.enforce_eager)},
       {"rank_timeout", encode(config.rank_timeout_seconds)},

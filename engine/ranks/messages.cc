@@ -16,10 +16,10 @@ template <class Wire>
 void transfer(Wire& wire, EngineConfig& value) {
   auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
          block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-         speculation, prefix_caching, nodes, quantization, states] = value;
+         speculation, prefix_caching, nodes, quantization, states, sliding_tokens] = value;
   wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
        block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-       speculation, prefix_caching, nodes, quantization, states);
+       speculation, prefix_caching, nodes, quantization, states, sliding_tokens);
 }
 
 template <class Wire>
@@ -40,8 +40,8 @@ void transfer(Wire& wire, Admission& value) {
 
 template <class Wire>
 void transfer(Wire& wire, PageGrant& value) {
-  auto& [slot, first_index, pages] = value;
-  wire(slot, first_index, pages);
+  auto& [slot, first_index, pages, is_sliding] = value;
+  wire(slot, first_index, pages, is_sliding);
 }
 
 template <class Wire>
@@ -72,8 +72,8 @@ void transfer(Wire& wire, Loaded& value) {
 
 template <class Wire>
 void transfer(Wire& wire, Ready& value) {
-  auto& [verify, draft_one, draft_all, target_context, draft_context, state] = value.costs;
-  wire(verify, draft_one, draft_all, target_context, draft_context, state);
+  auto& [verify, draft_one, draft_all, target_context, draft_context, state, window] = value.costs;
+  wire(verify, draft_one, draft_all, target_context, draft_context, state, window);
 }
 
 template <class Wire>

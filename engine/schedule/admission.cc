@@ -24,19 +24,32 @@ constexpr size_t kFullPlanIds = size_t{1} << 24;
 constexpr int kMuchShorter = 4;
 constexpr int kMuchSmaller = 8;
 
+// Chat templates end a prompt with tokens that the next turn leaves out, such as "<think>\n".
+constexpr int kRewrittenTokens = 8;
+
 // The slots and pages that there will be once some running sequences have left.
 struct Vacancy {
   int slots;
-  int pages;
+  PageCounts pages;
+  PageCounts spare;  // of each sequence
+  const KvPages& kv_pool;
+  const SlidingPages& sliding_pool;
   std::unordered_map<int32_t, int> leaving_holders;  // of shared pages
+  std::unordered_map<int32_t, int> leaving_sliding_holders;
 
-  void add(const Sequence& sequence, const KvPages& pool) {
+  void add(const Sequence& sequence) {
     ++slots;
-    ++pages;  // its spare one
-    for (const int32_t page : sequence.pages) {
-      const int holders = pool.holders(page);
-      pages += holders == 1 || ++leaving_holders[page] == holders ? 1 : 0;
-    }
+    pages = pages + spare +
+            PageCounts{freed(sequence.pages, kv_pool, leaving_holders),
+                       freed(sequence.held_sliding_pages(), sliding_pool, leaving_sliding_holders)};
+  }
+
+  template <class Pages>
+  static int freed(std::span<const int32_t> held, const Pages& pool,
+                   std::unordered_map<int32_t, int>& leaving) {
+    return static_cast<int>(std::ranges::count_if(held, [&](int32_t page) {
+      return pool.holders(page) == 1 || ++leaving[page] == pool.holders(page);
+    }));
   }
 };
 
@@ -51,9 +64,10 @@ std::optional<Turn> Scheduler::make_room() {
   if (waiting_.empty() || running_.empty() || running_.rbegin()->first < waiting_.begin()->first) {
     return std::nullopt;
   }
-  Vacancy vacancy{slots_.available(), -pages_lacking() - static_cast<int>(running_.size())};
+  Vacancy vacancy{slots_.available(), pages_left() - spare_pages(running_.size()), spare_pages(1),
+                  pages_, sliding_};
   for (const auto& [turn, sequence] : running_) {
-    if (!sequence.needs_another_step()) vacancy.add(sequence, pages_);
+    if (!sequence.needs_another_step()) vacancy.add(sequence);
   }
   const ShortLane lane = short_lane();
   std::optional<Turn> provided;
@@ -66,21 +80,21 @@ std::optional<Turn> Scheduler::make_room() {
     if (lane.leader != nullptr && lane.leader->turn < turn && !may_join(lane, sequence)) continue;
     look_up(sequence);
     std::vector<Sequence*> yielding;
-    const int needed = sequence.pages_to_start;
-    const auto lacks_pages = [&] { return vacancy.pages < needed; };
-    for (; vacancy.slots == 0 || lacks_pages(); ++victim) {
+    const PageCounts needed = sequence.pages_to_start;
+    const auto is_short = [&] { return needed.exceeds(vacancy.pages); };
+    for (; vacancy.slots == 0 || is_short(); ++victim) {
       if (victim == running_.rend() || victim->first < turn) return provided;
       Sequence& running = victim->second;
       // One that was let past keeps its slot, or it would have started in vain.
       const bool stays =
-          running.has_passed && running.turn.priority == turn.priority && !lacks_pages();
+          running.has_passed && running.turn.priority == turn.priority && !is_short();
       if (stays || !running.needs_another_step()) continue;
-      vacancy.add(running, pages_);
+      vacancy.add(running);
       yielding.push_back(&running);
     }
     for (Sequence* running : yielding) running->is_yielding = true;
     --vacancy.slots;
-    vacancy.pages -= needed + 1;
+    vacancy.pages = vacancy.pages - needed - vacancy.spare;
     rows += std::max(1, sequence.rows_to_prefill.value_or(0));
     provided = turn;
   }
@@ -146,7 +160,9 @@ void Scheduler::prefill_in_turn(Planning& planning) {
     }
   }
   if (blocked == nullptr) return;
-  const int small = blocked->pages_to_start / kMuchSmaller;
+  const PageCounts wanted = blocked->pages_to_start;
+  const int small =
+      (wanted.sliding > sliding_.available() ? wanted.sliding : wanted.kv) / kMuchSmaller;
   start_out_of_turn(planning, [&](const Sequence& sequence) {
     return may_pass(sequence) && sequence.pages_needed(config_) <= small;
   });
@@ -169,12 +185,36 @@ int Scheduler::reusable_pages(const Sequence& sequence) const {
   return sequence.is_scoring ? std::min(settled, sequence.scored / kPageTokens) : settled;
 }
 
+// The last page edge of a prompt that the chat's next turn is sure to share.
+int Scheduler::lasting_prompt_end(const Sequence& sequence) const {
+  const int lasting = sequence.prompt_length - kRewrittenTokens - drafter_.tokens_ahead;
+  return lasting / kPageTokens * kPageTokens;
+}
+
+// The last page edge inside the chunk at which `waiting` could resume, if the two part there.
+std::optional<int> Scheduler::parting(const PlannedChunk& chunk, const Sequence& waiting) const {
+  const Sequence& running = *chunk.sequence;
+  const auto [begin, end] = chunk.positions;
+  const int most = std::min(reusable_pages(waiting), settled_pages(running)) * kPageTokens;
+  if (most <= begin || waiting.cache_salt != running.cache_salt) return std::nullopt;
+  const auto first = running.tokens.begin();
+  const auto last = first + std::min(most, end + kPageTokens) + drafter_.tokens_ahead;
+  const auto equal = std::mismatch(first + begin, last, waiting.tokens.begin() + begin).first;
+  const int position =
+      (static_cast<int>(equal - first) - drafter_.tokens_ahead) / kPageTokens * kPageTokens;
+  if (position <= begin || position > end) return std::nullopt;
+  if (!std::equal(first, first + begin, waiting.tokens.begin())) return std::nullopt;
+  return position;
+}
+
 Scheduler::CacheHit Scheduler::find_cached(const Sequence& sequence) const {
   CacheHit hit{pages_.find(sequence.tokens, reusable_pages(sequence), sequence.cache_salt)};
   hit.kv_end = static_cast<int>(hit.pages.size()) * kPageTokens;
-  if (!is_recurrent_ || hit.pages.empty()) return hit;
+  if ((!is_recurrent_ && window_ == 0) || hit.pages.empty()) return hit;
   hit.branches = pages_.is_continued(hit.pages.back());
-  while (!hit.pages.empty() && !states_.has_snapshot(pages_.prefix(hit.pages.back()))) {
+  if (window_ > 0) find_window(hit);
+  while (is_recurrent_ && !hit.pages.empty() &&
+         !states_.has_snapshot(pages_.prefix(hit.pages.back()))) {
     hit.pages.pop_back();
   }
   return hit;
@@ -185,7 +225,11 @@ Scheduler::CacheHit Scheduler::look_up(Sequence& sequence) const {
   CacheHit hit = find_cached(sequence);
   const auto held =
       std::ranges::count_if(hit.pages, [&](int32_t page) { return pages_.is_held(page); });
-  sequence.pages_to_start = sequence.pages_needed(config_) - static_cast<int>(held);
+  const auto held_sliding = std::ranges::count_if(
+      hit.sliding_pages, [&](int32_t page) { return sliding_.holders(page) > 0; });
+  const Range sliding = sliding_pages_needed(sequence, static_cast<int>(hit.pages.size()));
+  sequence.pages_to_start = {sequence.pages_needed(config_) - static_cast<int>(held),
+                             sliding.size() - static_cast<int>(held_sliding)};
   sequence.note_cached(std::ssize(hit.pages));
   return hit;
 }
@@ -196,13 +240,13 @@ Scheduler::Entry Scheduler::start(Sequence& sequence, Planning& planning) {
   if (slots_.available() == planning.reserved_slots || planning.admitted_ids >= kFullPlanIds) {
     return Entry::kNoRoom;
   }
-  // A spare page for each running sequence keeps the newcomer from being preempted at once.
-  const int room = pages_.available() - planning.reserved_pages - static_cast<int>(running_.size());
+  const PageCounts room = PageCounts{pages_.available(), sliding_.available()} -
+                          planning.reserved_pages - spare_pages(running_.size());
   // A long prompt that has to wait is not looked up again in every step.
-  if (sequence.pages_to_start > room) return Entry::kNoRoom;
+  if (sequence.pages_to_start.exceeds(room)) return Entry::kNoRoom;
   CacheHit hit = look_up(sequence);
   if (defer(sequence, hit, planning)) return Entry::kDeferred;
-  if (sequence.pages_to_start > room) return Entry::kNoRoom;
+  if (sequence.pages_to_start.exceeds(room)) return Entry::kNoRoom;
   admit(sequence, std::move(hit), planning);
   advance(sequence, planning);
   return Entry::kStarted;
@@ -229,9 +273,10 @@ void Scheduler::admit(Sequence& sequence, CacheHit hit, Planning& planning) {
     admission.state = sequence.state = lease.state;
     admission.snapshot = lease.snapshot;
     admission.snapshot_position = cached;
-    sequence.kv_hit_end = hit.kv_end;
-    sequence.kv_hit_branches = hit.branches;
   }
+  sequence.kv_hit_end = hit.kv_end;
+  sequence.kv_hit_branches = hit.branches;
+  if (window_ > 0) resume_window(sequence, std::move(hit.sliding_pages), plan);
   if (!sequence.pages.empty()) plan.grants.push_back({sequence.slot, 0, sequence.pages});
   planning.admitted_ids +=
       sequence.tokens.size() + sequence.prediction.size() + sequence.sampling.stop_token_ids.size();

@@ -34,6 +34,7 @@ double DraftPolicy::seconds(const DecodeLoad& load, const DraftChoice& choice) c
   const auto context = static_cast<double>(load.context_tokens);
   const int rows = choice.rows > 0 ? choice.rows : padded * (choice.depth + 1);
   const double target = seconds_at(costs_.verify, rows) + costs_.target_context_seconds * context +
+                        costs_.window_seconds * static_cast<double>(load.window_tokens) +
                         costs_.state_seconds * (padded - ceil_div(rows, max_drafts_ + 1));
   if (choice.depth == 0) return target;
   return target +

@@ -13,6 +13,7 @@ struct DecodeLoad {
   int willing = 0;    // those that can take drafts
   int max_depth = 0;  // the most that any of them can
   int64_t context_tokens = 0;
+  int64_t window_tokens = 0;  // the part of those that sliding layers read
 };
 
 struct DraftChoice {

@@ -30,11 +30,13 @@ struct Admission {
   int32_t snapshot_position = 0;
 };
 
-// Appends pages to a slot's row of the page table.
+// Appends pages to a slot's row of a page table.
 struct PageGrant {
   int32_t slot = kNoSlot;
   int32_t first_index = 0;
   std::vector<int32_t> pages;
+  // The sliding layers' table. Its entries behind a sequence's window are stale, and never read.
+  bool is_sliding = false;
 };
 
 // Rows of a prefill chunk that report the logprobs of the prompt's next token. There may be none.

@@ -14,12 +14,19 @@ Scheduler::Scheduler(const EngineConfig& config, CacheSizes sizes, StepCosts cos
       is_recurrent_(sizes.states > 0),
       slots_(is_recurrent_ ? std::min(config.max_num_seqs, sizes.states) : config.max_num_seqs),
       states_(sizes.states),
+      window_(sizes.window),
+      most_sliding_pages_(most_sliding_pages(config, sizes.window)),
+      sliding_(sizes.sliding_pages),
       pages_(sizes.kv_pages, drafter_.tokens_ahead,
-             [this](PrefixId prefix) { states_.forget(prefix); }),
+             [this](PrefixId prefix) {
+               states_.forget(prefix);
+               sliding_.forget(prefix);
+             }),
       drafter_fill_(sizes.kv_pages) {
   static_assert(kMaxStepsInFlight == 2, "plan_decodes() counts on one earlier step at most");
   // So the first in turn can always go on, if need be by preempting all the others.
   ensure(sizes.kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
+  ensure(sizes.sliding_pages >= most_sliding_pages_, "the sliding pool is too small");
 }
 
 RequestHandle Scheduler::add(Request request, bool held) {
@@ -54,10 +61,11 @@ void Scheduler::cancel(RequestHandle handle) {
 
 std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point now) {
   if (in_flight_.size() == kMaxStepsInFlight) return std::nullopt;
+  for (auto& [turn, sequence] : running_) release_behind_window(sequence);
   // Pages set aside for drafts in flight may turn out not to be needed, and a step in flight may
   // end a sequence. So nobody is preempted until all is known.
-  if (pages_lacking() > 0 && !in_flight_.empty()) return std::nullopt;
-  while (pages_lacking() > 0) {
+  if (lacks_pages() && !in_flight_.empty()) return std::nullopt;
+  while (lacks_pages()) {
     Sequence& last = running_.rbegin()->second;
     last.is_yielding = true;
     release_if_idle(last);
@@ -71,25 +79,42 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
   if (planning.last_provided) release_idle();
   // These take their pages before any newcomer does.
   for (auto& [turn, sequence] : running_) {
-    if (sequence.unprefilled() == 0) advance(sequence, planning);
+    if (sequence.unprefilled() == 0) {
+      advance(sequence, planning);
+    } else if (sequence.needs_another_step()) {
+      grant_sliding_pages(sequence, planning.plan);
+    }
   }
   prefill_short_prompts(planning);
   prefill_in_turn(planning);
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
   if (!prefills && planning.plan.scored.empty() && planning.decoding.empty()) return std::nullopt;
   if (is_recurrent_ && config_.enable_prefix_caching) plan_saves(planning);
+  if (window_ > 0 && config_.enable_prefix_caching) {
+    for (const PlannedChunk& chunk : planning.chunks) keep_windows(chunk);
+  }
   plan_decodes(planning);
   in_flight_.push_back(std::move(planning.in_flight));
   return std::move(planning.plan);
 }
 
-int Scheduler::pages_lacking() const {
-  int wanted = 0;
+// Once every running sequence has the pages for its next step. Negative in a pool that lacks some.
+PageCounts Scheduler::pages_left() const {
+  PageCounts left{pages_.available(), sliding_.available()};
   for (const auto& [turn, sequence] : running_) {
     if (!sequence.needs_another_step()) continue;
-    wanted += std::max(0, sequence.pages_needed(config_) - static_cast<int>(sequence.pages.size()));
+    left.kv -=
+        std::max(0, sequence.pages_needed(config_) - static_cast<int>(sequence.pages.size()));
+    left.sliding -= std::max(
+        0, sliding_pages_needed(sequence).end - static_cast<int>(sequence.sliding_pages.size()));
   }
-  return wanted - pages_.available();
+  return left;
+}
+
+// A spare page for each running sequence keeps a newcomer from being preempted at once.
+PageCounts Scheduler::spare_pages(size_t sequences) const {
+  const auto count = static_cast<int>(sequences);
+  return {count, window_ > 0 ? count : 0};
 }
 
 void Scheduler::advance(Sequence& sequence, Planning& planning) {
@@ -98,6 +123,7 @@ void Scheduler::advance(Sequence& sequence, Planning& planning) {
   sequence.last_step = planning.plan.number;
   if (sequence.length() > config_.max_draft_len) sequence.max_drafts = 0;
   grant_pages(sequence, planning.plan);
+  grant_sliding_pages(sequence, planning.plan);
   if (sequence.is_decoding || prefill(sequence, planning)) planning.decoding.push_back(&sequence);
 }
 
@@ -165,6 +191,7 @@ void Scheduler::plan_decodes(Planning& planning) {
     load.willing += drafts_possible(*sequence) > 0 ? 1 : 0;
     load.max_depth = std::max(load.max_depth, drafts_possible(*sequence));
     load.context_tokens += sequence->length();
+    load.window_tokens += std::min(sequence->length(), window_);
   }
   DraftChoice choice = policy_.choose(load);
   StepPlan& plan = planning.plan;
@@ -252,8 +279,12 @@ int Scheduler::settled_pages(const Sequence& sequence) const {
 
 void Scheduler::publish(Sequence& sequence, int page_count) {
   while (config_.enable_prefix_caching && sequence.published_pages < page_count) {
-    pages_.publish(std::span(sequence.pages).first(++sequence.published_pages), sequence.tokens,
+    const int index = sequence.published_pages++;
+    pages_.publish(std::span(sequence.pages).first(index + 1), sequence.tokens,
                    sequence.cache_salt);
+    if (window_ > 0) {
+      sliding_.publish(sequence.sliding_pages[index], pages_.prefix(sequence.pages[index]));
+    }
   }
 }
 
@@ -262,6 +293,7 @@ void Scheduler::publish(Sequence& sequence, int page_count) {
 // values bit for bit.
 void Scheduler::release_if_idle(Sequence& sequence) {
   if (!(sequence.ended || sequence.is_yielding) || sequence.last_step > retired_steps_) return;
+  if (window_ > 0) release_window(sequence);
   pages_.release(sequence.pages);
   sequence.pages.clear();
   slots_.give_back(std::exchange(sequence.slot, kNoSlot));
@@ -286,6 +318,7 @@ EngineLoad Scheduler::load() const {
   load.waiting = static_cast<int>(waiting_.size() + held_.size());
   load.snapshots = states_.snapshots();
   load.kv_tokens_in_use = int64_t{pages_.in_use()} * kPageTokens;
+  load.sliding_tokens_in_use = int64_t{sliding_.in_use()} * kPageTokens;
   return load;
 }
 

@@ -14,6 +14,7 @@
 #include "engine/schedule/load.h"
 #include "engine/schedule/pool.h"
 #include "engine/schedule/sequence.h"
+#include "engine/schedule/sliding_pages.h"
 #include "engine/schedule/state_pool.h"
 
 namespace outrider {
@@ -56,14 +57,15 @@ class Scheduler {
   };
 
   struct PlannedChunk {
-    const Sequence* sequence;
+    Sequence* sequence;
     Range positions;
   };
 
   struct CacheHit {
     std::vector<int32_t> pages;  // that the sequence can start from
-    int kv_end = 0;              // with recurrent layers, the cached KV may reach further
+    int kv_end = 0;              // the cached KV may reach further than any snapshot or window
     bool branches = false;       // another text goes on from kv_end
+    std::vector<int32_t> sliding_pages;  // of the window before the end of `pages`
   };
 
   enum class Entry : uint8_t { kStarted, kDeferred, kNoRoom };
@@ -80,7 +82,7 @@ class Scheduler {
     std::chrono::steady_clock::time_point now;
     std::vector<PlannedChunk> chunks;
     int reserved_slots = 0;  // for sequences that wait for this step's snapshots
-    int reserved_pages = 0;
+    PageCounts reserved_pages;
   };
 
   // The first in turn that is prefilling, and the much shorter ones beside it, the shortest first.
@@ -101,19 +103,34 @@ class Scheduler {
   void prefill_in_turn(Planning& planning);
   void start_out_of_turn(Planning& planning, const std::function<bool(Sequence&)>& may);
   int reusable_pages(const Sequence& sequence) const;
+  int lasting_prompt_end(const Sequence& sequence) const;
+  std::optional<int> parting(const PlannedChunk& chunk, const Sequence& waiting) const;
   CacheHit find_cached(const Sequence& sequence) const;
   CacheHit look_up(Sequence& sequence) const;
   Entry start(Sequence& sequence, Planning& planning);
   void admit(Sequence& sequence, CacheHit hit, Planning& planning);
 
   // In snapshots.cc.
-  std::optional<int> parting(const PlannedChunk& chunk, const Sequence& waiting) const;
   bool defer(Sequence& sequence, const CacheHit& hit, Planning& planning) const;
   std::map<int, SnapshotKind> wanted_snapshots(const PlannedChunk& chunk) const;
   void plan_saves(Planning& planning);
   PrefixId prefix_at(const Sequence& sequence, int position) const;
 
-  int pages_lacking() const;
+  // In windows.cc.
+  int first_sliding_page(int leading_pages) const;
+  Range sliding_pages_needed(const Sequence& sequence, int leading_pages) const;
+  Range sliding_pages_needed(const Sequence& sequence) const;
+  void release_behind_window(Sequence& sequence);
+  void grant_sliding_pages(Sequence& sequence, StepPlan& plan);
+  void release_window(Sequence& sequence);
+  void find_window(CacheHit& hit) const;
+  void resume_window(Sequence& sequence, std::vector<int32_t> pages, StepPlan& plan);
+  void keep_windows(const PlannedChunk& chunk);
+  void keep_window(Sequence& sequence, int position, ResumePoint point);
+
+  PageCounts pages_left() const;
+  bool lacks_pages() const { return PageCounts().exceeds(pages_left()); }
+  PageCounts spare_pages(size_t sequences) const;
   void advance(Sequence& sequence, Planning& planning);
   void grant_pages(Sequence& sequence, StepPlan& plan);
   bool prefill(Sequence& sequence, Planning& planning);
@@ -134,6 +151,9 @@ class Scheduler {
   bool is_recurrent_;
   Pool slots_;  // no more than states, so a sequence with a slot can always get one
   StatePool states_;
+  int window_;              // 0 without sliding layers
+  int most_sliding_pages_;  // of one sequence
+  SlidingPages sliding_;
   KvPages pages_;
   DrafterFill drafter_fill_;
   Queue running_;

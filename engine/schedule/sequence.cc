@@ -90,7 +90,7 @@ void Sequence::note_cached(ptrdiff_t cached_pages) {
 void Sequence::start(int32_t given_slot, std::vector<int32_t> cached_pages) {
   slot = given_slot;
   pages = std::move(cached_pages);
-  pages_to_start = 0;
+  pages_to_start = {};
   rows_to_prefill.reset();
   has_passed = false;
   published_pages = static_cast<int>(pages.size());

@@ -6,10 +6,13 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "engine/schedule/mask_debt.h"
+#include "engine/schedule/page_counts.h"
 #include "engine/schedule/plan.h"
 #include "engine/schedule/turn.h"
 
 namespace outrider {
+
+inline constexpr int32_t kNoPage = -1;
 
 // A request's progress, as far as the host has heard.
 struct Sequence {
@@ -26,6 +29,10 @@ struct Sequence {
   bool has_started() const { return cached_tokens.has_value(); }
   // For one more step, if every draft in flight is accepted.
   int pages_needed(const EngineConfig& config) const;
+
+  std::span<const int32_t> held_sliding_pages() const {
+    return std::span(sliding_pages).subspan(sliding_begin);
+  }
 
   void note_cached(ptrdiff_t cached_pages);
   // Starts over in a slot, from the pages that the prefix cache had for it.
@@ -55,7 +62,7 @@ struct Sequence {
   int scored = 0;  // positions planned so far
 
   // While it waits: what it was last found to need beside its cached pages.
-  int pages_to_start = 0;
+  PageCounts pages_to_start;
   std::optional<int> rows_to_prefill;
   // The latest step that it let pass to wait for a snapshot, and that snapshot's position.
   uint64_t deferred_step = 0;
@@ -64,13 +71,17 @@ struct Sequence {
   // While it has a slot.
   int32_t slot = kNoSlot;
   StateId state = kNoState;
-  int kv_hit_end = 0;            // at its start; with recurrent layers, maybe past where it resumed
+  int kv_hit_end = 0;            // at its start; maybe past the snapshot or window it resumed from
   bool kv_hit_branches = false;  // another cached text goes on from there
   std::vector<int32_t> pages;
   int published_pages = 0;       // the leading ones, which other sequences may share
   int drafter_filled_pages = 0;  // the leading ones, which DrafterFill has seen to be full
   int prefilled = 0;             // positions cached or planned so far
   int prefill_end = 0;
+  // With sliding layers: their pages, indexed like `pages`. It holds those from sliding_begin on.
+  std::vector<int32_t> sliding_pages;
+  int sliding_begin = 0;
+  int last_resume_point = 0;        // the latest position whose window it has had the cache keep
   bool is_decoding = false;         // an earlier step ended its prefill
   bool drafter_is_current = false;  // its latest step drafts, and so leaves nothing to catch up on
   bool has_passed = false;          // it started before a waiting sequence whose turn is earlier

@@ -14,45 +14,26 @@
 namespace outrider {
 namespace {
 
-// Chat templates end a prompt with tokens that the next turn leaves out, such as "<think>\n".
-constexpr int kRewrittenTokens = 8;
-
 // Fewer rows than this are computed again: they are worth neither a snapshot nor a step's wait.
 constexpr int kMinRowsSaved = 2 * kPageTokens;
 
 }  // namespace
-
-// The last page edge inside the chunk at which `waiting` could resume, if the two part there.
-std::optional<int> Scheduler::parting(const PlannedChunk& chunk, const Sequence& waiting) const {
-  const Sequence& running = *chunk.sequence;
-  const auto [begin, end] = chunk.positions;
-  const int most = std::min(reusable_pages(waiting), settled_pages(running)) * kPageTokens;
-  if (most <= begin || waiting.cache_salt != running.cache_salt) return std::nullopt;
-  const auto first = running.tokens.begin();
-  const auto last = first + std::min(most, end + kPageTokens) + drafter_.tokens_ahead;
-  const auto equal = std::mismatch(first + begin, last, waiting.tokens.begin() + begin).first;
-  const int position =
-      (static_cast<int>(equal - first) - drafter_.tokens_ahead) / kPageTokens * kPageTokens;
-  if (position <= begin || position > end) return std::nullopt;
-  if (!std::equal(first, first + begin, waiting.tokens.begin())) return std::nullopt;
-  return position;
-}
 
 // Whether the sequence had better start in the next step, from a snapshot that this one makes. Its
 // slot and pages are then set aside. Each wait is for a later position, so waiting comes to an end.
 bool Scheduler::defer(Sequence& sequence, const CacheHit& hit, Planning& planning) const {
   const int usable = static_cast<int>(hit.pages.size()) * kPageTokens;
   const int least = std::max(usable, sequence.awaited_position) + kMinRowsSaved;
-  if (hit.kv_end < least) return false;
+  if (!is_recurrent_ || hit.kv_end < least) return false;
   for (const PlannedChunk& chunk : planning.chunks) {
     const int position = parting(chunk, sequence).value_or(0);
     if (position < least) continue;
     sequence.awaited_position = position;
     sequence.deferred_step = planning.plan.number;
-    sequence.pages_to_start = 0;
+    sequence.pages_to_start = {};
     sequence.rows_to_prefill.reset();
     ++planning.reserved_slots;
-    planning.reserved_pages += sequence.pages_needed(config_) - position / kPageTokens + 1;
+    planning.reserved_pages.kv += sequence.pages_needed(config_) - position / kPageTokens + 1;
     return true;
   }
   return false;
@@ -79,8 +60,7 @@ std::map<int, SnapshotKind> Scheduler::wanted_snapshots(const PlannedChunk& chun
     if (wanted.size() < kMaxSavesPerChunk && is_useful(position)) wanted[position] = kind;
   };
 
-  const int lasting = sequence.prompt_length - kRewrittenTokens - drafter_.tokens_ahead;
-  if (const int end = lasting / kPageTokens * kPageTokens; can_save(end)) {
+  if (const int end = lasting_prompt_end(sequence); can_save(end)) {
     wanted[end] = SnapshotKind::kPromptEnd;
   }
   int earliest = INT32_MAX;  // it serves all that part later, too

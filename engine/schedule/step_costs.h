@@ -24,6 +24,7 @@ struct StepCosts {
   // To read one sequence's recurrent state. `verify` includes that for the fewest sequences that
   // its rows can come from.
   double state_seconds = 0;
+  double window_seconds = 0;  // for a token in the target's sliding layers, which the above omit
 };
 
 }  // namespace outrider

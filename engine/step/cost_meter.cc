@@ -132,12 +132,14 @@ StepCosts measure_step_costs(const StepParts& parts, SpeculativeStep& step,
   // at the same speed.
   const double seconds_per_byte =
       costs.verify[0].seconds / static_cast<double>(parts.target.weights().one_row_bytes());
-  costs.target_context_seconds = meter.from_rank_zero(
-      seconds_per_byte * static_cast<double>(parts.target.kv_bytes_per_token()));
-  costs.draft_context_seconds = meter.from_rank_zero(
-      seconds_per_byte * static_cast<double>(parts.drafter->kv_bytes_per_token()));
-  costs.state_seconds =
-      meter.from_rank_zero(seconds_per_byte * static_cast<double>(parts.target.state_bytes()));
+  const auto seconds_to_read = [&](size_t bytes) {
+    return meter.from_rank_zero(seconds_per_byte * static_cast<double>(bytes));
+  };
+  const size_t sliding_bytes = parts.target.sliding_kv().bytes_per_token;
+  costs.target_context_seconds = seconds_to_read(parts.target.kv_bytes_per_token() - sliding_bytes);
+  costs.window_seconds = seconds_to_read(sliding_bytes);
+  costs.draft_context_seconds = seconds_to_read(parts.drafter->kv_bytes_per_token());
+  costs.state_seconds = seconds_to_read(parts.target.state_bytes());
   return costs;
 }
 

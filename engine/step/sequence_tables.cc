@@ -2,16 +2,20 @@
 
 namespace outrider {
 
-SequenceTables::SequenceTables(Device& device, int slots, int max_length)
+SequenceTables::SequenceTables(Device& device, int slots, int max_length, bool has_sliding_layers)
     : token_stride_(max_length),
       page_stride_(ceil_div(max_length, kPageTokens)),
       tokens_(device, static_cast<size_t>(slots) * token_stride_),
       length_(device, slots),
       max_length_(device, slots),
-      pages_(device, static_cast<size_t>(slots) * page_stride_) {}
+      pages_(device, static_cast<size_t>(slots) * page_stride_) {
+  if (has_sliding_layers) sliding_pages_ = {device, pages_.size()};
+}
 
-size_t SequenceTables::bytes(int slots, int max_length) {
-  return sizeof(int32_t) * slots * (max_length + ceil_div(max_length, kPageTokens) + 2);
+size_t SequenceTables::bytes(int slots, int max_length, bool has_sliding_layers) {
+  const int page_tables = has_sliding_layers ? 2 : 1;
+  return sizeof(int32_t) * slots *
+         (max_length + page_tables * ceil_div(max_length, kPageTokens) + 2);
 }
 
 void SequenceTables::admit(const Admission& admission) {
@@ -23,7 +27,8 @@ void SequenceTables::admit(const Admission& admission) {
 }
 
 void SequenceTables::grant(const PageGrant& grant) {
-  pages_.upload(grant.pages, static_cast<size_t>(grant.slot) * page_stride_ + grant.first_index);
+  Buffer<int32_t>& table = grant.is_sliding ? sliding_pages_ : pages_;
+  table.upload(grant.pages, static_cast<size_t>(grant.slot) * page_stride_ + grant.first_index);
 }
 
 }  // namespace outrider

@@ -11,15 +11,16 @@ namespace outrider {
 // read what the step before it committed.
 class SequenceTables {
  public:
-  SequenceTables(Device& device, int slots, int max_length);
+  SequenceTables(Device& device, int slots, int max_length, bool has_sliding_layers);
 
-  static size_t bytes(int slots, int max_length);
+  static size_t bytes(int slots, int max_length, bool has_sliding_layers);
 
   void admit(const Admission& admission);
   void grant(const PageGrant& grant);
 
   TokenTable tokens() const { return {tokens_.data(), length_.data(), token_stride_}; }
   PageTable pages() const { return {pages_.data(), page_stride_}; }
+  PageTable sliding_pages() const { return {sliding_pages_.data(), page_stride_}; }
   int32_t* max_length() const { return max_length_.data(); }
 
  private:
@@ -29,6 +30,7 @@ class SequenceTables {
   Buffer<int32_t> length_;
   Buffer<int32_t> max_length_;
   Buffer<int32_t> pages_;
+  Buffer<int32_t> sliding_pages_;
 };
 
 }  // namespace outrider

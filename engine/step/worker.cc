@@ -18,7 +18,7 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
       target_(backend(), target_spec(config)),
       sampler_(make_sampler(device, communicator, capped_sampler_options(config, target_))),
       drafter_(drafter_factory({backend(), *sampler_, target_, config_})),
-      tables_(device, config.max_num_seqs, config.max_model_len),
+      tables_(device, config.max_num_seqs, config.max_model_len, target_.sliding_kv().window > 0),
       step_(parts(), config),
       graphs_(device,
               [this](const StepShape& shape, StepPart part) { step_.enqueue(shape, part); }) {
@@ -26,11 +26,13 @@ Worker::Worker(Device& device, Communicator& communicator, const EngineConfig& c
 }
 
 CacheSizes Worker::cache_sizes_possible() {
-  const CacheCosts costs{
-      target_.kv_bytes_per_token() + (drafter_ ? drafter_->kv_bytes_per_token() : 0),
-      target_.state_bytes()};
-  const bool are_given =
-      config_.kv_cache_tokens > 0 && (costs.state_bytes == 0 || config_.recurrent_states > 0);
+  const SlidingKv sliding = target_.sliding_kv();
+  const CacheCosts costs{target_.kv_bytes_per_token() - sliding.bytes_per_token +
+                             (drafter_ ? drafter_->kv_bytes_per_token() : 0),
+                         target_.state_bytes(), sliding.bytes_per_token, sliding.window};
+  const bool are_given = config_.kv_cache_tokens > 0 &&
+                         (costs.state_bytes == 0 || config_.recurrent_states > 0) &&
+                         (costs.window == 0 || config_.sliding_cache_tokens > 0);
   return share_cache_memory(config_, costs, are_given ? 0 : gpu_bytes_for_caches());
 }
 
@@ -51,7 +53,8 @@ size_t Worker::gpu_bytes_for_caches() {
 
 void Worker::start(CacheSizes sizes) {
   cache_sizes_ = sizes;
-  target_.allocate_kv(sizes.kv_pages, tables_.pages());
+  target_.allocate_kv(sizes.kv_pages, tables_.pages(),
+                      {sizes.sliding_pages, tables_.sliding_pages()});
   target_.allocate_states(sizes.states);
   if (drafter_) drafter_->allocate_kv(sizes.kv_pages, tables_.pages());
   for (int sequences = 0; !config_.enforce_eager && sequences < config_.max_num_seqs;) {

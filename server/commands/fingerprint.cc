@@ -12,7 +12,7 @@ std::string fingerprint_of(EngineConfig config) {
   // What is cleared here changes no reply.
   config.speculation = {.rule = config.speculation.rule};
   config.max_model_len = config.max_num_seqs = config.max_num_batched_tokens = config.nodes = 0;
-  config.kv_cache_tokens = config.recurrent_states = 0;
+  config.kv_cache_tokens = config.sliding_cache_tokens = config.recurrent_states = 0;
   config.enable_prefix_caching = config.enforce_eager = false;
   config.rank_timeout_seconds = 0;
   std::string facts;

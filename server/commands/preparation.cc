@@ -77,20 +77,30 @@ std::string describe_memory(const Resolution& resolution) {
   const EngineConfig& config = resolution.config;
   const bool pool_is_sized = config.kv_cache_tokens > 0;
   const int64_t tokens = pool_is_sized ? config.kv_cache_tokens : config.max_model_len;
-  return concat("memory of the fullest rank: ", describe_bytes(memory.weight_bytes),
-                " of weights, ", describe_bytes(memory.workspace_bytes), " of workspace, and ",
-                describe_bytes(memory.kv_bytes_per_token), " of KV cache per token (",
-                describe_bytes(memory.kv_bytes_per_token * tokens), " for ",
-                pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)",
-                memory.state_bytes > 0
-                    ? concat("; a recurrent state takes ", describe_bytes(memory.state_bytes))
-                    : "");
+  std::string text =
+      concat("memory of the fullest rank: ", describe_bytes(memory.weight_bytes), " of weights, ",
+             describe_bytes(memory.workspace_bytes), " of workspace");
+  if (memory.kv_bytes_per_token > 0) {
+    text += concat(", and ", describe_bytes(memory.kv_bytes_per_token), " of KV cache per token (",
+                   describe_bytes(memory.kv_bytes_per_token * tokens), " for ",
+                   pool_is_sized ? "the pool" : "one sequence", " of ", tokens, " tokens)");
+  }
+  if (memory.state_bytes > 0)
+    text += "; a recurrent state takes " + describe_bytes(memory.state_bytes);
+  if (memory.window > 0) {
+    text += concat("; sliding layers take ", describe_bytes(memory.sliding_bytes_per_token),
+                   " per token of their window of ", memory.window);
+  }
+  return text;
 }
 
 std::string describe_pools(const Resolution& resolution) {
-  const auto [pages, states] = resolution.pools;
-  return concat("expected in the pools: the KV of ", int64_t{pages} * kPageTokens, " tokens",
-                states > 0 ? concat(", and ", states, " recurrent states") : "");
+  const auto [pages, states, sliding_pages, window] = resolution.pools;
+  return concat(
+      "expected in the pools: the KV of ", int64_t{pages} * kPageTokens, " tokens",
+      states > 0 ? concat(", and ", states, " recurrent states") : "",
+      window > 0 ? concat(", and the sliding layers' KV of ", int64_t{sliding_pages} * kPageTokens)
+                 : "");
 }
 
 // All the checks of the target that need none of its weights.

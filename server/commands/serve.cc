@@ -66,12 +66,14 @@ class Server {
            .cluster = config_.engine.cluster});
     });
     const EngineInfo info = engine->info();
-    spdlog::info("loaded on {}, with a KV pool of {} tokens{}, in {:.1f} s", info.device_name,
-                 info.kv_cache_tokens,
-                 info.recurrent_states > 0
-                     ? concat(" and ", info.recurrent_states, " recurrent states")
-                     : "",
-                 Seconds(Clock::now() - prepared_at).count());
+    spdlog::info(
+        "loaded on {}, with a KV pool of {} tokens{}{}, in {:.1f} s", info.device_name,
+        info.kv_cache_tokens,
+        info.recurrent_states > 0 ? concat(" and ", info.recurrent_states, " recurrent states")
+                                  : "",
+        info.sliding_cache_tokens > 0 ? concat(" and a sliding pool of ", info.sliding_cache_tokens)
+                                      : "",
+        Seconds(Clock::now() - prepared_at).count());
     service_.open(std::move(prepared.model), std::move(engine), {executable_, "rank"});
   }
 

@@ -93,6 +93,8 @@ void adopt(Config& config, const EngineConfig& resolved) {
   engine.max_num_batched_tokens = resolved.max_num_batched_tokens;
   if (resolved.kv_cache_tokens > 0) engine.kv_cache_tokens = resolved.kv_cache_tokens;
   if (resolved.recurrent_states > 0) engine.recurrent_states = resolved.recurrent_states;
+  if (resolved.sliding_cache_tokens > 0)
+    engine.sliding_cache_tokens = resolved.sliding_cache_tokens;
   engine.speculation = resolved.speculation;
   config.draft_method = resolved.speculation.method;
   config.draft_tokens = resolved.speculation.max_drafts;

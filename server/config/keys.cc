@@ -137,6 +137,8 @@ std::vector<Key> keys_of(Config& config) {
        "The share of each GPU's memory to fill"},
       {"kv_cache_tokens", integer_field(engine.kv_cache_tokens, 1, kMaxPoolTokens),
        "The KV pool's size; overrides gpu_memory_utilization"},
+      {"sliding_cache_tokens", integer_field(engine.sliding_cache_tokens, 1, kMaxPoolTokens),
+       "The size of the KV pool for sliding-window layers"},
       {"recurrent_states", integer_field(engine.recurrent_states, 1, kMaxCount),
        "A hybrid model's states, for requests and snapshots"},
       {"gpu_memory_gb", integer_field(engine.gpu_memory_gb, 1, 65536),

@@ -156,12 +156,18 @@ prometheus::Counter& MetricSeries::refused(ErrorCode cause) {
 }
 
 MetricFamilies load_families(const EngineLoad& load, const EngineInfo& info) {
+  const auto share = [](int64_t tokens, int64_t pool) {
+    return pool > 0 ? static_cast<double>(tokens) / static_cast<double>(pool) : 0;
+  };
+  const double sliding_usage = share(load.sliding_tokens_in_use, info.sliding_cache_tokens);
   return {
       reading(MetricType::Gauge, "num_requests_running", "Requests in the batch.", load.running),
       reading(MetricType::Gauge, "num_requests_waiting", "Requests in the queue.", load.waiting),
-      reading(
-          MetricType::Gauge, "kv_cache_usage_perc", "Share of the KV pool in use, from 0 to 1.",
-          static_cast<double>(load.kv_tokens_in_use) / static_cast<double>(info.kv_cache_tokens)),
+      reading(MetricType::Gauge, "kv_cache_usage_perc",
+              "Share of the fullest KV pool in use, from 0 to 1.",
+              std::max(share(load.kv_tokens_in_use, info.kv_cache_tokens), sliding_usage)),
+      reading(MetricType::Gauge, "sliding_cache_usage_perc",
+              "Share of the sliding layers' KV pool in use, from 0 to 1.", sliding_usage),
       reading(MetricType::Gauge, "spec_decode_draft_length",
               "The most drafts that the latest decoding step gave a request.", load.draft_length),
       reading(MetricType::Counter, "num_preemptions_total",
@@ -170,9 +176,10 @@ MetricFamilies load_families(const EngineLoad& load, const EngineInfo& info) {
               "Tokens looked up in the prefix cache.", load.prefix_queried_tokens),
       reading(MetricType::Counter, "prefix_cache_hits_total", "Tokens found in the prefix cache.",
               load.prefix_hit_tokens),
-      reading(MetricType::Counter, "prefix_cache_recomputed_tokens_total",
-              "Tokens whose KV was cached, but that lay past the last snapshot of recurrent state.",
-              load.prefix_tokens_past_snapshot),
+      reading(
+          MetricType::Counter, "prefix_cache_recomputed_tokens_total",
+          "Tokens whose KV was cached, but not the recurrent state or sliding window before them.",
+          load.prefix_tokens_past_snapshot),
       reading(MetricType::Gauge, "prefix_cache_snapshots",
               "Snapshots of recurrent state in the prefix cache.", load.snapshots),
       reading(MetricType::Gauge, "recurrent_states",

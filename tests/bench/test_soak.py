@@ -23,8 +23,9 @@ def test_mixed_traffic_gets_what_each_request_gets_alone(rig):
     assert results.number("accepted_drafts") < results.number("verified_drafts")
 
 
-def test_mixed_traffic_on_a_hybrid_model(build_dir, device, tmp_path):
-    rig = Rig(build_dir=build_dir, models=tmp_path, device=device, is_hybrid=True)
+@pytest.mark.parametrize("kind", ["is_hybrid", "has_window"])
+def test_mixed_traffic_with_recurrent_or_sliding_layers(kind, build_dir, device, tmp_path):
+    rig = Rig(build_dir=build_dir, models=tmp_path, device=device, **{kind: True})
     rig.write_models()
     results = Results()
     mixed.run(rig, requests=200, seed=1, results=results)

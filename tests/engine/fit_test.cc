@@ -4,6 +4,7 @@
 
 #include "core/cpu/device.h"
 #include "engine/resolve.h"
+#include "engine/schedule/scheduler.h"
 #include "tests/engine/support/random_models.h"
 #include "tests/engine/support/rig.h"
 #include "tests/support/errors.h"
@@ -31,9 +32,11 @@ Resolution fitted(const EngineOptions& options) {
   const MemoryEstimate& memory = resolution.memory;
   const size_t tokens = size_t{kPageTokens} * resolution.pools.kv_pages;
   EXPECT_GE(tokens, resolution.config.max_model_len);
-  EXPECT_LE(memory.weight_bytes + memory.workspace_bytes + tokens * memory.kv_bytes_per_token +
-                resolution.pools.states * memory.state_bytes,
-            0.9e9 * options.gpu_memory_gb.value_or(0) - kGpuReserveBytes);
+  EXPECT_LE(
+      memory.weight_bytes + memory.workspace_bytes + tokens * memory.kv_bytes_per_token +
+          resolution.pools.states * memory.state_bytes +
+          size_t{kPageTokens} * resolution.pools.sliding_pages * memory.sliding_bytes_per_token,
+      0.9e9 * options.gpu_memory_gb.value_or(0) - kGpuReserveBytes);
   return resolution;
 }
 
@@ -73,6 +76,63 @@ TEST(Fit, FourBitWeightsTakeLittleMoreThanFourBits) {
   for (const auto& [shape, bytes] : shapes) {
     EXPECT_NEAR(fitted(on_card(24, shape)).memory.weight_bytes, bytes, bytes / 200) << shape;
   }
+}
+
+int whole_windows(const Resolution& resolution) {
+  return resolution.pools.sliding_pages * kPageTokens / (resolution.pools.window + 100);
+}
+
+TEST(Fit, Gemma31bStartsWithDefaultSettingsOn80And32Gigabytes) {
+  for (const char* head : {"", "gemma-4-31b-assistant"}) {
+    const Resolution large = fitted(on_card(80, "gemma-4-31b-fp8", head));
+    EXPECT_GE(large.config.max_model_len, 131072);
+    EXPECT_GE(whole_windows(large), 16);
+    EXPECT_EQ(large.config.max_num_batched_tokens, 2048);
+
+    const Resolution small = fitted(on_card(32, "gemma-4-31b-int4", head));
+    EXPECT_GE(small.config.max_model_len, 24576);
+    EXPECT_GE(whole_windows(small), 2);
+    EXPECT_TRUE(says_lowered(small, "max_num_batched_tokens"));
+    EXPECT_LE(small.config.max_num_seqs * 128, small.pools.sliding_pages * kPageTokens);
+    EXPECT_THAT(small.warnings, testing::IsEmpty());
+  }
+  for (int gigabytes = 24; gigabytes < 200; gigabytes += 25) {
+    const Resolution resolution = fitted(on_card(gigabytes, "gemma-4-31b-int4"));
+    EXPECT_GE(resolution.pools.sliding_pages, most_sliding_pages(resolution.config, 1024));
+  }
+}
+
+// The real sizes and the real scheduler, two steps ahead of a device that accepts every draft.
+TEST(Fit, AGemma31bSequenceOf100000TokensHoldsLittleMoreThanItsFullLayersKv) {
+  constexpr int kTokens = 100000;
+  const Resolution resolution = fitted(on_card(80, "gemma-4-31b-fp8", "gemma-4-31b-assistant"));
+  const MemoryEstimate& memory = resolution.memory;
+  ASSERT_EQ(memory.kv_bytes_per_token, 10 * 4 * 512 * 2 * 2);
+  ASSERT_EQ(memory.sliding_bytes_per_token, 50 * 16 * 256 * 2 * 2);
+
+  Scheduler scheduler(resolution.config, resolution.pools);
+  scheduler.add({.prompt = make_prompt(0, kTokens - 1000), .max_tokens = 1000});
+  std::deque<StepResult> in_flight;
+  double most_in_prefill = 0;  // over the full layers' KV
+  double most_in_decoding = 0;
+  while (scheduler.load().running + scheduler.load().waiting > 0) {
+    while (const auto plan = scheduler.plan()) {
+      const EngineLoad load = scheduler.load();
+      const size_t bytes = load.kv_tokens_in_use * memory.kv_bytes_per_token +
+                           load.sliding_tokens_in_use * memory.sliding_bytes_per_token;
+      double& most = plan->prefills.empty() ? most_in_decoding : most_in_prefill;
+      most = std::max(most, 1.0 * bytes / (kTokens * memory.kv_bytes_per_token));
+      StepResult& result = in_flight.emplace_back(StepResult{plan->number});
+      for (const Decode& decode : plan->decodes) {
+        const int drafts = decode.max_drafts;
+        result.decodes.push_back({drafts, drafts, std::vector<TokenId>(drafts + 1, 7)});
+      }
+    }
+    scheduler.retire(in_flight.at(0));
+    in_flight.pop_front();
+  }
+  EXPECT_NEAR(most_in_decoding, 1.11, 0.01) << "it would be 11 if nothing were freed";
+  EXPECT_NEAR(most_in_prefill, 1.31, 0.01);
 }
 
 TEST(Fit, NothingShrinksOnACardWithRoom) {

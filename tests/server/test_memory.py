@@ -1,11 +1,11 @@
-"""What `check` says of a card that is not there, and what a hybrid model's server reports."""
+"""What `check` says of a card that is not there, and what a server reports of its pools."""
 
 import re
 
 from bench import probes
 from bench.paths import REPOSITORY
 from bench.server import serve
-from bench.tiny_models import hybrid_model, write_model
+from bench.tiny_models import TinyModel, hybrid_model, write_model
 from tests.server.harness import run_outrider
 
 
@@ -52,3 +52,23 @@ def test_a_hybrid_on_two_ranks_reports_its_links_states_and_snapshots(build_dir,
         assert metrics["prefix_cache_recomputed_tokens_total"] == 64
         assert metrics["prefix_cache_snapshots"] == 4
         assert metrics["recurrent_states"] == 5
+
+
+def test_a_model_with_windows_reports_its_sliding_pool(build_dir, device, tmp_path):
+    model = write_model(tmp_path, TinyModel(architecture="mistral", sliding_window=20))
+    flags = ["--model", model, "--device", device, "--max-num-batched-tokens", 32]
+    refused = run_outrider(build_dir, "check", *flags, "--sliding-cache-tokens", 100)
+    assert "sliding_cache_tokens is 100, but one sequence needs 144" in refused.stderr
+    with serve(build_dir, [*flags, "--sliding-cache-tokens", 320]) as server:
+        assert "and a sliding pool of 320" in server.log()
+        replies = [
+            server.client.generate(
+                tokens={"ids": [7] * 400 + [last] * 500}, stopping={"max_tokens": 1}
+            )
+            for last in (1, 2, 3)
+        ]
+        assert replies[1].usage.cached_tokens < replies[2].usage.cached_tokens == 400
+        metrics = probes.metrics(server)
+        recomputed = metrics["prefix_cache_recomputed_tokens_total"]
+        assert recomputed == 400 - replies[1].usage.cached_tokens
+        assert metrics["sliding_cache_usage_perc"] == 0

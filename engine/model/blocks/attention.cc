@@ -63,7 +63,7 @@ WeightSpec Attention::fused_qkv(const std::string& prefix, int inputs, bool bias
 
 KvShape Attention::cache_shape() const {
   if (spec_.kv_source) return {};
-  return {heads_.kv.size(), spec_.head_dim, qkv_weight_.dtype};
+  return {heads_.kv.size(), spec_.head_dim, qkv_weight_.dtype, spec_.window};
 }
 
 void Attention::take_workspace(Workspace& workspace) {

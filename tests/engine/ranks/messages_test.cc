@@ -9,7 +9,7 @@ StepPlan example_plan() {
   const SamplingParams sampling{.top_k = 3, .logit_bias = {{4, 0.5F}}, .logprobs = 2};
   StepPlan plan{.number = 9,
                 .admissions = {{1, {5, 6, 7}, 2, 40, sampling, {}, kNoGrammar, 3, 4, 16}},
-                .grants = {{1, 0, {8, 3}}},
+                .grants = {{1, 0, {8, 3}, true}},
                 .prefills = {{1, {0, 2}}},
                 .drafter_prefills = {{1, {0, 1}}},
                 .decodes = {{1, 4}},
@@ -29,6 +29,7 @@ TEST(Messages, APlanArrivesWhole) {
   EXPECT_EQ(plan.admissions.at(0).sampling.logit_bias.at(0).bias, 0.5F);
   EXPECT_EQ(plan.admissions.at(0).sampling.logprobs, 2);
   EXPECT_EQ(plan.grants.at(0).pages, std::vector({8, 3}));
+  EXPECT_TRUE(plan.grants.at(0).is_sliding);
   EXPECT_EQ(plan.prefills.at(0).positions, (Range{0, 2}));
   EXPECT_EQ(plan.decodes.at(0).max_drafts, 4);
   EXPECT_EQ(plan.drafter_prefills.at(0).positions, (Range{0, 1}));

@@ -1,6 +1,7 @@
 #include "tests/engine/schedule/paper_device.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -9,6 +10,8 @@
 
 namespace outrider {
 namespace {
+
+constexpr int kTileKeys = 64;
 
 void append_digest(std::vector<uint64_t>& digests, TokenId token) {
   digests.push_back(mix_bits((digests.empty() ? 0 : digests.back()) + token));
@@ -56,9 +59,11 @@ PaperDevice::PaperDevice(EngineConfig config, CacheSizes sizes, uint64_t seed)
     : config_(std::move(config)),
       is_chain_(config_.speculation.method == DraftMethod::kMtp ||
                 config_.speculation.method == DraftMethod::kEagle3),
+      window_(sizes.window),
       states_(sizes.states),
       random_(seed) {
   for (std::vector<Cell>& kv : kv_) kv.resize(sizes.kv_pages * kPageTokens);
+  kv_[kSliding].resize(sizes.sliding_pages * kPageTokens);
 }
 
 StepResult PaperDevice::run(const StepPlan& plan) {
@@ -79,6 +84,7 @@ StepResult PaperDevice::run(const StepPlan& plan) {
                      decided.drafts - decided.accepted});
   }
   pass(kTarget, batch);
+  if (window_ > 0) pass(kSliding, batch);
   save_states(plan);
   for (const Rows& rows : batch) advance_state(rows);
   if (is_head(config_.speculation.method)) pass(kDrafter, batch);
@@ -99,7 +105,9 @@ void PaperDevice::set_up(const StepPlan& plan) {
     start_state(slots_[admission.slot], admission);
   }
   for (const PageGrant& grant : plan.grants) {
-    std::vector<int32_t>& pages = slots_.at(grant.slot).pages;
+    Slot& slot = slots_.at(grant.slot);
+    std::vector<int32_t>& pages = grant.is_sliding ? slot.sliding_pages : slot.pages;
+    if (grant.is_sliding && pages.empty()) pages.assign(grant.first_index, -1);
     ensure(grant.first_index == std::ssize(pages), "a grant does not follow the pages before it");
     pages.insert(pages.end(), grant.pages.begin(), grant.pages.end());
   }
@@ -210,26 +218,33 @@ void PaperDevice::pass(Model model, const std::vector<Rows>& batch) {
       cell(model, *slot, position) = {written, ++writes_};
     }
   }
-  for (const Rows& rows : batch) read(model, *rows.slot, rows.right.end);
+  for (const Rows& rows : batch) {
+    // A drafter that reads the target's KV may go back one position further than the row does.
+    const int first = model == kSliding ? std::max(0, rows.right.begin - window_) : 0;
+    read(model, *rows.slot, {first / kTileKeys * kTileKeys, rows.right.end});
+  }
 }
 
-void PaperDevice::read(Model model, Slot& slot, int end) {
-  const char* name = model == kTarget ? "the target" : "the drafter";
+void PaperDevice::read(Model model, Slot& slot, Range positions) {
+  const char* name = std::array{"the target", "a sliding layer", "the drafter"}[model];
   std::vector<uint64_t>& seen = slot.writes_seen[model];
-  for (int position = 0; position < end; ++position) {
+  seen.resize(slot.digests.size());
+  for (int position = positions.begin; position < positions.end; ++position) {
     const Cell& found = cell(model, slot, position);
     ensure(found.digest == digest(model, slot, position), name, " reads wrong KV at position ",
            position, " in step ", step_);
     if (position >= slot.length - 2) continue;  // the sequence itself may still write there
-    if (position == std::ssize(seen)) seen.push_back(found.write);
+    if (seen[position] == 0) seen[position] = found.write;
     ensure(found.write == seen[position], name, "'s KV at position ", position,
            " was written again while in use, by step ", step_);
   }
 }
 
 PaperDevice::Cell& PaperDevice::cell(Model model, const Slot& slot, int position) {
-  return kv_[model].at(slot.pages.at(position / kPageTokens) * kPageTokens +
-                       position % kPageTokens);
+  const std::vector<int32_t>& pages = model == kSliding ? slot.sliding_pages : slot.pages;
+  const int index = position / kPageTokens;
+  ensure(index < std::ssize(pages) && pages[index] >= 0, "position ", position, " has no page");
+  return kv_[model].at(pages[index] * kPageTokens + position % kPageTokens);
 }
 
 uint64_t PaperDevice::digest(Model model, const Slot& slot, int position) const {

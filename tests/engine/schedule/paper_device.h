@@ -28,7 +28,8 @@ void add_paper_salt(Request& request, int salt);
 // method, but a cell holds a digest of the tokens that its KV depends on. It throws if a sequence
 // reads a cell that is not what it would have computed, or one that was written again since it last
 // did. With recurrent states, it also throws if a row meets a state, or a sequence starts from a
-// snapshot, that does not hold exactly the tokens before it.
+// snapshot, that does not hold exactly the tokens before it. With a window, the target has a
+// sliding layer too, which reads what a GPU would load: whole tiles, masked keys included.
 class PaperDevice {
  public:
   // The seed decides how many drafts are accepted.
@@ -37,7 +38,7 @@ class PaperDevice {
   StepResult run(const StepPlan& plan);
 
  private:
-  enum Model : uint8_t { kTarget, kDrafter, kModels };
+  enum Model : uint8_t { kTarget, kSliding, kDrafter, kModels };
 
   struct Cell {
     uint64_t digest = 0;
@@ -59,6 +60,7 @@ class PaperDevice {
     StateId state = kNoState;
     uint64_t admission = 0;  // counts all admissions
     std::vector<int32_t> pages;
+    std::vector<int32_t> sliding_pages;  // -1 before the window that it started with
     std::vector<uint64_t> writes_seen[kModels];
     uint64_t features_from_step = 0;
   };
@@ -80,12 +82,13 @@ class PaperDevice {
   DecodeResult decide(Slot& slot, int max_drafts, bool rows_are_scarce);
   void propose(Slot& slot, const DecodeResult& result);
   void pass(Model model, const std::vector<Rows>& batch);
-  void read(Model model, Slot& slot, int end);
+  void read(Model model, Slot& slot, Range positions);
   Cell& cell(Model model, const Slot& slot, int position);
   uint64_t digest(Model model, const Slot& slot, int position) const;
 
   EngineConfig config_;
   bool is_chain_;
+  int window_;
   std::map<int, Slot> slots_;
   std::vector<Cell> kv_[kModels];
   std::vector<State> states_;

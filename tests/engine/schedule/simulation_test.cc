@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdlib>
 #include <iostream>
 
@@ -20,6 +21,9 @@ constexpr int kMaxReplyTokens = 60;
 constexpr int kStepsToMakeWay = 3 * kMaxStepsInFlight;
 constexpr TokenId kStopToken = 0;
 
+// What the target has beside full attention.
+enum class Layers : uint8_t { kFull, kRecurrent, kSliding };
+
 // What has happened in all worlds, to show that the run was what it claims to be.
 struct Events {
   int64_t steps = 0;
@@ -30,7 +34,9 @@ struct Events {
   int64_t scored = 0;   // whole prompts
   int64_t evicted = 0;  // requests that found less than an earlier one had left them
   int64_t saves = 0;
-  int64_t takeovers = 0;  // of a snapshot, by a sequence for which no other state was left
+  int64_t takeovers = 0;   // of a snapshot, by a sequence for which no other state was left
+  int64_t far_hits = 0;    // that needed only the last of their sliding pages
+  int64_t recomputed = 0;  // tokens whose KV was cached without a state or a window
 };
 
 // Drafting pays for a few sequences, with rows cut for some, and does not pay for more.
@@ -40,24 +46,37 @@ StepCosts fickle_costs() {
           .draft_all = {{2, 0.2}, {4, 0.2}, {5, 9}}};
 }
 
-EngineConfig world_config(DraftMethod method, uint64_t seed) {
+EngineConfig world_config(DraftMethod method, Layers layers, uint64_t seed) {
   constexpr int kChunkTokens[] = {24, 7, 100};
   EngineConfig config = paper_config(method);
   config.max_num_batched_tokens = kChunkTokens[seed % 3];
   config.speculation.adaptive = method != DraftMethod::kNone && seed % 2 == 1;
   config.enable_prefix_caching = seed % 7 != 6;
   if (seed % 5 == 4) config.max_model_len = 512;  // so that requests can differ much in size
+  if (layers == Layers::kSliding) config.max_model_len = 384;  // far past every window
   if (method != DraftMethod::kDraftModel) config.max_draft_len = config.max_model_len;
+  if (method == DraftMethod::kDraftModel && layers == Layers::kSliding) config.max_draft_len = 300;
   return config;
+}
+
+CacheSizes world_sizes(const EngineConfig& config, Layers layers, uint64_t seed) {
+  const auto below = [&](int limit) { return static_cast<int>(seed % limit); };
+  CacheSizes sizes{config.max_model_len / kPageTokens + below(17)};
+  if (layers == Layers::kRecurrent) sizes.states = 1 + below(13);
+  if (layers != Layers::kSliding) return sizes;
+  constexpr int kWindows[] = {8, 1, 16, 100, 47};
+  sizes.window = kWindows[below(5)];
+  sizes.sliding_pages = most_sliding_pages(config, sizes.window) + below(11) * below(4);
+  if (below(4) != 3) sizes.kv_pages *= 3;  // so that either pool may be the first to run short
+  return sizes;
 }
 
 // One scheduler and its clients. It throws at the first thing that goes wrong.
 class World {
  public:
-  World(DraftMethod method, bool is_recurrent, uint64_t seed, Events& events)
-      : config_(world_config(method, seed)),
-        sizes_{config_.max_model_len / kPageTokens + static_cast<int>(seed % 17),
-               is_recurrent ? 1 + static_cast<int>(seed % 13) : 0},
+  World(DraftMethod method, Layers layers, uint64_t seed, Events& events)
+      : config_(world_config(method, layers, seed)),
+        sizes_(world_sizes(config_, layers, seed)),
         scheduler_(config_, sizes_, fickle_costs()),
         device_(config_, sizes_, seed),
         random_(seed),
@@ -72,9 +91,11 @@ class World {
       if (!in_flight_.empty() && !one_in(3)) retire();
     }
     const EngineLoad load = scheduler_.load();
-    ensure(load.running + load.waiting + load.kv_tokens_in_use == 0, "slots or pages have leaked");
+    ensure(load.running + load.waiting + load.kv_tokens_in_use + load.sliding_tokens_in_use == 0,
+           "slots or pages have leaked");
     events_.steps += steps_;
     events_.preemptions += load.preemptions;
+    events_.recomputed += load.prefix_tokens_past_snapshot;
   }
 
  private:
@@ -92,6 +113,12 @@ class World {
   void launch(const StepPlan& plan) {
     in_flight_.push_back(device_.run(plan));
     events_.saves += std::ssize(plan.saves);
+    for (const Admission& admission : plan.admissions) {
+      const auto first = std::ranges::find_if(plan.grants, [&](const PageGrant& grant) {
+        return grant.is_sliding && grant.slot == admission.slot;
+      });
+      events_.far_hits += first != plan.grants.end() && first->first_index > 0 ? 1 : 0;
+    }
     events_.takeovers += std::ranges::count_if(plan.admissions, [](const Admission& admission) {
       return admission.state != kNoState && admission.state == admission.snapshot;
     });
@@ -104,13 +131,15 @@ class World {
     std::vector<TokenId>& text = client.text;
     if (!earlier_texts_.empty() && !one_in(4)) {
       text = earlier_texts_[below(earlier_texts_.size())];
-      const size_t cut = one_in(2) ? below(8) * kPageTokens + below(3) : below(2 * text.size());
+      const int pages = sizes_.window > 0 ? 20 : 8;
+      const size_t cut = one_in(2) ? below(pages) * kPageTokens + below(3) : below(2 * text.size());
       text.resize(std::min(text.size(), cut));
       const bool edits = !text.empty() && one_in(6);
       if (edits) text[below(text.size())] = below(kPaperVocab);
       client.left_in_cache = edits ? 0 : static_cast<int>(text.size()) - kPageTokens - 1;
     }
-    for (int more = one_in(2) ? 0 : below(one_in(8) ? config_.max_model_len : 50);
+    const int long_one_in = sizes_.window > 0 ? 3 : 8;
+    for (int more = one_in(2) ? 0 : below(one_in(long_one_in) ? config_.max_model_len : 50);
          more > 0 || text.empty(); --more) {
       text.push_back(below(kPaperVocab));
     }
@@ -250,25 +279,28 @@ class World {
   int steps_without_progress_ = 0;
 };
 
-void simulate(DraftMethod method, bool is_recurrent) {
+void simulate(DraftMethod method, Layers layers) {
   const char* asked = std::getenv("OUTRIDER_SIMULATION_STEPS");
   const int64_t steps = asked != nullptr ? std::stoll(asked) : 40000;
   Events events;
   for (uint64_t seed = 0; events.steps < steps; ++seed) {
-    ASSERT_NO_THROW(World(method, is_recurrent, seed, events).run()) << "seed " << seed;
+    ASSERT_NO_THROW(World(method, layers, seed, events).run()) << "seed " << seed;
   }
   for (const int64_t count : {events.finished, events.cancelled, events.preemptions, events.hits,
                               events.scored, events.evicted}) {
     EXPECT_GT(count, steps / 500);
   }
-  EXPECT_EQ(events.saves > steps / 500 && events.takeovers > 0, is_recurrent);
+  EXPECT_EQ(events.saves > steps / 500 && events.takeovers > 0, layers == Layers::kRecurrent);
+  EXPECT_EQ(events.far_hits > steps / 500, layers == Layers::kSliding);
+  EXPECT_EQ(events.recomputed > 0, layers != Layers::kFull);
   if (asked == nullptr) return;
   std::cout << events.steps << " steps: " << events.finished << " finished, " << events.cancelled
             << " cancelled, " << events.preemptions << " preemptions, " << events.hits << " hits, "
-            << events.evicted << " misses after eviction, " << events.saves << " snapshots\n";
+            << events.evicted << " misses after eviction, " << events.saves << " snapshots, "
+            << events.far_hits << " starts past a window\n";
 }
 
-class Simulation : public testing::TestWithParam<bool> {};
+class Simulation : public testing::TestWithParam<Layers> {};
 
 TEST_P(Simulation, WithoutDrafts) { simulate(DraftMethod::kNone, GetParam()); }
 TEST_P(Simulation, WithLookup) { simulate(DraftMethod::kNgram, GetParam()); }
@@ -276,8 +308,13 @@ TEST_P(Simulation, WithADraftModel) { simulate(DraftMethod::kDraftModel, GetPara
 TEST_P(Simulation, WithAChainHead) { simulate(DraftMethod::kEagle3, GetParam()); }
 TEST_P(Simulation, WithABlockHead) { simulate(DraftMethod::kDflash, GetParam()); }
 
-INSTANTIATE_TEST_SUITE_P(, Simulation, testing::Bool(),
-                         [](const auto& test) { return test.param ? "hybrid" : "attention"; });
+std::string name_of_layers(const testing::TestParamInfo<Layers>& test) {
+  return std::array{"attention", "hybrid", "sliding"}[test.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(, Simulation,
+                         testing::Values(Layers::kFull, Layers::kRecurrent, Layers::kSliding),
+                         name_of_layers);
 
 }  // namespace
 }  // namespace outrider

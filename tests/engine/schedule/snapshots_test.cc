@@ -2,29 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "core/hash.h"
-#include "engine/schedule/scheduler.h"
-#include "tests/engine/schedule/paper_device.h"
+#include "tests/engine/schedule/paper_engine.h"
 
 namespace outrider {
 namespace {
-
-using Tokens = std::vector<TokenId>;
-
-constexpr int kTwoPages = 2 * kPageTokens;
-
-Tokens text_of(uint64_t seed, int length) {
-  Tokens tokens(length);
-  for (int i = 0; i < length; ++i) {
-    tokens[i] = static_cast<TokenId>(mix_bits((seed << 32) + i) % kPaperVocab);
-  }
-  return tokens;
-}
-
-Tokens operator+(Tokens front, const Tokens& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
 
 EngineConfig hybrid_config(DraftMethod method, int step_rows) {
   EngineConfig config = paper_config(method);
@@ -34,48 +15,11 @@ EngineConfig hybrid_config(DraftMethod method, int step_rows) {
   return config;
 }
 
-// Runs two steps ahead, as the engine does.
-class Hybrid {
+class Hybrid : public PaperEngine {
  public:
   explicit Hybrid(int states, DraftMethod method = DraftMethod::kNone, int step_rows = 2048,
                   int pages = 2048)
-      : scheduler(hybrid_config(method, step_rows), {pages, states}),
-        device_(hybrid_config(method, step_rows), {pages, states}, 1) {}
-
-  RequestHandle add(Tokens prompt, int max_tokens = 1) {
-    return scheduler.add({.prompt = std::move(prompt), .max_tokens = max_tokens});
-  }
-
-  // Returns the rows that it prefilled.
-  int run(int steps = INT32_MAX) {
-    int rows = 0;
-    for (; steps > 0; --steps) {
-      while (const auto plan = scheduler.plan()) {
-        for (const Chunk& chunk : plan->prefills) rows += chunk.positions.size();
-        in_flight_.push_back(device_.run(*plan));
-      }
-      if (in_flight_.empty()) break;
-      for (const auto& [handle, output] : scheduler.retire(in_flight_.front())) {
-        replies[handle] = replies[handle] + output.tokens;
-        first_step.emplace(handle, in_flight_.front().number);
-      }
-      in_flight_.pop_front();
-    }
-    return rows;
-  }
-
-  int rows_for(Tokens prompt) {
-    add(std::move(prompt));
-    return run();
-  }
-
-  Scheduler scheduler;
-  std::map<RequestHandle, Tokens> replies;
-  std::map<RequestHandle, uint64_t> first_step;
-
- private:
-  PaperDevice device_;
-  std::deque<StepResult> in_flight_;
+      : PaperEngine(hybrid_config(method, step_rows), {pages, states}) {}
 };
 
 // With one state for each chat and two more, so each turn must replace its chat's own snapshot.

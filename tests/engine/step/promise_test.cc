@@ -73,7 +73,7 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
         const Outcome outcome = rig.run(with_max_drafts(requests, drafts), traffic);
         ASSERT_EQ(outcome.replies, plain.replies);
         // The run must have been what it claims to be.
-        EXPECT_EQ(outcome.preemptions > 0, traffic.kv_pages.has_value());
+        EXPECT_EQ(outcome.preemptions > 0, traffic.kv_pages || traffic.spare_sliding_pages);
         EXPECT_EQ(outcome.accepted > 0, drafts > 0);
         EXPECT_EQ(outcome.accepted<outcome.drafted, drafts> 0);
       }
@@ -85,6 +85,19 @@ class Promise : public BackendTest {};
 
 TEST_P(Promise, HoldsAcrossTheMatrixOnOneRank) {
   check_promise(device(), *make_communicator(device()), full_matrix());
+}
+
+// Its draft model has the same windows.
+PromiseMatrix sliding_matrix() {
+  PromiseMatrix matrix = full_matrix();
+  matrix.shape = {.window = 8, .full_layers = 1};
+  matrix.traffics.push_back({.chunk_tokens = 13, .prefix_caching = true, .spare_sliding_pages = 3});
+  matrix.rotates = true;
+  return matrix;
+}
+
+TEST_P(Promise, HoldsWithSlidingLayers) {
+  check_promise(device(), *make_communicator(device()), sliding_matrix());
 }
 
 TEST_P(Promise, HoldsInFloat16) {
@@ -270,6 +283,14 @@ TEST_P(PromiseOnCpuRanks, HoldsWithRecurrentLayers) {
   PromiseMatrix matrix = hybrid_matrix(DeviceKind::kCpu);
   matrix.draft_lengths = {0, 2, 4, 7};
   matrix.rotates = true;
+  on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
+    check_promise(device, communicator, matrix);
+  });
+}
+
+TEST_P(PromiseOnCpuRanks, HoldsWithSlidingLayers) {
+  PromiseMatrix matrix = sliding_matrix();
+  matrix.draft_lengths = {4};
   on_rank_threads(DeviceKind::kCpu, GetParam(), [&](Device& device, Communicator& communicator) {
     check_promise(device, communicator, matrix);
   });

@@ -43,11 +43,11 @@ RandomModels RandomModels::hybrid(int delta_dim, int max_positions) {
                              delta_dim, R"(, "linear_value_head_dim": )", delta_dim));
 }
 
-RandomModels RandomModels::gemma() {
+RandomModels RandomModels::gemma(int max_positions) {
   const std::string layers = R"("model_type": "gemma4_text", "sliding_window": 8,
       "layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 64,
       "hidden_size_per_layer_input": 0, "vocab_size": 301, "eos_token_id": 2)";
-  return RandomModels(176, layers + R"(, "final_logit_softcapping": 0.25)",
+  return RandomModels(max_positions, layers + R"(, "final_logit_softcapping": 0.25)",
                       concat(R"({"model_type": "gemma4_assistant",
       "backbone_hidden_size": 64, "text_config": {"hidden_size": 32, "intermediate_size": 48,
       "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32,)",

@@ -31,7 +31,7 @@ class RandomModels {
       R"("quantization_config": {"quant_method": "gptq", "group_size": 32, "lm_head": true})";
 
   // With a window of 8, and an assistant for "mtp".
-  static RandomModels gemma();
+  static RandomModels gemma(int max_positions = 176);
 
   EngineOptions plain() const;
   // One of kMethods, "dflash2" or "none".

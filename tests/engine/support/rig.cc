@@ -109,12 +109,17 @@ Rig::Rig(Device& device, Communicator& communicator, EngineOptions options,
 
 Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   EngineConfig config = config_;
-  const CacheSizes sizes{traffic.kv_pages.value_or(worker_.cache_sizes().kv_pages),
-                         traffic.states.value_or(worker_.cache_sizes().states)};
+  CacheSizes sizes = worker_.cache_sizes();
+  sizes.kv_pages = traffic.kv_pages.value_or(sizes.kv_pages);
+  sizes.states = traffic.states.value_or(sizes.states);
+  sizes.window = traffic.window.value_or(sizes.window);
   config.max_model_len = std::min(config.max_model_len, sizes.kv_pages * kPageTokens);
   config.max_num_batched_tokens = traffic.chunk_tokens.value_or(config.max_num_batched_tokens);
   config.max_num_queued_reqs = static_cast<int>(requests.size());
   config.enable_prefix_caching = traffic.prefix_caching;
+  if (traffic.spare_sliding_pages) {
+    sizes.sliding_pages = std::min(sizes.sliding_pages, most_sliding_pages(config, sizes.window) + *traffic.spare_sliding_pages);
+  }
   const bool measures = config.speculation.adaptive && !traffic.costs;
   Scheduler scheduler(config, sizes,
                       measures ? worker_.measure_costs() : traffic.costs.value_or(StepCosts{}));
@@ -137,6 +142,9 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
       const size_t index = replies.size();
       replies[scheduler.add(requests[index])] = &outcome.replies[index];
     }
+    if (const auto due = traffic.cancellations.find(step); due != traffic.cancellations.end()) {
+      scheduler.cancel(std::next(replies.begin(), static_cast<ptrdiff_t>(due->second))->first);
+    }
     while (auto plan = scheduler.plan()) {
       if (traffic.edit_plan) traffic.edit_plan(*plan);
       count_prefill(outcome, *plan);
@@ -153,7 +161,7 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
     }
     in_flight.pop_front();
   }
-  EXPECT_EQ(scheduler.load().kv_tokens_in_use, 0);
+  EXPECT_EQ(scheduler.load().kv_tokens_in_use + scheduler.load().sliding_tokens_in_use, 0);
   outcome.preemptions = scheduler.load().preemptions;
   return outcome;
 }

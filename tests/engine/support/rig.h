@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <ostream>
 #include <vector>
@@ -40,6 +41,10 @@ struct Traffic {
   bool prefix_caching = false;               // the cache lasts for one run
   std::optional<int> states;                 // at most the worker's
   std::function<void(StepPlan&)> edit_plan;  // before its launch
+  // Shrinks the sliding pool to one sequence's most and this many pages.
+  std::optional<int> spare_sliding_pages;
+  std::optional<int> window;                // that the scheduler keeps, in place of the model's
+  std::map<size_t, size_t> cancellations;  // the request that is cancelled before each of these steps
 };
 
 struct Outcome {

@@ -160,6 +160,16 @@ std::string TinyModel::family_keys() const {
                 R"(, "num_experts_per_tok": 2, "moe_intermediate_size": )", kIntermediate);
 }
 
+std::string TinyModel::window_keys() const {
+  if (shape_.window == 0) return "";
+  std::string types;
+  for (int layer = 0; layer < shape_.layers; ++layer) {
+    const bool slides = layer + shape_.full_layers < shape_.layers;
+    types += concat(layer > 0 ? ", " : "", '"', slides ? "sliding" : "full", "_attention\"");
+  }
+  return concat(R"(, "sliding_window": )", shape_.window, R"(, "layer_types": [)", types, "]");
+}
+
 void TinyModel::fill_row(const std::string& name, int row, float value) {
   NamedTensor& tensor = tensors.at(name);
   std::fill_n(tensor.values.begin() + row * tensor.shape[1], tensor.shape[1], value);
@@ -168,8 +178,8 @@ void TinyModel::fill_row(const std::string& name, int row, float value) {
 std::string TinyModel::save() const {
   folder_.write(
       "config.json",
-      concat("{", family_keys(), R"(, "torch_dtype": "bfloat16", "hidden_size": )", kHidden,
-             R"(, "intermediate_size": )", kIntermediate, R"(, "num_attention_heads": )",
+      concat("{", family_keys(), window_keys(), R"(, "torch_dtype": "bfloat16", "hidden_size": )",
+             kHidden, R"(, "intermediate_size": )", kIntermediate, R"(, "num_attention_heads": )",
              kQueryHeads, R"(, "num_key_value_heads": )", kKvHeads, R"(, "head_dim": )", kHeadDim,
              R"(, "num_hidden_layers": )", shape_.layers, R"(, "vocab_size": )", shape_.vocab_size,
              R"(, "max_position_embeddings": )", shape_.max_positions, "}"));

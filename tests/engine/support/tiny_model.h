@@ -20,6 +20,8 @@ struct TinyShape {
   // Makes it a Gemma 4 whose even layers slide, with any experts beside the MLP.
   int gemma_window = 0;
   int shared_kv_layers = 0;  // of a Gemma, which then has per-layer embeddings too
+  int window = 0;            // of a Llama's layers, but for the last `full_layers`
+  int full_layers = 0;
 };
 
 // The CPU is quicker with narrow heads, which CUDA does not take.
@@ -51,6 +53,7 @@ class TinyModel {
   void add_gemma_layer(const std::string& prefix, int layer);
   std::string gemma_keys() const;
   std::string family_keys() const;
+  std::string window_keys() const;
 
   TinyShape shape_;
   TempFolder folder_;
