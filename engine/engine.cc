@@ -237,7 +237,8 @@ std::unique_ptr<Engine> start_engine(const EngineConfig& config, EngineHooks hoo
     ranks->start(hooks.rank_command, hooks.cluster, check_interruption);
     expect<Connected>(await_answers(*ranks, check_interruption).front());
     loaded = agree_on_pools(config, await_answers(*ranks, check_interruption));
-    ranks->broadcast(Start{loaded.sizes_possible});
+    ranks->broadcast(
+        Start{loaded.sizes_possible, stages_for(hooks.default_sampling, config.speculation.rule)});
     costs = expect<Ready>(await_answers(*ranks, check_interruption).front()).costs;
     ranks->check_files_of_nodes();
   } catch (const Error& error) {

@@ -52,6 +52,7 @@ struct EngineHooks {
   // Called on the engine's thread as each step ends, so it must be quick.
   std::function<void(const StepReport&)> on_step;
   ClusterOptions cluster;
+  SamplingParams default_sampling;  // of the model; the ranks capture its graphs at start-up
 };
 
 // Starts the ranks and returns when they are ready. They die with the calling thread.

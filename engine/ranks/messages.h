@@ -23,6 +23,7 @@ namespace outrider {
 
 struct Start {
   CacheSizes sizes;
+  SamplerStages default_stages = 0;  // as in Worker::start()
 };
 
 struct Heartbeat {

@@ -84,7 +84,8 @@ class Rank {
     worker_ = std::make_unique<Worker>(*device_, *communicator_, config);
     has_worker_ = true;
     send(Loaded{device_->name(), worker_->cache_sizes_possible()});
-    worker_->start(expect<Start>(messages_.take()).sizes);
+    const auto start = expect<Start>(messages_.take());
+    worker_->start(start.sizes, start.default_stages);
     send(Ready{config.speculation.adaptive ? worker_->measure_costs() : StepCosts{}});
   }
 

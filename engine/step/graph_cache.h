@@ -36,6 +36,7 @@ class GraphCache {
   GraphCache(Device& device, Enqueue enqueue) : device_(device), enqueue_(std::move(enqueue)) {}
 
   Graph& get(const StepShape& shape, StepPart part = StepPart::kWhole);
+  size_t shapes() const { return entries_.size(); }
 
  private:
   struct Entry {

@@ -51,18 +51,20 @@ size_t Worker::gpu_bytes_for_caches() {
   return static_cast<size_t>(std::max(0.0, bytes - kGpuReserveBytes));
 }
 
-void Worker::start(CacheSizes sizes) {
+void Worker::start(CacheSizes sizes, SamplerStages default_stages) {
   cache_sizes_ = sizes;
   target_.allocate_kv(sizes.kv_pages, tables_.pages(),
                       {sizes.sliding_pages, tables_.sliding_pages()});
   target_.allocate_states(sizes.states);
   if (drafter_) drafter_->allocate_kv(sizes.kv_pages, tables_.pages());
+  const SamplerStages plain = stages_for({}, config_.speculation.rule);
   for (int sequences = 0; !config_.enforce_eager && sequences < config_.max_num_seqs;) {
     sequences = sequence_bucket(sequences + 1, config_.max_num_seqs);
     const int depth = config_.speculation.max_drafts;
-    const SamplerStages stages = stages_for({}, config_.speculation.rule);
-    graphs_.get({sequences, depth, sequences * (depth + 1), stages});
-    if (config_.speculation.adaptive) graphs_.get({sequences, 0, sequences, stages});
+    for (const SamplerStages stages : {plain, default_stages}) {
+      graphs_.get({sequences, depth, sequences * (depth + 1), stages});
+      if (config_.speculation.adaptive) graphs_.get({sequences, 0, sequences, stages});
+    }
   }
   device_.synchronize();
 }

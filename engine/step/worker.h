@@ -23,9 +23,11 @@ class Worker {
   // The pools that the config and the memory allow. All ranks call it, and all must then take the
   // smallest size of each.
   CacheSizes cache_sizes_possible();
-  // Allocates the pools, and captures the graphs that most steps will need.
-  void start(CacheSizes sizes);
+  // Allocates the pools, and captures the graphs that most steps will need: without filters, and
+  // with the sampler stages of the model's default sampling.
+  void start(CacheSizes sizes, SamplerStages default_stages = 0);
   CacheSizes cache_sizes() const { return cache_sizes_; }
+  size_t graph_shapes() const { return graphs_.shapes(); }
   // For adaptive length. Only after start(), and while no sequence has a slot.
   StepCosts measure_costs();
 

@@ -63,7 +63,8 @@ class Server {
            .interrupted = interrupted,
            .on_failure = [this](const Error& error) { failure_report_.set_value(error); },
            .on_step = [this](const StepReport& step) { service_.metrics().observe_step(step); },
-           .cluster = config_.engine.cluster});
+           .cluster = config_.engine.cluster,
+           .default_sampling = prepared.model.defaults.sampling});
     });
     const EngineInfo info = engine->info();
     spdlog::info(

@@ -168,6 +168,18 @@ TEST_P(Faults, PaddingIdsAreNeverPicked) {
   for (const TokenId token : outcome.replies[0].tokens) EXPECT_LT(token, 301);
 }
 
+TEST_P(Faults, NoGraphIsCapturedWhileServingTheModelsDefaultSampling) {
+  const SamplingParams defaults{.temperature = 0.7F, .top_k = 20, .top_p = 0.95F};
+  const std::vector<Request> requests(3, {make_prompt(0, 5), defaults, 8});
+  const auto communicator = make_communicator(device());
+  for (const SamplerStages stages : {stages_for(defaults, VerificationRule::kCoupled), 0U}) {
+    Rig rig(device(), *communicator, config_for(self_drafting_, device(), 1), stages);
+    const size_t at_start = rig.worker().graph_shapes();
+    rig.run(requests);
+    EXPECT_EQ(rig.worker().graph_shapes() == at_start, stages != 0);
+  }
+}
+
 OUTRIDER_ON_BOTH_BACKENDS(Faults);
 
 }  // namespace

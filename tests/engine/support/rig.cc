@@ -13,13 +13,6 @@
 namespace outrider {
 namespace {
 
-EngineConfig config_for(EngineOptions options, const Device& device, int ranks) {
-  options.device = device.kind();
-  options.tensor_parallel_size = ranks;
-  if (device.kind() == DeviceKind::kCuda) options.devices.assign(ranks, 0);
-  return resolve(options, GpuPolicy::kMustExist).config;
-}
-
 void append_bits(std::vector<uint32_t>& bits, const Logprobs& logprobs) {
   const auto add = [&](const TokenLogprob& entry) {
     if (entry.token == kNoToken) return;
@@ -100,11 +93,22 @@ EngineOptions tiny_options(const std::string& target, const std::string& draft, 
   return options;
 }
 
+EngineConfig config_for(EngineOptions options, const Device& device, int ranks) {
+  options.device = device.kind();
+  options.tensor_parallel_size = ranks;
+  if (device.kind() == DeviceKind::kCuda) options.devices.assign(ranks, 0);
+  return resolve(options, GpuPolicy::kMustExist).config;
+}
+
 Rig::Rig(Device& device, Communicator& communicator, EngineOptions options,
          const DrafterFactory& drafter_factory)
-    : config_(config_for(std::move(options), device, communicator.size())),
-      worker_(device, communicator, config_, drafter_factory) {
-  worker_.start(worker_.cache_sizes_possible());
+    : Rig(device, communicator, config_for(std::move(options), device, communicator.size()), 0,
+          drafter_factory) {}
+
+Rig::Rig(Device& device, Communicator& communicator, EngineConfig config,
+         SamplerStages default_stages, const DrafterFactory& drafter_factory)
+    : config_(std::move(config)), worker_(device, communicator, config_, drafter_factory) {
+  worker_.start(worker_.cache_sizes_possible(), default_stages);
 }
 
 Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
@@ -118,7 +122,8 @@ Outcome Rig::run(const std::vector<Request>& requests, const Traffic& traffic) {
   config.max_num_queued_reqs = static_cast<int>(requests.size());
   config.enable_prefix_caching = traffic.prefix_caching;
   if (traffic.spare_sliding_pages) {
-    sizes.sliding_pages = std::min(sizes.sliding_pages, most_sliding_pages(config, sizes.window) + *traffic.spare_sliding_pages);
+    sizes.sliding_pages = std::min(sizes.sliding_pages, most_sliding_pages(config, sizes.window) +
+                                                            *traffic.spare_sliding_pages);
   }
   const bool measures = config.speculation.adaptive && !traffic.costs;
   Scheduler scheduler(config, sizes,

@@ -43,8 +43,9 @@ struct Traffic {
   std::function<void(StepPlan&)> edit_plan;  // before its launch
   // Shrinks the sliding pool to one sequence's most and this many pages.
   std::optional<int> spare_sliding_pages;
-  std::optional<int> window;                // that the scheduler keeps, in place of the model's
-  std::map<size_t, size_t> cancellations;  // the request that is cancelled before each of these steps
+  std::optional<int> window;  // that the scheduler keeps, in place of the model's
+  std::map<size_t, size_t>
+      cancellations;  // the request that is cancelled before each of these steps
 };
 
 struct Outcome {
@@ -64,11 +65,15 @@ std::vector<std::pair<int, int>> acceptance_of(const Outcome& outcome);
 EngineOptions tiny_options(const std::string& target, const std::string& draft = "",
                            int max_drafts = 4);
 
+EngineConfig config_for(EngineOptions options, const Device& device, int ranks);
+
 // One rank's Worker under a real Scheduler, with steps in flight as in the server. The scheduler is
 // deterministic, so each rank of a test runs a copy of its own.
 class Rig {
  public:
   Rig(Device& device, Communicator& communicator, EngineOptions options,
+      const DrafterFactory& drafter_factory = make_drafter);
+  Rig(Device& device, Communicator& communicator, EngineConfig config, SamplerStages default_stages,
       const DrafterFactory& drafter_factory = make_drafter);
 
   // Fails the test unless every slot and page has come back at the end.
