@@ -80,6 +80,7 @@ MemoryPart audit_target(const EngineConfig& audited, std::vector<std::string>& n
     memory.sliding_bytes_per_token = sliding.bytes_per_token;
     memory.window = sliding.window;
     memory.weight_bytes += weights->bytes;
+    memory.embedding_bytes += weights->embedding.bytes();
     memory.workspace_bytes +=
         rows * (size_of(config.dtype) * spec.config.hidden_size + sizeof(Logprobs)) +
         sampler_memory_bytes(sampler_options(config, shard), config.ranks) +
@@ -96,6 +97,7 @@ MemoryPart audit_draft_model(const EngineConfig& audited, std::vector<std::strin
     const size_t rows = draft_logit_rows(config);
     add_layers(draft_model_spec(config), weights->layers, rows * shard.vocab_width, memory);
     memory.weight_bytes += weights->bytes;
+    memory.embedding_bytes += weights->embedding.bytes();
   };
 }
 
@@ -122,6 +124,7 @@ MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& not
     }
     add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
     memory.weight_bytes += weights->bytes;
+    memory.embedding_bytes += weights->embedding.bytes();
     const size_t tapped_rows = std::max(spec.max_rows, target_spec(config).max_rows);
     memory.workspace_bytes +=
         size_of(config.dtype) * tapped_rows * (weights->fc.cols + 3 * spec.config.hidden_size);

@@ -22,6 +22,8 @@ constexpr double kPrefillShare = 0.125;
 // Of the pools' memory, for one sequence of max_model_len. The rest allows for the estimate's
 // error.
 constexpr double kLongestShare = 0.9;
+// Of the pools' memory, for the other ranks' rows of the embeddings.
+constexpr double kEmbeddingShare = 1.0 / 32;
 constexpr int kLengthUnit = 1024;
 constexpr int kMinBatchedTokens = 256;
 constexpr int kSequenceUnit = 8;
@@ -171,6 +173,24 @@ class GpuFit {
   const MemoryModel& estimate_;
 };
 
+// That spares each pass of the target and the drafter an all-reduce, and lowers no limit. Several
+// hosts could disagree on it, so they do without.
+void replicate_embeddings_if_cheap(double least_pool_bytes, GpuFit::Trial& trial) {
+  if (trial.config.ranks == 1 || trial.config.nodes > 1) return;
+  const size_t more_bytes = (trial.config.ranks - 1) * trial.memory.embedding_bytes;
+  const double pool_bytes = trial.pool_bytes();
+  if (static_cast<double>(more_bytes) >
+      std::min(kEmbeddingShare * pool_bytes, kLongestShare * pool_bytes - least_pool_bytes)) {
+    return;
+  }
+  trial.config.replicates_embeddings = true;
+  trial.memory.weight_bytes += more_bytes;
+  trial.memory.embedding_bytes += more_bytes;
+  trial.left_bytes -= static_cast<double>(more_bytes);
+  trial.pools =
+      share_cache_memory(trial.config, trial.memory, static_cast<size_t>(trial.pool_bytes()));
+}
+
 void note_shrinking(const EngineConfig& widest, size_t gpu_bytes, Resolution& resolution) {
   std::string lowered;
   const auto compare = [&](const char* key, int EngineConfig::*limit) {
@@ -198,8 +218,7 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
   }
   const double own_bytes = static_cast<double>(gpu_bytes) / static_cast<double>(sharers);
   const double usable_bytes = gpu_share(widest) * own_bytes - kGpuReserveBytes;
-  const GpuFit::Trial best =
-      GpuFit(options, widest, usable_bytes - kUncountedGpuBytes, estimate).best();
+  GpuFit::Trial best = GpuFit(options, widest, usable_bytes - kUncountedGpuBytes, estimate).best();
 
   const MemoryEstimate& memory = best.memory;
   const int64_t tokens = std::max<int64_t>(widest.kv_cache_tokens, best.config.max_model_len);
@@ -221,6 +240,7 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
              : "lower or unset max_model_len, max_num_seqs and the pools' sizes, or raise "
                "gpu_memory_utilization or tensor_parallel_size");
   }
+  replicate_embeddings_if_cheap(least_pools, best);
   resolution.config = best.config;
   resolution.memory = memory;
   resolution.pools = best.pools;

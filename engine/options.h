@@ -93,8 +93,9 @@ struct EngineConfig {
   bool enable_prefix_caching = false;
   int nodes = 1;
   Quantization quantization = Quantization::kNone;
-  int recurrent_states = 0;          // 0 takes a share of what is left, if the model has any
-  int64_t sliding_cache_tokens = 0;  // the same, for the target's sliding layers
+  int recurrent_states = 0;            // 0 takes a share of what is left, if the model has any
+  int64_t sliding_cache_tokens = 0;    // the same, for the target's sliding layers
+  bool replicates_embeddings = false;  // each rank holds all rows, and so needs no all-reduce
 
   int ranks_per_node() const { return ranks / nodes; }
   // `devices` lists this host's GPUs alone.

@@ -12,6 +12,7 @@ namespace outrider {
 // What the fullest rank will hold.
 struct MemoryEstimate : CacheCosts {
   size_t weight_bytes = 0;
+  size_t embedding_bytes = 0;  // the part of those in embeddings
   size_t workspace_bytes = 0;  // activations, logits and tables
 };
 

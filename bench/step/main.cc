@@ -234,7 +234,8 @@ class StepBench {
 
   void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {
     if (!wanted(name + "_ms")) return;
-    const EngineConfig config = bench_config(folder_, 1, speculation);
+    EngineConfig config = bench_config(folder_, 1, speculation);
+    config.replicates_embeddings = true;  // as start-up chooses for this shape on cards of 80 GB
     LoneRank rank(*device_, ranks, max_reduce_bytes(config));
     StepTimer timer(*device_, rank, config);
     figures_[name + "_collectives"] = rank.collectives();  // it has captured just one step

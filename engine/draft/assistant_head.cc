@@ -8,7 +8,6 @@ namespace outrider {
 AssistantHead::AssistantHead(const DrafterParts& parts, const HeadSpec& spec)
     : HeadDrafter(parts, spec),
       target_(parts.target),
-      communicator_(parts.backend.communicator),
       half_(stack_.make_activations(parts.config.max_num_seqs, embedding_.cols)),
       joined_(stack_.make_activations(parts.config.max_num_seqs, 2 * embedding_.cols)),
       newest_row_(device_, parts.config.max_num_seqs),
@@ -31,8 +30,7 @@ void AssistantHead::observe(const Batch& batch, const TokenTable& table) {
 void AssistantHead::project_inputs(const Batch& batch, int index) {
   const Matrix half = half_.top(batch.rows);
   const Matrix joined = joined_.top(batch.rows);
-  ops_.embed({batch, embedding_, target_.shard().vocab, half});
-  communicator_.all_reduce(half);
+  stream_.look_up(batch, embedding_, half);
   ops_.add_norm(
       {.branch = half, .out = joined, .branch_scale = embedding_scale_of(target_.spec())});
   if (index > 0) ops_.linear({final_.top(batch.rows), weights_.assistant.post_projection, half});

@@ -43,7 +43,6 @@ class AssistantHead final : public HeadDrafter {
   void write_logits(const Matrix& states, const Matrix& out);
 
   const Decoder& target_;
-  Communicator& communicator_;
   MatrixBuffer half_;    // [sequences, target hidden] an embedding or a feature
   MatrixBuffer joined_;  // [sequences, 2 * target hidden]
   Buffer<int32_t> newest_row_;

@@ -14,6 +14,8 @@ struct ModelShard {
   int ranks = 1;
   Range vocab;
   int vocab_width = 0;  // padded with zero weights
+  // The ids in use, if every rank holds all of the embedding. Otherwise it is cut like the LM head.
+  std::optional<Range> whole_embedding;
 };
 
 // Whole units that hold the range, and at least one.

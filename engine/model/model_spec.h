@@ -28,10 +28,13 @@ struct ModelSpec {
   bool has_context_passes = false;        // see Pass::context_only
   int max_slots = 1;
   int max_decode_rows = 1;  // of one sequence
+  bool replicates_embedding = false;
 
   int completed_rows() const { return max_completed_rows.value_or(max_rows); }
   ModelShard shard(int rank, int ranks) const {
-    return shard_model(config, vocab_size, rank, ranks);
+    ModelShard own = shard_model(config, vocab_size, rank, ranks);
+    if (replicates_embedding) own.whole_embedding = {0, vocab_size};
+    return own;
   }
   ModelShard shard(const Communicator& ranks) const { return shard(ranks.rank(), ranks.size()); }
 };

@@ -24,6 +24,16 @@ WeightSpec ShardLoader::vocabulary(const std::string& name) const {
   return {shard.vocab_width, hidden, {output_slice(name, config.vocab_size, hidden, shard.vocab)}};
 }
 
+// A tied LM head is a slice of it, padding included.
+WeightSpec ShardLoader::embedding(const std::string& name) const {
+  if (!shard.whole_embedding) return vocabulary(name);
+  const Range ids = *shard.whole_embedding;
+  const int hidden = config.hidden_size;
+  return {std::max(ids.end, shard.vocab.begin + shard.vocab_width),
+          hidden,
+          {output_slice(name, config.vocab_size, hidden, ids)}};
+}
+
 Weight ShardLoader::by_inputs(const std::string& name, int inputs, Range own, int width) const {
   const int hidden = config.hidden_size;
   return source.load_weight({hidden, width, {{name, {hidden, inputs}, {0, hidden}, own}}});

@@ -27,6 +27,7 @@ struct ShardLoader {
   Matrix vector(const std::string& name, int size) const;
   // [vocab_width, hidden]
   WeightSpec vocabulary(const std::string& name) const;
+  WeightSpec embedding(const std::string& name) const;  // the same, or whole if the shard says so
   // A row-parallel weight: [hidden, width], from the columns `own` of `inputs`.
   Weight by_inputs(const std::string& name, int inputs, Range own, int width) const;
   // The bias of such a weight. The ranks' results are summed, so all but rank 0 get none.

@@ -27,7 +27,7 @@ Stream::Buffers::Buffers(Workspace&& workspace) {
 
 Stream::Stream(const Backend& backend, const ModelSpec& spec)
     : backend_(backend),
-      vocab_(spec.shard(backend.communicator).vocab),
+      shard_(spec.shard(backend.communicator)),
       max_rows_(spec.max_rows),
       epsilon_(spec.config.norm_epsilon),
       embedding_scale_(embedding_scale_of(spec)),
@@ -37,11 +37,15 @@ Stream::Stream(const Backend& backend, const ModelSpec& spec)
 
 size_t Stream::workspace_bytes(const ModelSpec& spec) { return Buffers({spec, nullptr}).bytes; }
 
-// One rank holds each token's row, and the others add zeros.
+// In a table that is cut, one rank holds each token's row, and the others add zeros.
+void Stream::look_up(const Batch& batch, const Matrix& table, const Matrix& out) const {
+  backend_.ops.embed({batch, table, shard_.whole_embedding.value_or(shard_.vocab), out});
+  if (!shard_.whole_embedding) backend_.communicator.all_reduce(out);
+}
+
 void Stream::embed(const Batch& batch, const Matrix& table) {
   ensure(batch.rows <= max_rows_, "a batch of ", batch.rows, " rows is too large");
-  backend_.ops.embed({batch, table, vocab_, branch(batch.rows)});
-  reduce(batch.rows);
+  look_up(batch, table, branch(batch.rows));
   if (embedded().present()) backend_.ops.copy_rows(branch(batch.rows), embedded().top(batch.rows));
 }
 

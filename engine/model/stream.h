@@ -25,7 +25,9 @@ class Stream {
   // What embed() gave last, unscaled. Only a model with per-layer embeddings keeps that.
   Matrix embedded() const { return buffers_.embedded; }
 
-  // Looks the tokens up in a table that is cut by vocabulary, into branch().
+  // Looks the tokens up in a table that ShardLoader::embedding() has described.
+  void look_up(const Batch& batch, const Matrix& table, const Matrix& out) const;
+  // The same into branch().
   void embed(const Batch& batch, const Matrix& table);
   // Sums branch() over the ranks, once a block has written this rank's part.
   void reduce(int rows);
@@ -62,7 +64,7 @@ class Stream {
   void add_branch(AddNormArgs args, int rows) const;
 
   Backend backend_;
-  Range vocab_;
+  ModelShard shard_;
   int max_rows_;
   float epsilon_;
   float embedding_scale_;

@@ -34,7 +34,7 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
   ModelWeights weights;
   weights.head_is_embedding =
       config.tied_embeddings && (embedding == kHeadName || !source.has(kHeadName));
-  weights.embedding = source.load(loader.vocabulary(embedding));
+  weights.embedding = source.load(loader.embedding(embedding));
   for (int layer = 0; layer < config.layer_count(); ++layer) {
     const std::string own = concat(prefix, "layers.", layer, ".");
     weights.layers.push_back(load_layer(config.layers[layer], loader, own));
@@ -42,7 +42,8 @@ ModelWeights load_weights(const WeightOrigin& origin, const ModelConfig& config,
       add_embedding_gate(weights.layers.back(), layer, loader, own);
   }
   weights.final_norm = loader.vector(prefix + "norm.weight", config.hidden_size);
-  weights.head = weights.head_is_embedding ? weights.embedding
+  const int first_row = shard.whole_embedding ? shard.vocab.begin : 0;
+  weights.head = weights.head_is_embedding ? weights.embedding.slice(first_row, shard.vocab_width)
                                            : source.load_as_stored(loader.vocabulary(kHeadName));
   const Family& family = *find_family(config.model_type);
   if (family.mtp) source.skip(family.mtp->all_layers);

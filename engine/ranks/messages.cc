@@ -16,10 +16,11 @@ template <class Wire>
 void transfer(Wire& wire, EngineConfig& value) {
   auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
          block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-         speculation, prefix_caching, nodes, quantization, states, sliding_tokens] = value;
+         speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates] =
+      value;
   wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
        block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-       speculation, prefix_caching, nodes, quantization, states, sliding_tokens);
+       speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates);
 }
 
 template <class Wire>

@@ -11,7 +11,8 @@ ModelSpec common_spec(const EngineConfig& config, const std::string& folder, Mod
   return {.origin = {folder, config.load_format == LoadFormat::kRandom, config.dtype,
                      config.quantization == Quantization::kFp8},
           .config = std::move(model),
-          .vocab_size = config.vocab_size};
+          .vocab_size = config.vocab_size,
+          .replicates_embedding = config.replicates_embeddings};
 }
 
 size_t branch_bytes(const ModelSpec& spec) {

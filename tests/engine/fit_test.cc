@@ -168,6 +168,17 @@ TEST(Fit, TheWorkspaceShrinksOnASmallCardAndLimitsThatAreSetStay) {
   EXPECT_THAT(fitted(options).warnings, testing::Contains(testing::HasSubstr("can run at once")));
 }
 
+TEST(Fit, RanksHoldWholeEmbeddingsOnlyWhereThePoolsHardlyNotice) {
+  const auto replicates = [](int gigabytes, int ranks) {
+    EngineOptions options = on_card(gigabytes, "llama-3.1-8b", "llama-3.1-8b-eagle3");
+    options.tensor_parallel_size = ranks;
+    return fitted(options).config.replicates_embeddings;
+  };
+  for (const int ranks : {2, 4, 8}) EXPECT_TRUE(replicates(80, ranks)) << ranks;
+  EXPECT_FALSE(replicates(80, 1));
+  EXPECT_FALSE(replicates(16, 2));
+}
+
 TEST(Fit, EveryCardThatHoldsTheWeightsAndALittleMoreStarts) {
   for (int gigabytes = 38; gigabytes < 200; gigabytes += 7) {
     SCOPED_TRACE(gigabytes);

@@ -94,7 +94,7 @@ class HeadLoader {
       weights_.embedding_norm = loader_.vector(tensors_.embedding_norm, hidden_);
     }
     if (owns(tensors_.embedding, kEmbeddingName)) {
-      weights_.embedding = source_.load(loader_.vocabulary(kEmbeddingName));
+      weights_.embedding = source_.load(loader_.embedding(kEmbeddingName));
     }
   }
 

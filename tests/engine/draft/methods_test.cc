@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/model/blocks/experts.h"
 #include "engine/resolve.h"
@@ -177,6 +178,73 @@ TEST_P(Methods, CostsAreMeasuredOnRowsThatWakeDifferentExperts) {
 TEST_P(Methods, KeepThePromiseOnTwoRankProcesses) {
   on_rank_processes(GetParam(), 2, [](Device& device, Communicator& communicator) {
     check_methods(device, communicator, method_requests(2, 8), {{.costs = costly_rows()}}, {false});
+  });
+}
+
+class CountingCommunicator final : public Communicator {
+ public:
+  explicit CountingCommunicator(Communicator& inner) : inner_(inner) {}
+
+  int rank() const override { return inner_.rank(); }
+  int size() const override { return inner_.size(); }
+  void all_gather(const void* part, void* gathered, size_t bytes) override {
+    ++collectives;
+    inner_.all_gather(part, gathered, bytes);
+  }
+  void all_reduce(const Matrix& values) override {
+    ++collectives;
+    inner_.all_reduce(values);
+  }
+
+  int collectives = 0;
+
+ private:
+  Communicator& inner_;
+};
+
+TEST_P(Methods, WholeEmbeddingsSpareEachPassACollective) {
+  const auto gemma = RandomModels::gemma();
+  // The collectives of a step with embeddings that are cut, and with whole ones.
+  const std::tuple<EngineOptions, int, int> cases[] = {{models_.plain(), 6, 5},
+                                                       {models_.with("eagle3"), 23, 17},
+                                                       {models_.with("draft_model"), 22, 17},
+                                                       {models_.with("dflash"), 12, 10},
+                                                       {gemma.with("mtp"), 30, 25}};
+  on_rank_threads(GetParam(), 2, [&](Device& rank_device, Communicator& communicator) {
+    for (const auto& [options, when_cut, when_whole] : cases) {
+      EngineConfig config = config_for(options, rank_device, communicator.size());
+      config.enforce_eager = true;
+      for (const bool whole : {false, true}) {
+        config.replicates_embeddings = whole;
+        CountingCommunicator counter(communicator);
+        std::vector<int> counts;  // of the step before each plan
+        const auto count = [&](const StepPlan&) {
+          counts.push_back(std::exchange(counter.collectives, 0));
+        };
+        Rig(rank_device, counter, config, 0)
+            .run({{make_prompt(0, 5), {}, 12}}, {.edit_plan = count});
+        EXPECT_EQ(counts.at(2), whole ? when_whole : when_cut);
+      }
+    }
+  });
+}
+
+// The Gemma's LM head is tied, and so a slice of the whole embedding.
+TEST_P(Methods, WholeEmbeddingsChangeNoBit) {
+  TinyModel gemma({.gemma_window = 8});
+  gemma.tensors.erase("lm_head.weight");
+  const TinyModel llama({.layers = 1});
+  const EngineOptions options = tiny_options(gemma.save(), llama.save());
+  const std::vector<Request> requests = varied_requests(5, 8);
+  on_rank_threads(GetParam(), 3, [&](Device& rank_device, Communicator& communicator) {
+    EngineConfig config = config_for(options, rank_device, communicator.size());
+    config.enforce_eager = true;
+    config.replicates_embeddings = false;
+    const Outcome cut = Rig(rank_device, communicator, config, 0).run(requests);
+    config.replicates_embeddings = true;
+    const Outcome whole = Rig(rank_device, communicator, config, 0).run(requests);
+    EXPECT_EQ(whole.replies, cut.replies);
+    EXPECT_EQ(acceptance_of(whole), acceptance_of(cut));
   });
 }
 
