@@ -2,6 +2,7 @@
 // Times steps with random weights beside their baselines, and prints the figures as JSON. The
 // other shapes lie beside SHAPE_FOLDER.
 
+#include <functional>
 #include <iostream>
 #include <map>
 
@@ -38,6 +39,13 @@ EngineConfig bench_config(const std::string& folder, int sequences,
       .config;
 }
 
+// Lets steps verify drafts that no drafter made.
+EngineConfig verifying(EngineConfig config) {
+  config.speculation.max_drafts = kVerifiedDrafts;
+  config.max_draft_len = config.max_model_len;
+  return config;
+}
+
 // With lookup too, as by default.
 SpeculationOptions drafting(const std::string& drafter, int drafts,
                             std::optional<DraftMethod> method = {}) {
@@ -71,6 +79,16 @@ class StepBench {
     time_drafter("hybrid_mtp", hybrid, drafting(hybrid, 3, DraftMethod::kMtp));
     time_drafter("hybrid_dflash2", hybrid, drafting(shapes / "qwen3.5-27b-dflash2", 7));
     time_experts("hybrid_experts", shapes / "qwen3.5-35b-a3b-fp8");
+    for (const std::string format : {"int4", "nvfp4"}) {
+      time_four_bits(format, concat(folder_.string(), "-", format));
+      check_promise("promise_" + format, concat(folder_.string(), "-", format));
+    }
+    const std::filesystem::path gemma = shapes / "gemma-4-31b-fp8";
+    time_sliding("gemma", gemma);
+    time_drafter("gemma_assistant", gemma, drafting(shapes / "gemma-4-31b-assistant", 3));
+    time_sliding("gpt_oss", shapes / "gpt-oss-20b");
+    check_promise("promise_gemma", gemma);
+    check_promise("promise_gpt_oss", shapes / "gpt-oss-20b");
     check_promise("promise_hybrid", hybrid);
     check_promise("promise_hybrid_experts", shapes / "qwen3.5-35b-a3b-fp8");
     check_promise("promise", folder_);
@@ -102,9 +120,7 @@ class StepBench {
   };
 
   void time_target() {
-    EngineConfig config = bench_config(folder_, 256);
-    config.speculation.max_drafts = kVerifiedDrafts;
-    config.max_draft_len = config.max_model_len;
+    const EngineConfig config = verifying(bench_config(folder_, 256));
     std::unique_ptr<Target> target;
     const auto prepares = [&](const std::string& name) {
       if (wanted(name) && !target) {
@@ -124,32 +140,37 @@ class StepBench {
     plain("plain_b1", 1, kShortContext);
     plain("plain_b64", 64, 1024);
     plain("long_b1", 1, kLongContext);
-    if (prepares("prefill_over_floor")) time_prefill(target->timer, target->floor);
-    if (prepares("verify8_over_plain")) time_verification(target->timer);
+    if (prepares("prefill_over_floor")) {
+      time_prefill("prefill", target->timer, "floor",
+                   [&] { return target->floor.products_ms(kPrefillTokens, 1); });
+    }
+    if (prepares("verify8_over_plain")) time_verification("verify8", target->timer);
     if (prepares("engine_b256_tokens_per_second")) {
       figures_["engine_b256_tokens_per_second"] = 256e3 / target->timer.decode_ms(256, 128);
     }
   }
 
-  void time_verification(StepTimer& timer) {
+  void time_verification(const std::string& name, StepTimer& timer) {
     for (const int context : {kShortContext, kLongContext}) {
       const double ratio =
           timer.decode_ms(1, context, kVerifiedDrafts) / timer.decode_ms(1, context);
-      figures_[concat("verify8_at_", context, "_over_plain")] = ratio;
-      figures_["verify8_over_plain"] = std::max(figures_["verify8_over_plain"], ratio);
+      figures_[concat(name, "_at_", context, "_over_plain")] = ratio;
+      double& worse = figures_[name + "_over_plain"];
+      worse = std::max(worse, ratio);
     }
   }
 
   // Both run at the GPU's power limit, where whichever goes first has a cooler chip. So they take
   // turns.
-  void time_prefill(StepTimer& timer, Floor& floor) {
+  void time_prefill(const std::string& name, StepTimer& timer, const std::string& baseline,
+                    const std::function<double()>& time_baseline) {
     std::vector<double> own_ms;
-    std::vector<double> floor_ms;
+    std::vector<double> baseline_ms;
     for (int turn = 0; turn < kPrefillTurns; ++turn) {
-      floor_ms.push_back(floor.products_ms(kPrefillTokens, 1));
+      baseline_ms.push_back(time_baseline());
       own_ms.push_back(timer.prefill_ms(kPrefillTokens));
     }
-    report("prefill", median(own_ms), "floor", median(floor_ms));
+    report(name, median(own_ms), baseline, median(baseline_ms));
   }
 
   // The plain step has no drafter at all.
@@ -181,6 +202,29 @@ class StepBench {
     figures_["fp8_eagle3_step_ms"] =
         StepTimer(*device_, *alone_, bench_config(folder_, 1, eagle3, Quantization::kFp8))
             .decode_ms(1, kShortContext, eagle3.max_drafts);
+  }
+
+  void time_four_bits(const std::string& name, const std::string& folder) {
+    if (!wanted(name + "_b1_over_read")) return;
+    StepTimer timer(*device_, *alone_, verifying(bench_config(folder, 64)));
+    report(name + "_b1", timer.decode_ms(1, kShortContext), "read",
+           read_ms(timer.target().weights().one_row_bytes()));
+    time_verification(name + "_verify8", timer);
+    figures_[name + "_b64_ms"] = timer.decode_ms(64, 1024);
+    StepTimer wide(*device_, *alone_, bench_config(folder_, 1));
+    time_prefill(name + "_prefill", timer, "bf16", [&] { return wide.prefill_ms(kPrefillTokens); });
+  }
+
+  // For models with sliding windows.
+  void time_sliding(const std::string& name, const std::string& folder) {
+    if (!wanted(name + "_b1_over_read")) return;
+    read_ms(0);  // while there is room for it
+    StepTimer timer(*device_, *alone_, bench_config(folder, 8));
+    report(name + "_b1", timer.decode_ms(1, kShortContext), "read",
+           read_ms(timer.target().weights().one_row_bytes()));
+    figures_[name + "_long_b1_ms"] = timer.decode_ms(1, kLongContext);
+    figures_[name + "_b8_ms"] = timer.decode_ms(8, 1024);
+    figures_[name + "_prefill_ms"] = timer.prefill_ms(kPrefillTokens);
   }
 
   // What 64 sequences of 1,024 tokens keep.

@@ -45,7 +45,8 @@ void make_up_tile_row(const Weight& weight, uint64_t seed, std::byte* tiles) {
       const uint64_t bits = mix_bits(seed++);
       rows.scales(row)[group] =
           is_integer ? kInt4Scale * (1 + signed_unit(bits) / 4) : fp4_scale(8 + bits % 16);
-      if (is_integer) rows.zeros(row)[group] = 7 + bits % 2;
+      if (is_integer)
+        rows.zeros(row)[group] = kSymmetricZero - (weight.is_symmetric ? 0 : bits % 2);
     }
   }
   rows.pack(weight, tiles);
@@ -59,7 +60,9 @@ Weight in_usual_format(const Weight& dense, const WeightSpec& spec,
     const FourBitScheme& scheme = config.four_bit.front();
     const bool in_bfloat16 =
         scheme.format == FourBitFormat::kPackedInt4 && dense.dtype == DType::kBFloat16;
-    return in_four_bits(dense, spec, scheme.is_integer(), scheme.group_cols,
+    Weight form = dense;
+    form.is_symmetric = scheme.format == FourBitFormat::kPackedInt4 && !scheme.has_zero_points;
+    return in_four_bits(form, spec, scheme.is_integer(), scheme.group_cols,
                         in_bfloat16 ? DType::kBFloat16 : DType::kFloat16)
         .value_or(dense);
   }

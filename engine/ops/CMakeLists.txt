@@ -9,7 +9,9 @@ outrider_library(ops
                cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu cuda/streamed_linear.cu
                cuda/tensor_map.cc cuda/tiled_linear.cu cuda/gemm/gemm.cc cuda/gemm/portable.cu
                cuda/gemm/tiling.cc cuda/gemm/warpgroup_16bit.cu cuda/gemm/warpgroup_fp8.cu
-               cuda/gemm/warpgroup_swapped.cu
+               cuda/gemm/warpgroup_swapped.cu cuda/router_linear.cu cuda/four_bit/portable.cu
+               cuda/four_bit/streamed.cu cuda/four_bit/tiling.cc cuda/four_bit/warpgroup_bfloat16.cu
+               cuda/four_bit/warpgroup_float16.cu
   PUBLIC outrider::core
   CUDA_PRIVATE CUDA::cublasLt spdlog::spdlog)
 

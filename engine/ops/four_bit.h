@@ -16,6 +16,8 @@
 
 namespace outrider {
 
+inline constexpr int kSymmetricZero = 8;
+
 // Places in a tile, for a row below kRows, and a column below kCols or its group.
 struct FourBitTile {
   static constexpr int kRows = 16;

@@ -28,6 +28,7 @@ struct Weight {
   int experts = 0;  // 0 for a single matrix
   WeightFormat format = WeightFormat::kDense;
   DType group_dtype = DType::kFloat16;  // of INT4's scales
+  bool is_symmetric = false;            // all its zero points are kSymmetricZero
   float* scales = nullptr;              // [scale_rows(), scale_cols()]
   int block_rows = 1;
   int block_cols = 1;  // a multiple of 8

@@ -14,7 +14,6 @@
 namespace outrider {
 namespace {
 
-constexpr int kSymmetricZero = 8;
 constexpr float kFloat16Max = 65504;
 
 // "m." of "m.weight".
@@ -310,7 +309,7 @@ std::optional<Weight> in_four_bits(Weight dense, const WeightSpec& spec, bool is
   return dense;
 }
 
-std::optional<Weight> in_four_bits(const Weight& dense, const WeightSpec& spec,
+std::optional<Weight> in_four_bits(Weight dense, const WeightSpec& spec,
                                    std::span<const StoredFourBit> stored) {
   const bool is_integer = stored.front().scheme().is_integer();
   const DType group_dtype = stored.front().group_dtype();
@@ -321,6 +320,7 @@ std::optional<Weight> in_four_bits(const Weight& dense, const WeightSpec& spec,
     }
     group_cols = std::gcd(group_cols, part.scheme().group_cols);
   }
+  dense.is_symmetric = std::ranges::all_of(stored, &StoredFourBit::is_symmetric);
   return in_four_bits(dense, spec, is_integer, group_cols, group_dtype);
 }
 

@@ -35,6 +35,7 @@ class StoredFourBit {
   const FourBitScheme& scheme() const { return scheme_; }
   // What INT4's scales are kept in. Float32 is rounded to float16.
   DType group_dtype() const;
+  bool is_symmetric() const { return zeros_.tensor == nullptr; }
 
   // Fills `out` with the slice's rows from `first` on, as far as there are any. Its groups must not
   // straddle the stored ones. Throws unless the scales are finite.
@@ -80,7 +81,7 @@ class StoredFourBit {
   std::vector<std::string> names_;
   Part codes_;
   Part scales_;
-  Part zeros_;   // if it is absent, 8
+  Part zeros_;   // if it is absent, kSymmetricZero
   Part factor_;  // NVFP4's, for all matrices or for each
   bool factor_divides_ = false;
 };
@@ -92,7 +93,7 @@ std::optional<Weight> in_four_bits(Weight dense, const WeightSpec& spec, bool is
 
 // The same for stored tensors, one for each slice, so that fusing and cutting alter no value. None
 // also if their formats differ.
-std::optional<Weight> in_four_bits(const Weight& dense, const WeightSpec& spec,
+std::optional<Weight> in_four_bits(Weight dense, const WeightSpec& spec,
                                    std::span<const StoredFourBit> stored);
 
 }  // namespace outrider

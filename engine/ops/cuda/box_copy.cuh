@@ -30,6 +30,20 @@ __device__ inline void arrive_in_block(PhaseBarrier& barrier, int block) {
       : "memory");
 }
 
+// Writes four values to the same place in one of the cluster's blocks, and counts their bytes at
+// its barrier.
+__device__ inline void send_to_block(int block, const float4* place, const float (&four)[4],
+                                     PhaseBarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 there, counter; mapa.shared::cluster.u32 there, %0, %2;"
+      "mapa.shared::cluster.u32 counter, %1, %2;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [there], {%3, %4, %5, %6}, [counter]; }" ::"r"(shared_address(place)),
+      "r"(shared_address(&barrier)), "r"(block), "f"(four[0]), "f"(four[1]), "f"(four[2]),
+      "f"(four[3])
+      : "memory");
+}
+
 // True in one lane of the warp. The compiler then knows that its copies' operands are uniform.
 __device__ inline bool is_elected() {
   int elected;
@@ -60,7 +74,8 @@ __device__ inline void load_box_for_pair(uint32_t tile, const Box& box, PhaseBar
       : "memory");
 }
 
-// A box of a matrix that make_run_tensor_map() describes.
+// A box of a matrix that make_run_tensor_map() describes. For make_four_bit_tensor_map(), `row`
+// counts the tiles along a row, and `run` the rows of tiles.
 struct RunBox {
   const CUtensorMap& matrix;
   int row;
@@ -86,6 +101,22 @@ __device__ inline void load_box(uint32_t tile, const RunBox& box, PhaseBarrier& 
       "l"(&box.matrix), "r"(box.byte), "r"(box.row), "r"(box.run), "r"(shared_address(&barrier)),
       "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(policy.bits)
       : "memory");
+}
+
+// A plain run of whole chunks.
+__device__ inline void load_bytes(uint32_t destination, const void* source, int bytes,
+                                  PhaseBarrier& barrier, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(destination),
+      "l"(source), "r"(bytes), "r"(shared_address(&barrier)), "l"(policy.bits)
+      : "memory");
+}
+
+// The same, only as far as L2.
+__device__ inline void prefetch_bytes(const void* source, int bytes, CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source),
+               "r"(bytes), "l"(policy.bits));
 }
 
 __device__ inline void prefetch_description(const CUtensorMap& matrix) {

@@ -258,7 +258,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // Grid: (rows, blocks along a row). Lane i of each warp fetches what it needs of choice i. A
-// grouped GEMM comes before, so the routing is complete: see warpgroup_gemm_kernel.
+// grouped GEMM comes before, so the routing is complete: see Gemm::awaits_routing.
 template <class T>
 __global__ void __launch_bounds__(kCombineThreads) combine_kernel(CombineArgs args) {
   constexpr int kTurns = 12;
@@ -313,7 +313,8 @@ void launch_route(CudaDevice& device, const RouteArgs& args) {
   const int block_rows = rows > kWarps ? ceil_div(rows, 2 * device.multiprocessors()) : 1;
   int blocks = ceil_div(rows, block_rows) + (rows <= kWarps ? 1 : 0);
   ExpertPrefetch prefetch;
-  if (rows <= kWarps && args.next.present() && args.next.row_bytes() % 16 == 0) {
+  if (rows <= kWarps && args.next.present() && !args.next.is_four_bit() &&
+      args.next.row_bytes() % 16 == 0) {
     constexpr int kPrefetchedBytes = 6 << 20;  // about what memory delivers in the meantime
     const int outputs = args.next.outputs();
     const int row_bytes = kPrefetchedBytes / (args.routing.pairs() * outputs) / 256 * 256;

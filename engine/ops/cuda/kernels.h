@@ -29,6 +29,11 @@ enum class Pairing : uint8_t { kNone, kLeads, kFollows };
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args,
                             Pairing pairing = Pairing::kNone);
 
+// A GEMM for plain weights of a router's shape, with its bias. Its bits are not those of the
+// others.
+bool has_router_shape(const Weight& weight, DType out_dtype);
+void launch_router_linear(CudaDevice& device, const LinearArgs& args);
+
 // A product for many rows with a 16-bit output, if the GPU and the build are Hopper's.
 bool has_tiled_linear();
 void launch_tiled_linear(CudaDevice& device, const LinearArgs& args);

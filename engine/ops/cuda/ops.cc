@@ -19,8 +19,8 @@ class CudaOps final : public Ops {
   }
 
   void prepare_linear(const Weight& weight, DType out_dtype, int max_rows) override {
-    if (is_plain(weight)) return linear_.prepare(weight.matrix(), out_dtype, max_rows);
-    gemm_.prepare(weight, max_rows);
+    if (!is_plain(weight)) return gemm_.prepare(weight, max_rows);
+    if (!has_router_shape(weight, out_dtype)) linear_.prepare(weight.matrix(), out_dtype, max_rows);
   }
   void prepare_attention(int query_heads, int head_dim, int max_positions) override {
     attention_.prepare(query_heads, head_dim, max_positions);
@@ -29,7 +29,9 @@ class CudaOps final : public Ops {
   void embed(const EmbedArgs& args) override { launch_embed(device_, args); }
   void add_norm(const AddNormArgs& args) override { launch_add_norm(device_, args); }
   void linear(const LinearArgs& args) override {
-    is_plain(args.weight) ? linear_.run(args) : gemm_.run(args);
+    if (!is_plain(args.weight)) return gemm_.run(args);
+    if (has_router_shape(args.weight, args.out.dtype)) return launch_router_linear(device_, args);
+    linear_.run(args);
     if (args.bias.present()) launch_add_bias(device_, args);
   }
   void rope(const RopeArgs& args) override { launch_rope(device_, args); }
@@ -43,9 +45,8 @@ class CudaOps final : public Ops {
   void combine(const CombineArgs& args) override { launch_combine(device_, args); }
 
   void gated_linear(const LinearArgs& args, const Activations& out) override {
-    const bool may_fuse = !args.bias.present();
-    if (may_fuse && !is_plain(args.weight) && gemm_.run_gated(args, out)) return;
-    if (!may_fuse || !is_plain(args.weight) || !linear_.run_fused(args, out.values)) {
+    if (!is_plain(args.weight) && gemm_.run_gated(args, out)) return;
+    if (args.bias.present() || !is_plain(args.weight) || !linear_.run_fused(args, out.values)) {
       Ops::gated_linear(args, out);
     }
     if (out.fp8.present()) launch_quantize(device_, out);
@@ -62,7 +63,9 @@ class CudaOps final : public Ops {
   }
 
  private:
-  static bool is_plain(const Weight& weight) { return !weight.is_fp8() && weight.experts == 0; }
+  static bool is_plain(const Weight& weight) {
+    return weight.format == WeightFormat::kDense && weight.experts == 0;
+  }
 
   CudaDevice& device_;
   CudaLinear linear_;  // for plain weights

@@ -83,6 +83,19 @@ CUtensorMap make_row_group_tensor_map(void* data, int cols, int box_rows) {
                    {kBoxColumns, 8, panels, box_rows / 8}});
 }
 
+// A box's side is at most 256 elements.
+CUtensorMap make_four_bit_tensor_map(const Weight& weight, int box_rows, int box_cols) {
+  const size_t tile_bytes = weight.tile().bytes();
+  const size_t row_tiles = ceil_div(weight.cols, FourBitTile::kCols);
+  const size_t words = tile_bytes / sizeof(uint64_t);
+  return describe({CU_TENSOR_MAP_DATA_TYPE_UINT64,
+                   CU_TENSOR_MAP_SWIZZLE_NONE,
+                   weight.data,
+                   {words, row_tiles, ceil_div<size_t>(weight.rows, FourBitTile::kRows)},
+                   {tile_bytes, row_tiles * tile_bytes},
+                   {static_cast<int>(words), box_cols, box_rows}});
+}
+
 CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols) {
   return describe({CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
                    CU_TENSOR_MAP_SWIZZLE_NONE,

@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-#include "core/matrix.h"
+#include "engine/ops/weight.h"
 
 namespace outrider {
 
@@ -19,6 +19,8 @@ CUtensorMap make_run_tensor_map(void* data, int rows, size_t row_bytes, size_t r
 // For a pool of 16-bit rows, however many. A box holds `box_rows` whole rows, in groups of 8. Each
 // group arrives as one such tile of 8 rows for every kBoxColumns.
 CUtensorMap make_row_group_tensor_map(void* data, int cols, int box_rows);
+// A box holds `box_cols` neighbouring FourBitTiles from each of `box_rows` rows of them, unchanged.
+CUtensorMap make_four_bit_tensor_map(const Weight& weight, int box_rows, int box_cols);
 // For a float32 matrix, whose boxes lie in shared memory as plain rows.
 CUtensorMap make_plain_tensor_map(const Matrix& matrix, int box_rows, int box_cols);
 

@@ -18,10 +18,12 @@ struct ExpertsCase {
   Fp8Blocks blocks;
   int shared = 0;  // or 1, which is counted in the experts and in top_k
   bool scales_shares = false;
+  FourBits four_bits;
+  bool has_biases = false;
 
   std::string name() const {
     return concat(top_k, " of ", experts, " experts, ", hidden, " x ", width,
-                  blocks ? " in FP8" : "");
+                  blocks ? " in FP8" : "", four_bits.name());
   }
 };
 
@@ -34,8 +36,11 @@ class ExpertsProblem {
         pool_(
             rig.random(test.max_rows, test.hidden, 4 / std::sqrt(static_cast<float>(test.hidden)))),
         scores_(rig.random(test.max_rows, round_up(test.experts, kColumnUnit), 4)),
-        gate_up_(rig, test.experts * 2 * test.width, test.hidden, test.blocks),
-        down_(rig, test.experts * test.hidden, test.width, test.blocks),
+        gate_up_(rig, test.experts * 2 * test.width, test.hidden, test.blocks, test.four_bits),
+        down_(rig, test.experts * test.hidden, test.width, test.blocks, test.four_bits),
+        gate_up_bias_(rig.random(1, gate_up_.values.rows, test.has_biases ? 1 : 0)),
+        down_bias_(rig.random(1, down_.values.rows, test.has_biases ? 1 : 0)),
+
         scales_(test.scales_shares ? rig.random(1, test.experts) : Table(1, test.experts, 1)) {
     gate_up_.weight.experts = down_.weight.experts = test.experts;
     for (int row = 0; row < test.max_rows; ++row) {
@@ -69,6 +74,8 @@ class ExpertsProblem {
     const Matrix gate_up = rig_.blank(sorted_rows, 2 * test_.width);
     const Matrix results = rig_.blank(sorted_rows, test_.hidden);
     const Matrix out = rig_.blank(rows, test_.hidden);
+    const Matrix gate_up_bias = test_.has_biases ? rig_.upload(gate_up_bias_) : Matrix();
+    const Matrix down_bias = test_.has_biases ? rig_.upload(down_bias_) : Matrix();
     Ops& ops = rig_.ops();
     for (const Weight& weight : {gate_up_.weight, down_.weight})
       ops.prepare_linear(weight, rig_.dtype(), sorted_rows);
@@ -83,8 +90,10 @@ class ExpertsProblem {
                test_.shared > 0,
                test_.scales_shares ? static_cast<float*>(rig_.upload(scales_, DType::kFloat32).data)
                                    : nullptr});
-    ops.gated_linear({sorted.values, gate_up_.weight, gate_up, sorted.fp8, routing}, activated);
-    ops.linear({activated.values, down_.weight, results, activated.fp8, routing, true});
+    ops.gated_linear(
+        {sorted.values, gate_up_.weight, gate_up, sorted.fp8, routing, false, gate_up_bias},
+        activated);
+    ops.linear({activated.values, down_.weight, results, activated.fp8, routing, true, down_bias});
     ops.combine({routing, results, out});
     return rig_.read(out);
   }
@@ -119,8 +128,10 @@ class ExpertsProblem {
         const Expected result = down_.dot(rig_, activated[0], weight_row);
         const double flips =
             rig_.ops().quantizes_inputs(down_.weight) ? 0.125 : 8 * epsilon_of(rig_.dtype()) + 1e-5;
-        out[col].value += share * result.value;
-        out[col].slack += std::abs(share) * (result.slack + flips * std::sqrt(squares));
+        const double bias = down_bias_[0][weight_row];
+        out[col].value += share * (result.value + bias);
+        out[col].slack += std::abs(share) * (result.slack + flips * std::sqrt(squares) +
+                                             std::abs(bias) * epsilon_of(rig_.dtype()));
       }
     }
     return out;
@@ -133,6 +144,9 @@ class ExpertsProblem {
       gate_up[0][i] =
           static_cast<float>(gate_up_.dot(rig_, pool_[row], expert * gate_up.cols + i).value);
     }
+    rig_.round(gate_up);
+    for (int i = 0; i < gate_up.cols; ++i)
+      gate_up[0][i] += gate_up_bias_[0][expert * gate_up.cols + i];
     rig_.round(gate_up);
     Table activated(1, test_.width);
     for (int i = 0; i < test_.width; ++i) {
@@ -160,6 +174,8 @@ class ExpertsProblem {
   Table scores_;
   TestWeight gate_up_;
   TestWeight down_;
+  Table gate_up_bias_;
+  Table down_bias_;
   Table scales_;
 };
 
@@ -194,12 +210,17 @@ TEST_P(OpsTest, ExpertsAreAccurateAndRowInvariant) {
         ExpertsCase{128, 8, 16, 16, 70, true, {}, 0, true},
         ExpertsCase{257, 9, 16, 16, 200, true, {}, 1},
         ExpertsCase{513, 11, 16, 8, 70, false, {}, 1},
-        ExpertsCase{6, 2, 80, 48, 200, true, kRowScales}}) {
+        ExpertsCase{6, 2, 80, 48, 200, true, kRowScales},
+        ExpertsCase{5, 2, 72, 40, 70, true, {}, 0, false, {}, true}}) {
     run_case(test.name(), [&](Rig& rig) { check_experts(rig, test); });
   }
-  for (const ExpertsCase& test : {ExpertsCase{12, 4, 384, 256, 600, true, {{128, 128}}},
-                                  ExpertsCase{4, 2, 192, 192, 70, true, {{64, 64}}},
-                                  ExpertsCase{32, 8, 1024, 128, on_cpu() ? 70 : 1100, true}}) {
+  for (const ExpertsCase& test :
+       {ExpertsCase{12, 4, 384, 256, 600, true, {{128, 128}}},
+        ExpertsCase{4, 2, 192, 192, 70, true, {{64, 64}}},
+        ExpertsCase{40, 9, 256, 512, 70, true, {{128, 128}}},
+        ExpertsCase{32, 4, 352, 160, 600, true, {}, 0, false, kFourBitKinds[5], true},
+        ExpertsCase{6, 2, 256, 96, 200, false, {}, 0, false, kFourBitKinds[3]},
+        ExpertsCase{32, 8, 1024, 128, on_cpu() ? 70 : 1100, true}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_experts(rig, test); });
   }
 }

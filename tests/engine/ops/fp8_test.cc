@@ -106,6 +106,8 @@ TEST_P(FusedQuantization, InSwiglu) {
   for (const auto& [shape, blocks] :
        {std::pair<std::array<int, 2>, Fp8Blocks>{{3, 144}, kRowScales},
         {{3, 14336}, kRowScales},
+        {{13, 512}, {{128, 128}}},
+        {{9, 36864}, kRowScales},
         {{700, 4096}, {{128, 128}}},
         {{40, 256}, {}}}) {
     const int rows = shape[0];

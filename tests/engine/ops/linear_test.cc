@@ -12,10 +12,12 @@ struct LinearCase {
   int max_rows = 0;
   std::vector<int> row_counts;
   Fp8Blocks blocks;
+  FourBits four_bits;
 
   std::string name() const {
     return concat(outputs, " x ", inputs,
-                  blocks ? concat(" in blocks of ", blocks->first, " x ", blocks->second) : "");
+                  blocks ? concat(" in blocks of ", blocks->first, " x ", blocks->second) : "",
+                  four_bits.name());
   }
 };
 
@@ -80,7 +82,7 @@ void expect_product(Rig& rig, const Table& got, const Table& in, const TestWeigh
 // The product of all rows is compared with the reference, and every other batch with that product.
 // A float32 output shows a changed order of summation that rounding would mostly hide.
 void check_linear(Rig& rig, const LinearCase& test) {
-  const TestWeight weight(rig, test.outputs, test.inputs, test.blocks);
+  const TestWeight weight(rig, test.outputs, test.inputs, test.blocks, test.four_bits);
   const Table pool = rig.random(test.max_rows, test.inputs);
   for (const DType out_dtype : {DType::kFloat32, rig.dtype()}) {
     Product product(rig, weight.weight, out_dtype, test.max_rows);
@@ -126,7 +128,8 @@ TEST_P(OpsTest, LinearIsAccurateAndRowInvariantAtModelSizes) {
   for (const LinearCase& test :
        {LinearCase{1600, 960, 600, many}, LinearCase{960, 2560, 300, some},
         on_cpu() ? LinearCase{4096, 4096, 40, few} : LinearCase{4096, 4096, 600, some},
-        LinearCase{256, 14336, 70, few}, LinearCase{24584, 128, 40, few}}) {
+        LinearCase{256, 14336, 70, few}, LinearCase{264, 2056, 300, some},
+        LinearCase{24584, 128, 40, few}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
   }
   if (on_cpu()) return;
@@ -157,26 +160,70 @@ TEST_P(OpsTest, Fp8LinearIsAccurateAndRowInvariant) {
   }
 }
 
+// The rows end inside a tile, and have one, two and four chains.
+TEST_P(OpsTest, FourBitLinearIsAccurateAndRowInvariant) {
+  const std::vector<int> counts = {1, 7, 9, 17, 33, 65};
+  for (const FourBits& kind : kFourBitKinds) {
+    const LinearCase small{24, 160, 70, counts, {}, kind};
+    run_case(small.name(), [&](Rig& rig) { check_linear(rig, small); });
+    for (const LinearCase& test : {LinearCase{136, 1376, 140, counts, {}, kind},
+                                   LinearCase{48, 8320, 40, {1, 17}, {}, kind}}) {
+      run_large_case(test.name(), [&](Rig& rig) { check_linear(rig, test); });
+    }
+  }
+}
+
+// The bias is added to the output as it would be without one.
+void check_bias(Rig& rig, const LinearCase& test, DType out_dtype) {
+  const int room = rig.ops().padded_rows(test.max_rows);
+  const Table bias = rig.random(1, test.outputs, 8);
+  LinearArgs args{rig.upload(rig.random(room, test.inputs)).top(test.max_rows),
+                  TestWeight(rig, test.outputs, test.inputs, test.blocks, test.four_bits).weight,
+                  rig.blank(room, test.outputs, out_dtype).top(test.max_rows)};
+  rig.ops().prepare_linear(args.weight, out_dtype, test.max_rows);
+  rig.ops().linear(args);
+  Table expected = rig.read(args.out);
+  for (int i = 0; i < std::ssize(expected.values); ++i)
+    expected.values[i] += bias[0][i % bias.cols];
+  if (out_dtype == rig.dtype()) rig.round(expected);
+  args.bias = rig.upload(bias);
+  rig.ops().linear(args);
+  const Table got = rig.read(args.out);
+  for (int row = 0; row < got.rows; ++row) rig.expect_same(got, row, expected[row]);
+}
+
+TEST_P(OpsTest, LinearAddsItsBiasAfterRounding) {
+  for (const LinearCase& test : {LinearCase{264, 1056, 3}, LinearCase{264, 64, 37, {}, kRowScales},
+                                 LinearCase{264, 64, 37, {}, {}, kFourBitKinds[4]}}) {
+    run_large_case(test.name(), [&](Rig& rig) {
+      for (const DType out_dtype : {DType::kFloat32, rig.dtype()}) check_bias(rig, test, out_dtype);
+    });
+  }
+}
+
 // Every batch must give the bits of the two ops apart, applied to a few rows at a time.
-void check_gated_linear(Rig& rig, const LinearCase& test) {
+void check_gated_linear(Rig& rig, const LinearCase& test, const Gating& gating = {}) {
   constexpr int kFewRows = 16;
   Ops& ops = rig.ops();
   const int padded = ops.padded_rows(test.max_rows) + ops.padded_rows(kFewRows);
   const Matrix in = rig.upload(rig.random(padded, test.inputs));
-  const Weight weight = TestWeight(rig, test.outputs, test.inputs, test.blocks).weight;
+  const Weight weight =
+      TestWeight(rig, test.outputs, test.inputs, test.blocks, test.four_bits).weight;
   const Matrix gate_up = rig.blank(padded, test.outputs);
   const Matrix out = rig.blank(padded, test.outputs / 2);
   ops.prepare_linear(weight, rig.dtype(), test.max_rows);
   for (int row = 0; row < test.max_rows; row += kFewRows) {
     ops.linear({in.slice(row, kFewRows), weight, gate_up.top(kFewRows)});
-    ops.glu({gate_up.top(kFewRows), out.slice(row, kFewRows)});
+    ops.glu({gate_up.top(kFewRows), out.slice(row, kFewRows), gating});
   }
   const Table expected = rig.read(out);
 
   for (const int rows : test.row_counts) {
     rig.now_checking(concat(rows, " rows"));
     rig.clear(out);
-    ops.gated_linear({in.top(rows), weight, gate_up.top(rows)}, {out.top(rows)});
+    ops.gated_linear(
+        {.in = in.top(rows), .weight = weight, .out = gate_up.top(rows), .gating = gating},
+        {out.top(rows)});
     const Table got = rig.read(out);
     for (int row = 0; row < rows; ++row) rig.expect_same(got, row, expected[row]);
     rig.expect_blank(got, rows);
@@ -189,8 +236,9 @@ void check_linear_pair(Rig& rig, const LinearCase& test) {
   Ops& ops = rig.ops();
   const int room = ops.padded_rows(test.max_rows);
   const Matrix in = rig.blank(room, test.inputs);
-  const LinearArgs large{in, TestWeight(rig, test.outputs, test.inputs, test.blocks).weight,
-                         rig.blank(room, test.outputs)};
+  const LinearArgs large{
+      in, TestWeight(rig, test.outputs, test.inputs, test.blocks, test.four_bits).weight,
+      rig.blank(room, test.outputs)};
   const LinearArgs small{in, TestWeight(rig, kSmallOutputs, test.inputs).weight,
                          rig.blank(room, kSmallOutputs)};
   for (const LinearArgs& each : {large, small}) ops.prepare_linear(each.weight, in.dtype, room);
@@ -211,8 +259,10 @@ void check_linear_pair(Rig& rig, const LinearCase& test) {
 }
 
 TEST_P(OpsTest, LinearPairEqualsItsTwoGemms) {
-  for (const Fp8Blocks& blocks : {Fp8Blocks(), Fp8Blocks({128, 128})}) {
-    const LinearCase test{512, 1024, 40, {1, 9, 32, 40}, blocks};
+  const std::vector<int> counts = {1, 9, 32, 40};
+  for (const LinearCase& test :
+       {LinearCase{512, 1024, 40, counts}, LinearCase{512, 1024, 40, counts, {{128, 128}}},
+        LinearCase{512, 1024, 40, counts, {}, kFourBitKinds[0]}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear_pair(rig, test); });
   }
 }
@@ -221,12 +271,15 @@ TEST_P(OpsTest, LinearPairEqualsItsTwoGemms) {
 TEST_P(OpsTest, GatedLinearEqualsItsTwoOps) {
   run_case("48 x 40", [](Rig& rig) { check_gated_linear(rig, {48, 40, 48, {1, 33, 48}}); });
   run_case("FP8", [](Rig& rig) {
-    check_gated_linear(rig, {512, 144, 48, {1, 33, 48}, {{128, 128}}});
+    check_gated_linear(rig, {512, 144, 48, {1, 33, 48}, {{128, 128}}}, kGeglu);
+  });
+  run_case("four bits", [](Rig& rig) {
+    check_gated_linear(rig, {160, 160, 80, {1, 33, 80}, {}, kFourBitKinds[0]}, {1.702F, 0, 7, 1});
   });
   if (on_cpu()) return;
   for (const LinearCase& test :
        {LinearCase{16848, 72, 256, {250}}, LinearCase{8400, 328, 1024, {300, 509, 1024}}}) {
-    run_large_case(test.name(), [&](Rig& rig) { check_gated_linear(rig, test); });
+    run_large_case(test.name(), [&](Rig& rig) { check_gated_linear(rig, test, kGeglu); });
   }
 }
 

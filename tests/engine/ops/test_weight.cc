@@ -26,9 +26,11 @@ std::vector<float> through_fp8(std::span<const float> row) {
 }  // namespace
 
 // Neighbouring scales differ up to eightfold, so that one taken from the wrong place shows.
-TestWeight::TestWeight(Rig& rig, int rows, int cols, Fp8Blocks blocks)
+TestWeight::TestWeight(Rig& rig, int rows, int cols, Fp8Blocks blocks, const FourBits& four_bits)
     : values(rig.random(rows, cols)) {
-  if (!blocks) {
+  if (four_bits.format != WeightFormat::kDense) {
+    make_four_bit(rig, four_bits);
+  } else if (!blocks) {
     weight = rig.upload(values);
   } else {
     weight = Matrix{rig.allocate(values.values.size()), rig.dtype(), rows, cols};
@@ -52,6 +54,58 @@ TestWeight::TestWeight(Rig& rig, int rows, int cols, Fp8Blocks blocks)
       rig.round(values);
   }
   rig.device().synchronize();  // a GEMM reads its weight without waiting
+}
+
+std::string FourBits::name() const {
+  if (format == WeightFormat::kDense) return "";
+  if (format == WeightFormat::kFp4) return concat(" in FP4 groups of ", group);
+  return concat(" in ", is_symmetric ? "symmetric " : "", "INT4 groups of ", group,
+                " with scales in ", name_of(group_dtype));
+}
+
+void TestWeight::make_four_bit(Rig& rig, const FourBits& four_bits) {
+  weight = Matrix{nullptr, rig.dtype(), values.rows, values.cols};
+  weight.format = four_bits.format;
+  weight.block_cols = four_bits.group;
+  weight.group_dtype = four_bits.group_dtype;
+  weight.is_symmetric = four_bits.is_symmetric;
+  const FourBitTile layout = weight.tile();
+  std::vector<uint8_t> bytes(weight.data_bytes());
+  Table row_scales(1, values.rows);
+  for (int row = 0; row < values.rows; ++row) {
+    const int own = row % FourBitTile::kRows;
+    row_scales[0][row] = static_cast<float>(8 + rig.random_below(56)) / 1000;
+    float scale = 0;
+    int zero = 0;
+    for (int col = 0; col < values.cols; ++col) {
+      uint8_t* tile = &bytes[(row - own) * weight.row_bytes() +
+                             size_t{1} * col / FourBitTile::kCols * layout.bytes()];
+      const int group = col % FourBitTile::kCols / four_bits.group;
+      uint8_t* stored_scale = tile + layout.scale_byte(own, group);
+      if (col % four_bits.group == 0 && layout.is_integer) {
+        scale = static_cast<float>(128 + rig.random_below(896)) / 10000;
+        from_float({&scale, 1}, stored_scale, four_bits.group_dtype);
+        to_float(stored_scale, four_bits.group_dtype, {&scale, 1});
+        zero = weight.is_symmetric ? kSymmetricZero : rig.random_below(16);
+        tile[layout.zero_byte(own, group)] = zero;
+      } else if (col % four_bits.group == 0) {
+        // Mostly the top three exponents, and at times any that float16 holds exactly.
+        const int exponents = rig.random_below(4) == 0 ? kMaxFp4Exponent - 8 : 3;
+        *stored_scale = 8 * (kMaxFp4Exponent + 1) - 1 - rig.random_below(8 * exponents);
+        scale = fp4_scale(*stored_scale) * row_scales[0][row];
+      }
+      const int code = rig.random_below(16);
+      const int nibble = FourBitTile::code_nibble(own, col % FourBitTile::kCols);
+      tile[nibble / 2] |= code << nibble % 2 * 4;
+      values[row][col] =
+          (layout.is_integer ? static_cast<float>(code - zero) : fp4_value(code)) * scale;
+    }
+  }
+  weight.data = rig.allocate(bytes.size());
+  rig.device().upload(weight.data, bytes.data(), bytes.size());
+  if (!layout.is_integer)
+    weight.scales = static_cast<float*>(rig.upload(row_scales, DType::kFloat32).data);
+  if (layout.is_integer && rig.device().kind() == DeviceKind::kCuda) rig.round(values);
 }
 
 Expected TestWeight::dot(const Rig& rig, std::span<const float> in, int weight_row) const {

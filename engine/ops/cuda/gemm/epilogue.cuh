@@ -204,21 +204,21 @@ class SwappedEpilogue {
     }
   }
 
-  __device__ void store(typename Shape::Sums& sums) const {
+  __device__ void store(typename Shape::Sums& sums, GroupTops& tops) const {
     if (own_row() >= Shape::kPanel) return;
 #pragma unroll
     for (int i = 0; i < Shape::kPanels * kOctets * 4; ++i) {
       sums[i / 4 / kOctets][i / 4 % kOctets][i % 4] *= row_scales_[i / 4 / kOctets][i % 4 / 2];
     }
-    plan_.gemm.in.dtype == DType::kBFloat16 ? store_as<__nv_bfloat16>(sums)
-                                            : store_as<__half>(sums);
+    plan_.gemm.in.dtype == DType::kBFloat16 ? store_as<__nv_bfloat16>(sums, tops)
+                                            : store_as<__half>(sums, tops);
   }
 
  private:
   static constexpr int kOctets = Shape::kRows / 8;
 
   template <class T>
-  __device__ void store_as(typename Shape::Sums& sums) const {
+  __device__ void store_as(typename Shape::Sums& sums, GroupTops& tops) const {
     const bool gated = Shape::kPanels == 2 && plan_.gemm.gated;
 #pragma unroll
     for (int i = 0; i < kOctets * 4 && gated; ++i) {
@@ -229,10 +229,38 @@ class SwappedEpilogue {
     Matrix out = plan_.gemm.out;
     out.rows = tile_.first_row + tile_.rows;
     const int first_output = tile_.first_output + threadIdx.x / kWarpSize * 16;
+    if (gated && plan_.gemm.out_fp8.present()) return store_fp8<T>(sums[0], first_output, tops);
     store_transposed_sums<T>(sums[0], out, tile_.first_row, first_output);
     if (Shape::kPanels == 2 && !gated) {
       store_transposed_sums<T>(sums[Shape::kPanels - 1], out, tile_.first_row,
                                first_output + Shape::kPanel);
+    }
+  }
+
+  template <class T>
+  __device__ void store_fp8(const float (&results)[kOctets][4], int first_output,
+                            GroupTops& group) const {
+    float2 pairs[2 * kOctets];  // of one row's outputs
+    float tops[4] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kOctets; ++i) {
+      pairs[i] = unpack_pair<T>(pack_pair<T>(results[i / 2][i % 2], results[i / 2][2 + i % 2]));
+      tops[i] = fmaxf(fabsf(pairs[i].x), fabsf(pairs[i].y));
+    }
+    group.exchange(tops, first_output % kFp8Group / GroupTops::kWarpOutputs,
+                   kFp8Group / Shape::kPanel);
+    const Fp8Rows& out = plan_.gemm.out_fp8;
+    const int output = first_output + threadIdx.x % kWarpSize / 4;
+#pragma unroll
+    for (int i = 0; i < 2 * kOctets; ++i) {
+      const int row = i / 2 * 8 + 2 * place_in_quad() + i % 2;
+      if (row >= tile_.rows) return;
+      const Fp8Scale scale(tops[i]);
+      const uint32_t codes = scale.round(pairs[i].x, pairs[i].y);
+      uint8_t* values = out.values + int64_t{tile_.first_row + row} * plan_.gemm.out.cols + output;
+      values[0] = codes;
+      values[8] = codes >> 8;
+      if (output % kFp8Group == 0) scale.store(out, tile_.first_row + row, output / kFp8Group);
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "engine/ops/cuda/four_bit/kernels.h"
 #include "engine/ops/cuda/gemm/kernels.h"
 #include "engine/ops/cuda/kernels.h"
 
@@ -18,6 +19,12 @@ void launch_warpgroup_gemm(CudaDevice& device, const Gemm& gemm, const GemmTilin
   ensure(suits(tiling, gemm), "a tiling does not suit its GEMM");
   if (tiling.swapped_rows > 0) return launch_swapped_gemm(device, gemm, tiling);
   (gemm.weight.is_fp8() ? launch_fp8_gemm : launch_16bit_gemm)(device, gemm, tiling);
+}
+
+void launch_warpgroup_four_bit(CudaDevice& device, const Gemm& gemm, const FourBitTiling& tiling) {
+  ensure(suits(tiling, gemm), "a tiling does not suit its GEMM");
+  (gemm.in.dtype == DType::kBFloat16 ? launch_four_bit_bfloat16 : launch_four_bit_float16)(
+      device, gemm, tiling);
 }
 
 CudaGemm::CudaGemm(CudaDevice& device)
@@ -44,41 +51,59 @@ void CudaGemm::prepare(const Weight& weight, int max_rows) {
   if (scales > scales_.size()) scales_ = Buffer<float>(device_, scales);
 }
 
-Gemm CudaGemm::with_fp8_inputs(const LinearArgs& args) const {
-  Gemm gemm{args};
-  if (!args.weight.is_fp8() || args.in_fp8.present()) return gemm;
+Fp8Rows CudaGemm::fp8_inputs(const LinearArgs& args) const {
+  if (!args.weight.is_fp8() || args.in_fp8.present()) return args.in_fp8;
   ensure(
       args.in.size() <= values_.size() && scale_count(args.in.rows, args.in.cols) <= scales_.size(),
       "a GEMM's shape was not prepared");
-  gemm.in_fp8 = {values_.data(), scales_.data(), round_up(args.in.rows, kFp8ScaleUnit)};
-  launch_quantize(device_, {args.in, gemm.in_fp8});
-  return gemm;
+  const Fp8Rows rows{values_.data(), scales_.data(), round_up(args.in.rows, kFp8ScaleUnit)};
+  launch_quantize(device_, {args.in, rows});
+  return rows;
+}
+
+// Returns whether it has filled in gemm.out_fp8.
+bool CudaGemm::launch(Gemm gemm) const {
+  if (gemm.weight.is_four_bit()) {
+    if (usual_tile_rows(gemm) <= (has_warpgroups_ ? 16 : 32)) {
+      launch_streamed_four_bit(device_, gemm);
+    } else if (has_warpgroups_) {
+      launch_warpgroup_four_bit(device_, gemm,
+                                choose_four_bit_tiling(gemm, device_.multiprocessors()));
+    } else {
+      launch_portable_four_bit(device_, gemm);
+    }
+    return false;
+  }
+  gemm.in_fp8 = fp8_inputs(gemm);
+  const GemmTiling tiling = choose_tiling(gemm, device_.multiprocessors());
+  if (!suits(tiling, gemm)) gemm.out_fp8 = {};
+  launch_warpgroup_gemm(device_, gemm, tiling);
+  return gemm.out_fp8.present();
+}
+
+void CudaGemm::run(const LinearArgs& args) const {
+  if (args.weight.is_four_bit() || uses_warpgroups(args.weight)) {
+    launch({args});
+  } else {
+    launch_portable_gemm(device_, args);
+  }
+  if (args.bias.present() && !args.weight.is_four_bit()) launch_add_bias(device_, args);
 }
 
 bool CudaGemm::run_leading(const LinearArgs& args) const {
   if (!uses_warpgroups(args.weight)) return false;
-  Gemm gemm = with_fp8_inputs(args);
+  Gemm gemm{args};
   gemm.leads = true;
-  launch_warpgroup_gemm(device_, gemm, choose_tiling(gemm, device_.multiprocessors()));
+  launch(gemm);
   return true;
 }
 
-void CudaGemm::run(const LinearArgs& args) const {
-  if (!uses_warpgroups(args.weight)) return launch_portable_gemm(device_, args);
-  const Gemm gemm = with_fp8_inputs(args);
-  launch_warpgroup_gemm(device_, gemm, choose_tiling(gemm, device_.multiprocessors()));
-}
-
 bool CudaGemm::run_gated(const LinearArgs& args, const Activations& out) const {
-  if (!uses_warpgroups(args.weight)) return false;
-  Gemm gemm = with_fp8_inputs(args);
-  gemm.gated = true;
+  if (!args.weight.is_four_bit() && (!uses_warpgroups(args.weight) || args.bias.present()))
+    return false;
+  Gemm gemm{args, true, out.fp8};
   gemm.out = out.values;
-  gemm.out_fp8 = out.fp8;
-  const GemmTiling tiling = choose_tiling(gemm, device_.multiprocessors());
-  if (!suits(tiling, gemm)) gemm.out_fp8 = {};
-  launch_warpgroup_gemm(device_, gemm, tiling);
-  if (out.fp8.present() && !gemm.out_fp8.present()) launch_quantize(device_, out);
+  if (!launch(gemm) && out.fp8.present()) launch_quantize(device_, out);
   return true;
 }
 

@@ -6,8 +6,8 @@
 
 namespace outrider {
 
-// GEMMs with FP8 weights, with experts, or with both. The GPU and the weight decide which kernel
-// runs, and never the number of rows, so a row's bits are the same in every batch.
+// GEMMs with quantised weights, with experts, or with both. The GPU and the weight decide which
+// kernel runs, and never the number of rows, so a row's bits are the same in every batch.
 class CudaGemm {
  public:
   explicit CudaGemm(CudaDevice& device);
@@ -17,12 +17,13 @@ class CudaGemm {
   void run(const LinearArgs& args) const;
   // As Pairing::kLeads. False, with nothing done, where its kernel cannot.
   bool run_leading(const LinearArgs& args) const;
-  // The GEMM and its SwiGLU, or nothing and false where those would be two kernels.
+  // The GEMM and its GLU, or nothing and false where those would be two kernels.
   bool run_gated(const LinearArgs& args, const Activations& out) const;
 
  private:
   bool uses_warpgroups(const Weight& weight) const;
-  Gemm with_fp8_inputs(const LinearArgs& args) const;
+  Fp8Rows fp8_inputs(const LinearArgs& args) const;
+  bool launch(Gemm gemm) const;
 
   CudaDevice& device_;
   bool has_warpgroups_;

@@ -56,7 +56,7 @@ class GemmLoader {
     prefetch_description(plan_.in.map);
     prefetch_description(plan_.weight.map);
     if (Shape::kFp8) prefetch_description(plan_.in_scales);
-    if (plan_.gemm.routing.present() && !plan_.gemm.routed_before) await_inputs();
+    if (plan_.gemm.awaits_routing()) await_inputs();
     int unit = plan_.first_unit();
     Tile next;
     bool has_next = plan_.find_tile<Shape>(unit, next);

@@ -11,13 +11,6 @@
 
 namespace outrider {
 
-inline constexpr int kWgmmaBytes = 32;
-
-// An operand that starts further on in shared memory. The sum stays within the address's field.
-__device__ inline uint64_t moved_on(uint64_t operand, uint32_t bytes) {
-  return (operand & 0xFFFFFFFF00000000) | (static_cast<uint32_t>(operand) + bytes / kChunkBytes);
-}
-
 // The operands of a stage's wgmmas, for one warpgroup.
 template <class Shape>
 class StageOperands {

@@ -8,6 +8,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/shared_memory.h"
 #include "engine/ops/cuda/box_copy.cuh"
+#include "engine/ops/cuda/gemm/group_tops.cuh"
 #include "engine/ops/cuda/gemm/tiling.h"
 #include "engine/ops/cuda/gemm/wgmma.cuh"
 
@@ -69,10 +70,11 @@ struct GemmPlan {
   GemmOperand weight;
   CUtensorMap in_scales;
   Gemm gemm;
-  int cluster;        // a power of two
-  int row_blocks;     // of a cluster; they share weights
-  int column_blocks;  // of a cluster; they share input rows
-  int row_units;      // a unit is the tiles of one cluster
+  int cluster;           // a power of two
+  int launched_cluster;  // the same, or the swapped tiles that make up an FP8 group
+  int row_blocks;        // of a cluster; they share weights
+  int column_blocks;     // of a cluster; they share input rows
+  int row_units;         // a unit is the tiles of one cluster
   int column_units;
   int tile_outputs;
   int panel_distance;  // in rows of the weight
@@ -139,6 +141,8 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
                 .expert_outputs = weight.outputs(),
                 .runs = ceil_div<int>(weight.row_bytes(), kRunBytes)};
   plan.column_units = ceil_div(gemm.out.cols, plan.tile_outputs * plan.column_blocks);
+  const bool shares_groups = Shape::kSwappedRows > 0 && gemm.out_fp8.present();
+  plan.launched_cluster = shares_groups ? kFp8Group / Shape::kPanel : plan.cluster;
   int box_rows = 0;
   if (routing.present()) {
     plan.row_units = routing.max_tiles();
@@ -176,6 +180,7 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
 struct GemmBarriers {
   PhaseBarrier filled[kMaxRingStages];
   PhaseBarrier drained[kMaxRingStages];
+  GroupTops::Memory tops;
 };
 
 // A stage holds kRuns runs of the input rows, and then of each panel. A wgmma always reads 64 rows:
@@ -214,7 +219,11 @@ struct GemmRing {
   // Tells every block of the cluster that this warp is done with a stage.
   __device__ void release(PhaseBarrier& drained_stage) const {
     const int lane = threadIdx.x % kWarpSize;
-    if (lane < plan.cluster) arrive_in_block(drained_stage, lane);
+    if (Shape::kSwappedRows > 0) {
+      if (lane == 0) drained_stage.arrive();
+    } else if (lane < plan.cluster) {
+      arrive_in_block(drained_stage, lane);
+    }
   }
 };
 

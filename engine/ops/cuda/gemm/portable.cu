@@ -7,6 +7,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/gemm/kernels.h"
+#include "engine/ops/cuda/gemm/row_block.cuh"
 #include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {
@@ -30,28 +31,13 @@ __device__ uint4 load_weights(const Weight& weight, int row, int column) {
   return {widen(codes.x), widen(codes.x >> 16), widen(codes.y), widen(codes.y >> 16)};
 }
 
-// The rows of blockIdx.x, which may be none.
-__device__ RowTile own_rows(const LinearArgs& args) {
-  const Routing& routing = args.routing;
-  RowTile tile{0, 0, args.in.rows};
-  int part = blockIdx.x;
-  if (routing.present()) {
-    const int parts = routing.tile_rows() / kBlockRows;
-    if (part / parts >= *routing.tile_count) return {};
-    tile = routing.tiles[part / parts];
-    part %= parts;
-  }
-  return {tile.expert, tile.first_row + part * kBlockRows,
-          min(kBlockRows, tile.rows - part * kBlockRows)};
-}
-
 // Grid: (groups of kBlockRows rows, groups of outputs).
 template <class T>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     portable_gemm_kernel(const __grid_constant__ LinearArgs args) {
   await_inputs();
   release_successor();
-  const RowTile tile = own_rows(args);
+  const RowTile tile = row_block<kBlockRows>(args);
   const int lane = threadIdx.x % kWarpSize;
   const int outputs = args.out.cols;
   const int output = (blockIdx.y * kWarps + threadIdx.x / kWarpSize) * kWarpOutputs + lane / 4;
@@ -86,10 +72,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 }  // namespace
 
 void launch_portable_gemm(CudaDevice& device, const LinearArgs& args) {
-  const Routing& routing = args.routing;
-  const int row_groups = routing.present() ? routing.max_tiles() * routing.tile_rows() / kBlockRows
-                                           : ceil_div(args.in.rows, kBlockRows);
-  const LaunchShape shape{.grid = dim3(row_groups, ceil_div(args.out.cols, kWarps * kWarpOutputs)),
+  const LaunchShape shape{.grid = dim3(count_row_blocks<kBlockRows>(args),
+                                       ceil_div(args.out.cols, kWarps * kWarpOutputs)),
                           .block = kWarps * kWarpSize,
                           .starts_early = true};
   with_element_type(args.in.dtype,

@@ -17,7 +17,7 @@ constexpr double kTileCycles = 1000;
 // A ring of over half the shared memory gives each thread block a multiprocessor to itself, and
 // still leaves room for the next kernel to start on its weights.
 constexpr int kLoneRingKib = 130;
-constexpr int kExpertsRingKib = 150;
+constexpr int kExpertsRingKib = 200;
 constexpr int kPairedRingKib = 96;
 constexpr int kThirdRingKib = 72;
 constexpr int kHalfRingKib = 112;
@@ -30,10 +30,6 @@ constexpr size_t kLongStreamBytes = size_t{64} << 20;
 Gemm without_fp8_output(Gemm gemm) {
   gemm.out_fp8 = {};
   return gemm;
-}
-
-int batch_rows_of(const Gemm& gemm) {
-  return gemm.routing.present() ? gemm.routing.rows : gemm.in.rows;
 }
 
 int row_tiles_of(const GemmTiling& tiling, const Gemm& gemm) {
@@ -120,7 +116,9 @@ GemmTiling swapped_tiling(const Gemm& gemm, int multiprocessors) {
     if (!suits(tiling, unfused) || count == tiles) continue;
     best = tiling;
     tiles = count;
-    if (tiles <= multiprocessors) break;
+    // Experts' weights cannot be fetched early, so it pays to have two blocks asking for them.
+    const bool pairs_up = gemm.routing.present() && gemm.gated;
+    if (tiles <= (pairs_up ? 2 : 1) * multiprocessors) break;
   }
   share_multiprocessors(gemm, tiles, multiprocessors, best);
   return best;
@@ -128,13 +126,18 @@ GemmTiling swapped_tiling(const Gemm& gemm, int multiprocessors) {
 
 }  // namespace
 
+int usual_tile_rows(const Gemm& gemm) {
+  const Routing& routing = gemm.routing;
+  if (!routing.present()) return gemm.in.rows;
+  return std::min(routing.rows, 3 * routing.pairs() / (2 * routing.experts) + 4);
+}
+
 bool suits(const GemmTiling& tiling, const Gemm& gemm) {
   const Weight& weight = gemm.weight;
   if (tiling.panels == 1 && gemm.gated) return false;
   if (weight.block_rows > 1 && weight.block_rows % tiling.panel != 0) return false;
-  if (gemm.out_fp8.present() &&
-      (tiling.panel != kQuantizingPanel || gemm.out.cols % kFp8Group != 0))
-    return false;
+  const bool spans_groups = tiling.panel == kQuantizingPanel || tiling.swapped_rows > 0;
+  if (gemm.out_fp8.present() && (!spans_groups || gemm.out.cols % kFp8Group != 0)) return false;
   if (tiling.swapped_rows > 0) {
     return batch_rows_of(gemm) <= tiling.swapped_rows && tiling.warpgroups == 1 &&
            tiling.panel <= 64 && tiling.cluster == 1;

@@ -13,8 +13,9 @@ namespace outrider {
 template <class Shape>
 __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
   const GemmPlan& plan = ring.plan;
-  if (plan.gemm.routing.present() && !plan.gemm.routed_before) await_inputs();
+  if (plan.gemm.awaits_routing()) await_inputs();
   Tile tile;
+  GroupTops tops(ring.barriers.tops);
   // The vote tells the compiler that no lane diverges, so that it keeps addresses in uniform
   // registers.
   for (int unit = plan.first_unit(); __all_sync(kAllLanes, plan.find_tile<Shape>(unit, tile));
@@ -32,29 +33,30 @@ __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
     } else {
       multiply_16bit(sums, ring, warpgroup);
     }
-    epilogue.store(sums);
+    if constexpr (Shape::kSwappedRows > 0) {
+      epilogue.store(sums, tops);
+    } else {
+      epilogue.store(sums);
+    }
   }
   await_inputs();  // in case it had no tile
 }
 
-// The first GEMM after routing releases its successor only once the routing is there. So a later
-// one may read the tiles, and start on its weights, while its predecessor still runs.
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, 1)
     warpgroup_gemm_kernel(const __grid_constant__ GemmPlan plan) {
   if constexpr (kHasWarpgroups) {
     extern __shared__ __align__(1024) std::byte memory[];
     __shared__ GemmBarriers barriers;
-    if (plan.gemm.routing.present() ? plan.gemm.routed_before
-                                    : !plan.gemm.leads && plan.release_run < 0) {
-      release_successor();
-    }
+    if (plan.gemm.may_release_at_once() && plan.release_run < 0) release_successor();
     if (threadIdx.x < plan.stages) {
       barriers.filled[threadIdx.x].initialise(1);
       barriers.drained[threadIdx.x].initialise(plan.cluster * Shape::kWarpgroups * kWarpgroupWarps);
+      if (Shape::kSwappedRows > 0 && threadIdx.x < 2)
+        barriers.tops.arrived[threadIdx.x].initialise(1);
       publish_to_warpgroups();
     }
-    plan.cluster > 1 ? synchronise_cluster() : __syncthreads();
+    plan.launched_cluster > 1 ? synchronise_cluster() : __syncthreads();
     const GemmRing<Shape> ring{plan, shared_address(memory), barriers};
     const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
     const int warpgroup = warp / kWarpgroupWarps;
@@ -81,15 +83,16 @@ bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const GemmTiling& 
   const GemmPlan plan = plan_gemm<Shape>(gemm, tiling);
   const int row_units =
       gemm.routing.present() ? std::min(plan.row_units, gemm.routing.pairs()) : plan.row_units;
-  const int clusters = std::min(row_units * plan.column_units,
-                                tiling.blocks_per_sm * device.multiprocessors() / plan.cluster);
+  const int resident = tiling.blocks_per_sm * device.multiprocessors();
+  const int blocks = std::min(row_units * plan.column_units * plan.cluster,
+                              resident - resident % plan.launched_cluster);
   launch(device, warpgroup_gemm_kernel<Shape>,
-         {.grid = clusters * plan.cluster,
+         {.grid = blocks,
           .block = Shape::kThreads,
           .shared_bytes = static_cast<size_t>(
               plan.stages * (plan.stage_bytes + Shape::kScaleBytes) + Shape::kSlackBytes),
           .starts_early = true,
-          .cluster_blocks = static_cast<unsigned>(plan.cluster)},
+          .cluster_blocks = static_cast<unsigned>(plan.launched_cluster)},
          plan);
   return true;
 }

@@ -1,0 +1,9 @@
+#include "engine/ops/cuda/four_bit/warpgroup_kernel.cuh"
+
+namespace outrider {
+
+void launch_four_bit_float16(CudaDevice& device, const Gemm& gemm, const FourBitTiling& tiling) {
+  launch_four_bit<__half>(device, gemm, tiling);
+}
+
+}  // namespace outrider
