@@ -3,13 +3,14 @@
 import json
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 from transformers import PreTrainedTokenizerBase
 
 from bench.server import Server, serve
-from bench.tiny_models import TinyModel, write_model
+from bench.tiny_models import TinyModel, gemma_model, gpt_oss_model, write_model
 from tests.server.agents.families import FAMILIES, GEMMA, HARMONY, TEMPLATES, Family
 from tests.server.agents.reciter import (
     ANSWER,
@@ -90,19 +91,24 @@ class Served:
             ).json()
 
 
-@pytest.fixture(scope="module", params=FAMILIES.values(), ids=FAMILIES)
-def served(request, build_dir, device, tmp_path_factory):
-    family, folder = request.param, tmp_path_factory.mktemp("channels")
+def write_with_files_of(family: Family, folder: Path, model: TinyModel) -> PreTrainedTokenizerBase:
     tokenizer = family.make_tokenizer()
     words = {token for script in SCRIPTS[family] for token in script}
     tokenizer.add_tokens(sorted(words - tokenizer.get_added_vocab().keys()))
-    write_model(folder, TinyModel(layers=1, vocab_size=len(tokenizer), max_positions=4096))
+    write_model(folder, replace(model, vocab_size=len(tokenizer), max_positions=4096))
     tokenizer.chat_template = (TEMPLATES / f"{family.template}.jinja").read_text()
     tokenizer.save_pretrained(folder)
     stops = tokenizer.convert_tokens_to_ids(family.stops)
     update_json(folder / "config.json", eos_token_id=stops[0])
     update_json(folder / "generation_config.json", eos_token_id=stops, do_sample=False)
-    teach(folder, SCRIPTS[family], stops[0])
+    return tokenizer
+
+
+@pytest.fixture(scope="module", params=FAMILIES.values(), ids=FAMILIES)
+def served(request, build_dir, device, tmp_path_factory):
+    family, folder = request.param, tmp_path_factory.mktemp("channels")
+    tokenizer = write_with_files_of(family, folder, TinyModel(layers=1))
+    teach(folder, SCRIPTS[family], tokenizer.convert_tokens_to_ids(family.stops[0]))
     flags = [
         *("--model", folder, "--served-model-name", "m", "--device", device, "--cpu-threads", 1),
         *("--max-num-seqs", 4, "--speculative-config.model", folder, "--strict-requests"),
@@ -241,6 +247,19 @@ def test_required_and_named_calls_come_after_the_reasoning(served):
     turns = valid_calls(served.at_random(**request, tool_choice=named), schemas)
     assert len(turns) >= 6
     assert all(names == ["meet"] for names in turns)
+
+
+@pytest.mark.parametrize(
+    ("family", "make"), [(GEMMA, gemma_model), (HARMONY, gpt_oss_model)], ids=FAMILIES
+)
+def test_a_model_of_the_family_needs_no_flag(build_dir, device, tmp_path, family, make):
+    tokenizer = write_with_files_of(family, tmp_path, make())
+    flags = ["--model", tmp_path, "--device", device, "--cpu-threads", 1, "--max-num-seqs", 4]
+    with serve(build_dir, flags) as server:
+        info = server.client.server_info()
+        assert (info.tool_call_parser, info.reasoning_parser) == family.parsers
+        request = {"tools": chat_tools(), "tool_choice": "required", "reasoning_effort": "low"}
+        assert valid_calls(Served(family, server, tokenizer).at_random(**request, n=4), SCHEMAS)
 
 
 def test_strict_tools_allow_an_answer_or_valid_calls(served):
