@@ -73,7 +73,9 @@ bool misplaces_text(const ProbeRenderer& render, Chat chat, const ChatOptions& o
                     const ToolFormat& format) {
   chat[1].content = "probe_text";
   const std::string together = render(chat, options).value_or("");
-  if (together.rfind("probe_text") <= together.rfind("probe_result")) return false;
+  const size_t text = together.rfind("probe_text");
+  // Llama 3's templates leave the text out, and would make two turns of two messages.
+  if (text == together.npos || text <= together.rfind("probe_result")) return false;
   chat.insert(chat.begin() + 1, {"assistant", std::exchange(chat[1].content, {})});
   return shows(render(chat, options), concat("probe_text", format.open));
 }

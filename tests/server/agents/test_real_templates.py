@@ -116,8 +116,7 @@ def test_a_rendered_call_parses_back(run, folder, reference, name, parser):
     file = TEMPLATES / f"{name}.jinja"
     source = file.read_text()
     calls = CALLS[:1] if parser == "llama3_json" else CALLS
-    fields = {} if parser == "llama3_json" else {"content": "One moment."}
-    messages = history(calls, reasoning_content="Let me see.", **fields)
+    messages = history(calls, reasoning_content="Let me see.", content="One moment.")
     effort = "high" if parser == "mistral" else "medium"
 
     def render(chat: list[dict], *, is_open: bool = True) -> str:
@@ -138,7 +137,7 @@ def test_a_rendered_call_parses_back(run, folder, reference, name, parser):
     assert first.get("tool_call_parser") == parser, first
     expected = {
         "reasoning": "Let me see." if "Let me see." in reply else "",
-        "content": fields.get("content", ""),
+        "content": "" if parser == "llama3_json" else "One moment.",  # its template drops the text
         "calls": calls,
     }
     assert first["readings"] == [expected] * 5
