@@ -16,7 +16,9 @@ class HarmonyParser final : public ReplyParser {
   HarmonyParser(ReplySyntax reply_syntax, const Tokenizer* tokenizer);
 
   void finish(ReplyContent& content) override;
-  bool is_reasoning() const override { return !is_header_open_ && is_thought_; }
+  bool is_reasoning() const override {
+    return !is_header_open_ && is_thought_ && function_.empty();
+  }
   bool is_in_header() const override { return is_header_open_ && has_marker_; }
 
  private:

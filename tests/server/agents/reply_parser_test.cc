@@ -201,6 +201,14 @@ TEST(ReplyParserTest, HarmonysMessagesGoByTheirHeaders) {
                        "|Hm.\n{}");
 }
 
+TEST(ReplyParserTest, TheArgumentsOfACallOnTheAnalysisChannelAreNotReasoning) {
+  ReplySyntax syntax = channels_of("openai");
+  syntax.reasoning_budget = 40;  // more than the header, and less than the whole call
+  const std::string arguments = R"({"s":")" + std::string(40, 'x') + R"("})";
+  expect_tokens_parsed(syntax, "<|channel|>analysis to=functions.f<|message|>" + arguments,
+                       "|«f " + arguments + "»");
+}
+
 TEST(ReplyParserTest, AStopStringDoesNotMatchInAHeader) {
   expect_tokens_parsed(channels_of("openai"),
                        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final"
