@@ -133,6 +133,12 @@ struct Summary {
 
 using SharedTokens = std::shared_ptr<const std::vector<TokenId>>;
 
+// Where a token stands in its reply.
+struct TokenPlace {
+  bool is_reasoning = false;  // or a part of a message's header
+  size_t text_offset = 0;     // the bytes of the reply's `text` that came before it
+};
+
 // The next part of a reply. The last one has either a summary or an error.
 struct ReplyChunk : ReplyContent {
   int index = 0;        // of the reply; they are counted prompt by prompt
@@ -140,6 +146,7 @@ struct ReplyChunk : ReplyContent {
   std::vector<PromptLogprobs> prompt_logprobs;  // in chunks before the first token
   std::vector<TokenId> tokens;
   std::vector<Logprobs> logprobs;
+  std::vector<TokenPlace> places;  // one for each token
   std::optional<Summary> summary;
   std::optional<RequestError> error;
   int accepted_tokens = 0;  // how many of `tokens`, from the first on, were drafts

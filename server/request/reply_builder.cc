@@ -51,6 +51,7 @@ ReplyChunk ReplyBuilder::push(Output output) {
   } else if (output.finish) {
     chunk.summary = finish(*output.finish, chunk);
   }
+  text_bytes_ += chunk.text.size();
   return chunk;
 }
 
@@ -61,8 +62,8 @@ bool ReplyBuilder::is_over_budget() const {
 
 void ReplyBuilder::add_token(TokenId token, bool is_stop_token, ReplyChunk& chunk) {
   ++usage_.completion_tokens;
-  const auto is_unseen = [this] { return parser_->is_reasoning() || parser_->is_in_header(); };
-  const bool was_unseen = is_unseen();
+  const auto is_reasoning = [this] { return parser_->is_reasoning() || parser_->is_in_header(); };
+  TokenPlace place{is_reasoning(), text_bytes_ + chunk.text.size()};
   if (const auto stop = special_stops_.find(token); stop != special_stops_.end()) {
     if (usage_.completion_tokens > min_tokens_) stop_string_ = stop->second;
   }
@@ -71,7 +72,9 @@ void ReplyBuilder::add_token(TokenId token, bool is_stop_token, ReplyChunk& chun
     const std::string code = parser_->marker_code(token);
     add_text(code.empty() ? detokenizer_->push(token) : detokenizer_->flush() + code, chunk);
   }
-  usage_.reasoning_tokens += was_unseen || is_unseen() ? 1 : 0;
+  place.is_reasoning |= is_reasoning();  // the markers on both sides count too
+  usage_.reasoning_tokens += place.is_reasoning ? 1 : 0;
+  chunk.places.push_back(place);
 }
 
 // As in vLLM, a stop string counts if a token after the first min_tokens completes it.

@@ -42,6 +42,7 @@ class ReplyBuilder {
   std::optional<int> reasoning_budget_;
   uint64_t seed_;
   Usage usage_;
+  size_t text_bytes_ = 0;  // in the earlier chunks
 };
 
 }  // namespace outrider

@@ -28,6 +28,9 @@ void ReplyBacklog::push(const ReplyChunk& chunk) {
   delta->tokens.insert(delta->tokens.end(), chunk.tokens.begin(), chunk.tokens.end());
   for (int i = 0; i < std::ssize(chunk.tokens); ++i) delta->origins.push_back(origin_of(chunk, i));
   delta->logprobs.insert(delta->logprobs.end(), chunk.logprobs.begin(), chunk.logprobs.end());
+  if (!chunk.logprobs.empty()) {
+    delta->places.insert(delta->places.end(), chunk.places.begin(), chunk.places.end());
+  }
   delta->usage = chunk.usage;
   delta->summary = chunk.summary;
   tokens_ += chunk.tokens.size();

@@ -24,7 +24,8 @@ struct ChoiceDelta : ReplyContent {
   std::vector<TokenId> tokens;
   std::vector<TokenOrigin> origins;  // one for each token
   std::vector<Logprobs> logprobs;
-  Usage usage;  // of the choice so far
+  std::vector<TokenPlace> places;  // one for each of the logprobs
+  Usage usage;                     // of the choice so far
   std::optional<Summary> summary;
 };
 

@@ -5,7 +5,7 @@
 namespace outrider {
 
 std::string BlockFormat::events(const ChoiceDelta& delta) {
-  note(delta, usage_.completion_tokens);
+  note(delta);
   usage_ = delta.usage;
   std::string sent;
   if (is_streamed_ && !std::exchange(has_started_, true)) sent = start_reply();

@@ -24,8 +24,8 @@ class BlockFormat : public ReplyFormat {
     std::string call_name;
   };
 
-  // Sees each delta before its blocks are filled. `earlier_tokens` came before it.
-  virtual void note(const ChoiceDelta& /*delta*/, int /*earlier_tokens*/) {}
+  // Sees each delta before its blocks are filled.
+  virtual void note(const ChoiceDelta& /*delta*/) {}
 
   // These give events, and only a stream calls them. Those of a block are about blocks().back().
   virtual std::string start_reply() = 0;

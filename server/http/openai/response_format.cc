@@ -1,5 +1,6 @@
 #include "server/http/openai/response_format.h"
 
+#include <algorithm>
 #include <ctime>
 #include <utility>
 
@@ -23,19 +24,34 @@ ResponseFormat::ResponseFormat(const std::string& request_id, const ServedModel&
       .set("error", nullptr);
 }
 
-void ResponseFormat::note(const ChoiceDelta& delta, int earlier_tokens) {
+void ResponseFormat::note(const ChoiceDelta& delta) {
   if (shows_raw_messages_) {
     if (delta.prompt) raw_prompt_ = delta.prompt;
     raw_reply_.insert(raw_reply_.end(), delta.tokens.begin(), delta.tokens.end());
   }
-  // A reply with logprobs has no calls, so all that follows its reasoning is one text.
-  const Tokenizer& tokenizer = *model_.tokenizer;
-  int position = earlier_tokens;
-  for (const Logprobs& entry : delta.logprobs) {
-    const TokenId token = entry.chosen.token;
-    const bool is_answer = position++ >= delta.usage.reasoning_tokens;
-    if (is_answer && !tokenizer.is_special(token)) unsent_logprobs_.push_back(entry);
+  text_bytes_ += delta.text.size();
+  for (size_t i = 0; i < delta.places.size(); ++i) {
+    const auto [is_reasoning, text_offset] = delta.places[i];
+    if (is_reasoning && text_offset == 0) {  // any tokens so far were blanks before the reasoning
+      unsent_logprobs_.clear();
+      unsent_offsets_.clear();
+    }
+    if (is_reasoning || model_.tokenizer->is_special(delta.tokens[i])) continue;
+    unsent_logprobs_.push_back(delta.logprobs[i]);
+    unsent_offsets_.push_back(text_offset);
   }
+}
+
+// How many of the unsent logprobs belong to the blocks before `index`. There are several blocks of
+// text if the model reasons again in between. The last also gets the tokens that have no text yet.
+size_t ResponseFormat::logprobs_before(size_t index) const {
+  if (unsent_logprobs_.empty()) return 0;
+  size_t bytes = 0;
+  for (const Block& block : std::span(blocks()).first(index)) {
+    if (block.kind == BlockKind::kText) bytes += block.text.size();
+  }
+  if (bytes == text_bytes_) return unsent_logprobs_.size();
+  return std::ranges::lower_bound(unsent_offsets_, bytes) - unsent_offsets_.begin();
 }
 
 std::string ResponseFormat::start_reply() {
@@ -49,14 +65,17 @@ std::string ResponseFormat::open_block() {
   std::string sent = event("output_item.added", {{"output_index", uint64_t{index}},
                                                  {"item", item(index, /*is_filled=*/false)}});
   if (blocks().back().kind == BlockKind::kCall) return sent;
-  return sent + block_event("content_part.added", {{"part", content_part(blocks().back())}});
+  return sent + block_event("content_part.added", {{"part", content_part(index)}});
 }
 
 std::string ResponseFormat::fill_block(std::string_view piece) {
   if (is_search(blocks().back())) return "";  // its arguments come with the finished item
   const BlockKind kind = blocks().back().kind;
   if (kind == BlockKind::kText) {
-    const JsonTree logprobs = chat_logprobs(std::exchange(unsent_logprobs_, {}), names_);
+    const auto count = static_cast<ptrdiff_t>(logprobs_before(blocks().size()));
+    const JsonTree logprobs = chat_logprobs(std::span(unsent_logprobs_).first(count), names_);
+    unsent_logprobs_.erase(unsent_logprobs_.begin(), unsent_logprobs_.begin() + count);
+    unsent_offsets_.erase(unsent_offsets_.begin(), unsent_offsets_.begin() + count);
     return block_event("output_text.delta", {{"delta", piece}, {"logprobs", logprobs}});
   }
   return block_event(
@@ -79,7 +98,7 @@ std::string ResponseFormat::close_block() {
     sent = block_event("reasoning_text.done", {{"text", block.text}});
   }
   if (block.kind != BlockKind::kCall) {
-    sent += block_event("content_part.done", {{"part", content_part(block)}});
+    sent += block_event("content_part.done", {{"part", content_part(index)}});
   }
   return sent + event("output_item.done", {{"output_index", uint64_t{index}}, {"item", done}});
 }
@@ -171,19 +190,24 @@ JsonTree ResponseFormat::item(size_t index, bool is_filled) const {
     fields.set("type", "reasoning").set("summary", JsonList{});
   }
   JsonList content;
-  if (is_filled) content.push_back(content_part(block));
+  if (is_filled) content.push_back(content_part(index));
   fields.set("content", std::move(content));
   return fields;
 }
 
-JsonTree ResponseFormat::content_part(const Block& block) const {
+JsonTree ResponseFormat::content_part(size_t index) const {
+  const Block& block = blocks()[index];
   if (block.kind == BlockKind::kReasoning) {
     return JsonObject{{"type", "reasoning_text"}, {"text", block.text}};
   }
   JsonTree part =
       JsonObject{{"type", "output_text"}, {"text", block.text}, {"annotations", JsonList{}}};
-  if (!is_streamed() && !unsent_logprobs_.empty())
-    part.set("logprobs", chat_logprobs(unsent_logprobs_, names_));
+  if (!is_streamed() && !unsent_logprobs_.empty()) {
+    const auto own = std::span(unsent_logprobs_)
+                         .first(logprobs_before(index + 1))
+                         .subspan(logprobs_before(index));
+    part.set("logprobs", chat_logprobs(own, names_));
+  }
   return part;
 }
 

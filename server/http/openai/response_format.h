@@ -20,7 +20,7 @@ class ResponseFormat final : public BlockFormat {
   std::string error_events(const ApiError& error) override;
 
  private:
-  void note(const ChoiceDelta& delta, int earlier_tokens) override;
+  void note(const ChoiceDelta& delta) override;
   std::string start_reply() override;
   std::string open_block() override;
   std::string fill_block(std::string_view piece) override;
@@ -34,13 +34,16 @@ class ResponseFormat final : public BlockFormat {
   JsonTree raw_messages(std::span<const TokenId> tokens) const;
   std::string item_id(size_t index) const;
   JsonTree item(size_t index, bool is_filled) const;
-  JsonTree content_part(const Block& block) const;
+  JsonTree content_part(size_t index) const;
+  size_t logprobs_before(size_t index) const;
   std::string event(std::string_view type, const JsonObject& fields);
   std::string block_event(std::string_view type, JsonObject fields);
 
   const ServedModel& model_;
   TokenNames names_;
   std::vector<Logprobs> unsent_logprobs_;  // of the answer's tokens
+  std::vector<size_t> unsent_offsets_;     // the TokenPlace::text_offset of each
+  size_t text_bytes_ = 0;                  // in all deltas so far
   bool shows_raw_messages_;
   SharedTokens raw_prompt_;
   std::vector<TokenId> raw_reply_;

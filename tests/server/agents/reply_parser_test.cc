@@ -5,7 +5,10 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <sstream>
+#include <tuple>
 
+#include "server/http/openai/response_format.h"
 #include "server/json/parse.h"
 #include "server/request/reply_builder.h"
 #include "tests/server/agents/reply_outline.h"
@@ -215,6 +218,56 @@ TEST(ReplyParserTest, AStopStringDoesNotMatchInAHeader) {
                        "<|message|>The final word",
                        "Hm.|The ", {"assistant", "final"});
   expect_tokens_parsed(channels_of("gemma4"), "<|channel>thought\n<channel|>A\nB", "|A", {"\n"});
+}
+
+// The tokens whose logprobs the Responses API gives with each text, as "text=tokens;".
+std::string texts_with_logprobs(const ReplySyntax& syntax, const std::vector<TokenId>& tokens,
+                                const ServedModel& model, bool is_streamed) {
+  ReplyBuilder builder({}, {}, model.tokenizer.get(), syntax);
+  ReplyBacklog backlog(1, SIZE_MAX);
+  for (const TokenId& token : tokens) {
+    Output output{.tokens = {token}, .logprobs = {Logprobs{.chosen = {token}}}};
+    if (&token == &tokens.back()) output.finish = FinishReason::kLength;
+    backlog.push(builder.push(std::move(output)));
+  }
+  std::string found;
+  const auto add = [&](const JsonTree& text, const JsonTree& logprobs) {
+    found += text.string() + '=';
+    for (const JsonTree& entry : logprobs.list()) found += entry["token"].string();
+    found += ';';
+  };
+  ResponseFormat format("", model, JsonObject{}, {}, /*shows_raw_messages=*/false);
+  if (is_streamed) {
+    std::istringstream events(format.events(backlog.pop()));
+    for (std::string line; std::getline(events, line);) {
+      if (!line.starts_with("data: ")) continue;
+      const JsonTree event = parse_json(line.substr(line.find('{')), "an event");
+      if (event.find("logprobs") != nullptr && event["delta"].is_string())
+        add(event["delta"], event["logprobs"]);
+    }
+    return found;
+  }
+  const JsonTree response = parse_json(format.whole(std::move(backlog)).dump(), "the response");
+  for (const JsonTree& item : response["output"].list()) {
+    const JsonTree& part = item["content"].list().at(0);
+    if (item["type"].string() == "message") add(part["text"], part["logprobs"]);
+  }
+  return found;
+}
+
+TEST(ReplyParserTest, EachTextOfAResponseHasTheLogprobsOfItsOwnTokens) {
+  const ServedModel model = byte_model();
+  const ReasoningFormat channel{.open = "<turn>", .close = "<end>", .label = "thought\n"};
+  const std::array<std::tuple<const ReasoningFormat*, std::string, std::string>, 2> cases = {
+      {{&channel, "Yes<turn>thought\nHm.<end>No", "Yes=Yes;No=No;"},
+       {&reasoning_formats().front(), "\n<think>Hm.</think>Yes", "Yes=Yes;"}}};
+  for (const auto& [reasoning, reply, expected] : cases) {
+    const ReplySyntax syntax{.reasoning = reasoning, .reasoning_start = ReasoningStart::kMayOpen};
+    const auto tokens = model.tokenizer->encode(reply, /*add_special_tokens=*/false);
+    for (const bool is_streamed : {false, true}) {
+      EXPECT_EQ(texts_with_logprobs(syntax, tokens, model, is_streamed), expected) << is_streamed;
+    }
+  }
 }
 
 TEST(ReplyParserTest, HalfACharacterStaysBeforeTheMarkerThatFollowsIt) {
