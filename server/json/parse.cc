@@ -1,6 +1,5 @@
 #include "server/json/parse.h"
 
-#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 

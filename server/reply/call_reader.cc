@@ -1,7 +1,6 @@
 #include "server/reply/call_reader.h"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
 #include "server/json/parse.h"

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "server/chat/jinja/lexeme_stream.h"
 #include "server/chat/jinja/syntax.h"

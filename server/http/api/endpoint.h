@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "server/http/api/backlog.h"
 #include "server/http/api/errors.h"
