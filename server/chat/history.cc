@@ -6,8 +6,8 @@
 namespace outrider {
 namespace {
 
-// Those at the start become one. A later one that the template cannot take joins the user's turn,
-// where it leaves the cached prefix alone.
+// Merges the leading system messages. A later one that the template cannot take joins the user's
+// turn, where it leaves the cached prefix alone.
 Chat fold_system_messages(Chat chat, const ChatFormat& format) {
   Chat folded;
   bool follows_folded = false;
@@ -52,7 +52,8 @@ Chat split_parallel_calls(Chat chat) {
   return split;
 }
 
-// The template joins two messages of the assistant into one turn, in their order.
+// Gives an assistant's text and its calls a message each. Gemma's template joins those into one
+// turn, in their order.
 Chat split_text_from_calls(Chat chat) {
   Chat split;
   for (ChatMessage& message : chat) {

@@ -72,7 +72,8 @@ std::string request_id_of(const HttpRequest& head) {
   return id.size() <= kMaxRequestIdBytes && is_plain_ascii(id) ? id : "";
 }
 
-// A browser sends no key with it. The parser has let no line break into the header.
+// A browser sends no API key with a CORS preflight. The parser has let no line break into the
+// header.
 HttpPart answer_preflight(const HttpRequest& head) {
   return {.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
                       {"Access-Control-Allow-Headers", head.cors_headers},

@@ -57,7 +57,7 @@ std::string Metrics::render() const {
     families = load_families(engine_->load(), engine_->info());
     std::ranges::move(series_->registry.Collect(), std::back_inserter(families));
   }
-  // Its name is not fit for a histogram, and only vLLM's dashboards need it.
+  // This name is not fit for a histogram, and only vLLM's dashboards need it.
   std::erase_if(families, [&](const prometheus::MetricFamily& family) {
     return family.name == "iteration_tokens_total" && options_.prefix != "vllm";
   });

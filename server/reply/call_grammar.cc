@@ -73,7 +73,7 @@ JsonTree text_with_calls(const ToolFormat& format, std::span<const ParsedTool> t
   }
   JsonTree text = JsonObject{{"type", "dispatch"}, {"rules", std::move(rules)}, {"loop", true}};
   if (!format.may_lack_open) return text;
-  // Here a reply that starts like a call is one.
+  // In these formats a call needs no marker, so a reply that starts like a call must be one.
   const JsonTree first =
       JsonObject{{"type", "regex"}, {"pattern", is_list ? R"([^\[<\s])" : R"([^{<\s])"}};
   starts.push_back(sequence_format({first, std::move(text)}));

@@ -13,7 +13,7 @@ namespace outrider {
 JsonTree required_calls(const ToolFormat& format, std::span<const ParsedTool> tools,
                         bool is_single);
 
-// Any text, in which whatever begins as a call is one.
+// Free text, in which an opening marker must be followed by a valid call.
 JsonTree text_with_calls(const ToolFormat& format, std::span<const ParsedTool> tools,
                          bool is_single);
 

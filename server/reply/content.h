@@ -18,7 +18,8 @@ struct ContentPlace {
   size_t calls = 0;
 };
 
-// A reply, or a stretch of one. Reasoning comes before all else, and again from each resumption.
+// A reply, or one step's part of it. Reasoning precedes text and calls. Gemma 4 and gpt-oss may
+// reason again later, and `resumptions` marks each place where they do.
 struct ReplyContent {
   std::string reasoning;
   std::string text;

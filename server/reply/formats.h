@@ -46,7 +46,7 @@ struct ReasoningFormat {
   std::string_view close;
   std::string_view label;  // follows `open`, and names a channel
 
-  // Then the thought may open anywhere in a reply, and a call ends it too.
+  // Gemma's reasoning is a channel: it may open anywhere in a reply, and a tool call ends it too.
   bool is_channel() const { return !label.empty(); }
   bool is_harmony() const { return open == harmony::kChannel; }
 };

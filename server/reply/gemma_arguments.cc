@@ -9,14 +9,15 @@
 namespace outrider {
 namespace {
 
-// Of the string in JSON's own quotes at the front of `text`; models write those now and then.
+// The size of the JSON string that `text` starts with. Models sometimes use plain quotes.
 size_t json_string_size(std::string_view text) {
   size_t end = 1;
   while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
   return std::min(end + 1, text.size());
 }
 
-// Respells keys and strings, and leaves all checks to the JSON parser. Empty if one does not end.
+// Rewrites keys and strings as JSON's, and leaves all checks to the JSON parser. Empty if a key or
+// string does not end.
 std::string gemma_as_json(std::string_view text, std::string_view quote) {
   std::string json;
   std::string brackets;  // those that are open

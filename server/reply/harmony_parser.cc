@@ -20,7 +20,7 @@ std::string_view take_word(std::string_view& text) {
   return word;
 }
 
-// `may_be_cut`: the start of one counts too.
+// Whether the word belongs in a header. With `may_be_cut`, a prefix of such a word counts too.
 bool is_header_word(std::string_view word, bool may_be_cut) {
   using namespace harmony;
   constexpr std::array<std::string_view, 6> kWords = {kAssistant, kAnalysis, kCommentary,
@@ -89,6 +89,7 @@ void HarmonyParser::end_header() {
   is_header_open_ = false;
 }
 
+// Ends a header that has no <|message|>. Its leading header words count, and the rest is the body.
 void HarmonyParser::abandon_header(ReplyContent& content) {
   std::string_view body = header_;
   // Without a marker or the space before a recipient, the model has written no header at all.

@@ -33,7 +33,7 @@ class HarmonyParser final : public ReplyParser {
   std::vector<std::string> spellings_;  // of harmony::kMarkers, as the search finds them
   MarkerSearch markers_;
 
-  // Of the current message.
+  // The state of the current message: first its header, and from <|message|> on its body.
   bool is_header_open_;
   bool has_marker_ = false;  // in the header
   std::string header_;       // with a space for each marker

@@ -1,5 +1,13 @@
 #pragma once
 
+// A state machine over the reply's bytes, for every format but Harmony:
+//   kBeforeReasoning -> [kLabel ->] kReasoning -> kText <-> kCall
+//
+// The prompt decides where it starts (ReasoningStart). kLabel reads Gemma's "thought\n", and Gemma
+// alone can go back from kText to reasoning. Bytes that may begin a marker are held back until the
+// next byte decides. In kCall a CallReader takes the bytes, and hands them back as text if they
+// form no call.
+
 #include <cstdint>
 #include <optional>
 #include <string>

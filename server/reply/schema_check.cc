@@ -256,7 +256,7 @@ class SchemaChecker {
     return JsonObject{{"anyOf", std::move(options)}};
   }
 
-  // Then oneOf is the same as anyOf.
+  // Requires that no value fits two of the options, which makes oneOf the same as anyOf.
   void require_exclusive(const JsonField& field) {
     std::vector<std::pair<JsonTypes, Tags>> earlier;
     for (const JsonTree& option : field.json().list()) {

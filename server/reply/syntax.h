@@ -10,7 +10,7 @@
 
 namespace outrider {
 
-// Where the prompt leaves the model.
+// Whether the rendered prompt ends before, inside or after the reasoning.
 enum class ReasoningStart : uint8_t {
   kMayOpen,  // the reply may begin with the opening marker
   kOpen,     // the template has written that

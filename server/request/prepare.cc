@@ -11,7 +11,8 @@
 namespace outrider {
 namespace {
 
-// Such a request would get a 429 from an idle server, and be sent again for ever.
+// A request with more replies than the queue holds would get a 429 even from an idle server, and be
+// retried for ever.
 void check_reply_count(const GenerationRequest& request, const EngineConfig& config) {
   const int most = config.max_num_seqs + config.max_num_queued_reqs;
   require(request.replies() == 1 || request.replies() <= most, request.choices > 1 ? "n" : "prompt",

@@ -1,5 +1,12 @@
 #pragma once
 
+// The path of a request, whatever its protocol:
+//   1. generate() registers an OpenRequest for each reply (prompts times n).
+//   2. A text worker validates it, renders the chat template and tokenizes (prepare.h).
+//   3. If it has a grammar, a grammar worker waits for that to compile.
+//   4. The engine gets a Request for each reply.
+//   5. A delivery thread turns the engine's outputs into chunks (reply_builder.h) for the sink.
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -36,8 +43,8 @@ class Ticket {
   std::vector<Hold> replies_;
 };
 
-// The request path that every front end shares. It exists before the model has loaded, so that
-// they can listen early, and it must outlive its tickets. Any thread may call it.
+// The request path that every front end shares. It exists before the model has loaded, so that the
+// ports can open early, and it must outlive its tickets. Any thread may call it.
 class RequestService {
  public:
   // Starts to take requests. Called once. `rank_command`, as in EngineHooks, compiles grammars.

@@ -32,7 +32,7 @@ struct ServedModel {
   ReplyDefaults reply_defaults;
   std::optional<ChatTemplate> chat_template;
   std::string no_chat_because = "the model has no chat template";  // told to clients
-  std::string fingerprint;  // of the conditions under which the promise holds
+  std::string fingerprint;  // of the build and settings that fix a seeded reply
 
   bool supports_chat() const { return tokenizer && chat_template; }
 };

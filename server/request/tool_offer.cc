@@ -9,7 +9,7 @@
 namespace outrider {
 namespace {
 
-// Every format can write such a name as it is, and it spells no marker.
+// These names need no escaping in any tool-call format, and cannot spell a marker.
 bool is_tool_name(std::string_view name) {
   return !name.empty() && name.size() <= kMaxToolNameBytes &&
          std::ranges::all_of(name, [](unsigned char c) {

@@ -11,7 +11,7 @@ namespace outrider {
 // Tokens and their alternatives, at some 50 bytes each. docs/limits.md lists this for users.
 inline constexpr size_t kMaxUnreadTokens = size_t{1} << 22;
 
-// What anything else that a call holds counts as.
+// Converts other memory that a call holds into the same unit.
 constexpr size_t bytes_as_tokens(size_t bytes) { return bytes / 50; }
 
 // Bounds what the calls of both ports together hold: replies that have not been read, and the parts

@@ -104,7 +104,7 @@ JsonTree MessageFormat::ending() const {
   return fields;
 }
 
-// Here the input is what neither came from the cache nor went into it.
+// In Anthropic's API, input_tokens are those neither read from the prefix cache nor written to it.
 JsonTree MessageFormat::usage_object() const {
   const int paged = caches_prompts_ ? usage().prompt_tokens / kPageTokens * kPageTokens : 0;
   const int written = std::max(0, paged - usage().cached_tokens);

@@ -21,7 +21,10 @@ struct ApiContext {
 };
 
 // One POST, from its body to its last part. Destruction cancels its choices. The status goes out
-// with the first token, so that a stream can still be refused.
+// with the first token, so that a stream can still be refused. The request path pushes chunks into
+// `backlog_` through receive(), and the connection pulls formatted parts through next(). If next()
+// finds nothing, `wake_` tells the connection when to ask again. Long parts are formatted on the
+// formatter's thread.
 class Completion final : public HttpSource, public std::enable_shared_from_this<Completion> {
  public:
   Completion(ApiContext& context, const ApiEndpoint& endpoint, HttpWake wake);

@@ -3,7 +3,7 @@
 namespace outrider {
 namespace {
 
-// Of its text. Too few only if a string has many escapes.
+// Estimates the size of the value's JSON text. Too low only if a string has many escapes.
 size_t likely_bytes(const JsonTree& value) {
   constexpr size_t kBytesPerValue = 32;
   size_t bytes = kBytesPerValue + value.text_bytes() / 8 * 9;

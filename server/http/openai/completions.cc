@@ -93,7 +93,7 @@ void refuse_missing_options(JsonField& body, bool is_chat) {
   }
 }
 
-// The fields that both routes have. The request has its prompts and logprobs.
+// The fields that both routes have. The request's prompts and logprobs must have been read.
 ApiCall finish_call(JsonField& body, GenerationRequest request, ChoicesOptions options,
                     const ServedModel& model) {
   refuse_missing_options(body, options.is_chat);

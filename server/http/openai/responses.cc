@@ -89,7 +89,7 @@ void read_item(JsonField& item, Chat& chat, std::vector<Tool>& tools, ToolForms&
   item.finish();
 }
 
-// Its items may add to the tools.
+// The input's items may add to `tools`.
 Chat read_input(JsonField& body, std::vector<Tool>& tools, ToolForms& forms) {
   Chat chat;
   if (const JsonField instructions = body.take("instructions")) {
@@ -127,7 +127,7 @@ void refuse_missing_response_options(JsonField& body) {
   body.ignore({"client_metadata", "max_tool_calls", "stream_options"});
 }
 
-// The request has its tools.
+// The request's tools must have been read.
 void read_response_logprobs(JsonField& body, GenerationRequest& request) {
   const JsonField include = body.take("include");
   const JsonField top = body.take("top_logprobs");
