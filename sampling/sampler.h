@@ -65,11 +65,16 @@ struct Verdict {
   TokenId next = kNoToken;  // the token after them; kNoToken if that row has no Pick
 };
 
-// The 32-bit words of a whole vocabulary's token mask that a shard reads: those of the runs of 128
-// ids that it touches.
+// The sampler reads a row in groups: runs of token ids that start at multiples of this size,
+// wherever the shard's edges lie.
+inline constexpr int kGroupSize = 128;
+
+// The 32-bit words of a whole vocabulary's token mask that a shard reads: those of the groups that
+// it touches.
 OUTRIDER_PORTABLE constexpr Range mask_words_of(Range shard) {
+  constexpr int kGroupWords = kGroupSize / 32;
   if (shard.size() == 0) return {};
-  return {shard.begin / 128 * 4, ceil_div(shard.end, 128) * 4};
+  return {shard.begin / kGroupSize * kGroupWords, ceil_div(shard.end, kGroupSize) * kGroupWords};
 }
 
 // Bars tokens row by row, as for a grammar. Token t is allowed if bit t % 32 of word t / 32 is set.

@@ -7,16 +7,15 @@
 #include <limits>
 
 #include "core/portable.h"
+#include "sampling/sampler.h"
 
 namespace outrider {
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
 
-// Quads and groups are runs of token ids that start at multiples of their size, wherever the
-// shard's edges lie.
+// A quad is a run of token ids that starts at a multiple of its size, as a group is (sampler.h).
 inline constexpr int kQuadSize = 4;
-inline constexpr int kGroupSize = 128;
 inline constexpr int kQuadsPerGroup = kGroupSize / kQuadSize;
 
 // One value for each token of a quad: the widest load that a GPU thread can make.
