@@ -5,8 +5,6 @@
 // argument-dependent lookup: template <class Wire> void transfer(Wire&, Struct&).
 
 #include <cstring>
-#include <optional>
-#include <span>
 #include <string>
 #include <type_traits>
 #include <variant>

@@ -1,6 +1,5 @@
 #include "engine/checkpoint/formats/fp8.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 
