@@ -13,6 +13,8 @@ inline constexpr int kMaxLogitBiases = 1024;
 inline constexpr int kMaxDrafts = 16;
 inline constexpr float kMinTemperature = 1e-5F;  // anything lower is greedy
 
+// kCoupled: drafter and target sample with the same Gumbel noise, and a draft is accepted if it is
+// the target's token. kRatio: rejection sampling, which accepts with probability min(1, p / q).
 enum class VerificationRule : uint8_t { kCoupled, kRatio };
 enum class DraftSampleMethod : uint8_t { kSample, kGreedy };
 

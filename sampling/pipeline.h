@@ -1,5 +1,22 @@
 #pragma once
 
+// How the sampler works. Each rank holds a shard of every row of logits, and no row is ever
+// gathered or sorted. One call runs these passes, of which all but the scan are in passes/:
+//   plan     writes a Row for each row of logits: its controls, noise and penalties
+//   scan     reads every logit once, and summarises each group of 128 tokens
+//   head     finds the row's maximum and softmax sum, and applies min-p and a small top-k
+//   search   finds the threshold of top-p or a large top-k, with histograms
+//   draw     takes the Gumbel-max sample, or the argmax, of the tokens above that threshold
+//   verdict  compares the picks with the drafts; `ratio` does rejection sampling in its place
+//
+// Words used throughout the folder:
+//   peak    the largest logit
+//   weight  exp((logit - peak) / temperature), an unnormalised probability; a mass is a sum of them
+//   floor   the lowest logit that top-k, top-p and min-p let through
+//   pick    the token chosen from a row
+//   chain   a sequence's rows in verification: that of its newest token, then one for each draft
+//   team    a thread block on the GPU, and one thread on the CPU (team.h)
+
 #include "core/arena.h"
 #include "core/for_each.h"
 #include "distributed/communicator.h"

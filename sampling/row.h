@@ -109,7 +109,8 @@ struct alignas(16) GroupSummary : LogitSummary {
     return standing_of(peak, group * kGroupSize + peak_place);
   }
 
-  // Bounds on the owner's Gumbel noise. The upper one holds for every token of the group.
+  // Bounds on the Gumbel noise of the owner, the token with the most. The upper one holds for every
+  // token of the group.
   OUTRIDER_PORTABLE float least_lift() const { return (lift_steps - 1) * kLiftStep; }
   OUTRIDER_PORTABLE float most_lift() const { return (lift_steps + 1) * kLiftStep; }
 

@@ -4,7 +4,8 @@
 
 namespace outrider {
 
-// What a request holds against one token, in one word. Most tokens' marks are zero.
+// A request's penalty and bias state for one token, in one 32-bit word. Most tokens' marks are
+// zero.
 struct Mark {
   static constexpr uint32_t kMaxCount = (1U << 19) - 1;
 

@@ -6,7 +6,7 @@
 
 namespace outrider {
 
-// The team of one, which also spells out what any team offers.
+// The CPU's team: a single thread. This also documents the members of cuda/team.cuh's thread block.
 class SoloTeam {
  public:
   static constexpr int size() { return 1; }

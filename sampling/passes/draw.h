@@ -31,9 +31,10 @@ OUTRIDER_PORTABLE Candidate candidate_of(const Row& row, TokenId token, float lo
   return {static_cast<double>(logit) * row.controls.scale + gumbel, token, logit};
 }
 
-// Gives the result of scoring every allowed token of a shard, but draws noise only for the few
-// whose bounds leave them a chance. Bounds are floats, measured from the shard's peak; their
-// rounding is far inside the margin of a group's lifts.
+// The Gumbel-max trick with pruning: gives the result of scoring every allowed token of a shard,
+// but draws noise only for the few whose bounds leave them a chance. A lift is a bound on a token's
+// Gumbel noise, and the bar is a lower bound on the winning score. Bounds are floats, measured from
+// the shard's peak; their rounding is far inside the margin of a group's lifts.
 struct NoisyArgmax {
   const Row& row;
   GroupSummaries summaries;

@@ -1,7 +1,9 @@
 #pragma once
 
-// The first exchange of a row that has filters or needs probabilities. It finds the row's peak and
-// mass, applies min_p, and for a small top_k applies that and top_p from each rank's best logits.
+// The first all-gather of a row that has filters or needs probabilities. "Head" here is the top of
+// the row's distribution, and has nothing to do with the LM head or a draft head. The pass finds
+// the row's peak and mass, and applies min-p. For a small top-k it also applies top-k and top-p,
+// from lists of each rank's best logits.
 
 #include "sampling/mailbox.h"
 #include "sampling/passes/top_list.h"

@@ -1,7 +1,8 @@
 #pragma once
 
 // Samples in proportion to weights that are never stored or summed: the winner is the token with
-// the largest weight / Exp(1). Tiles race on their own, and meet in one atomic maximum.
+// the largest weight / Exp(1), an exponential race. Tiles race on their own, and meet in one atomic
+// maximum.
 
 #include "sampling/mailbox.h"
 #include "sampling/noise.h"

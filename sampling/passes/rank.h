@@ -1,7 +1,7 @@
 #pragma once
 
-// Finds the place of a scored row's token among all tokens. It follows the logprobs exchange, from
-// which every rank knows that token's logit.
+// Finds the rank of a prompt token among the whole vocabulary, for prompt_logprobs. It follows the
+// logprobs exchange, from which every tensor-parallel rank knows that token's logit.
 
 #include "sampling/passes/logprobs.h"
 

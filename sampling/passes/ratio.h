@@ -1,13 +1,16 @@
 #pragma once
 
-// The ratio rule: rejection sampling, with a race for the correction of each rejected row.
+// The ratio rule: rejection sampling, with p the target's distribution and q the drafter's. After a
+// rejection, the correction (vLLM's recovered token) is sampled from max(p - q, 0) by
+// passes/race.h.
 
 #include "sampling/passes/race.h"
 #include "sampling/passes/verdict.h"
 
 namespace outrider {
 
-// The distributions that the drafts were sampled from. Without them a draft counts as certain.
+// The distributions that the drafts were sampled from. Without them a draft is "certain": its q is
+// 1, as for a greedy or n-gram draft.
 struct DraftRows {
   const Row* rows = nullptr;  // [drafts, row_pitch]
   int row_pitch = 0;

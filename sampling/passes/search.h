@@ -22,8 +22,8 @@ struct ByCount {
   }
 };
 
-// top_p weighs them, by their log-probability below the peak's in steps of 2^-22. Even bins
-// spread a row over the first histogram, which alone settles most draws.
+// top_p weighs tokens, and orders them by their log-probability below the peak's in steps of 2^-22.
+// Even bins spread a row over the first histogram, which alone settles most draws.
 struct ByMass {
   static constexpr SamplerStages kStage = kNucleusStage;
   static constexpr int kRounds = 3;

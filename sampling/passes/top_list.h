@@ -25,7 +25,8 @@ OUTRIDER_PORTABLE Standing keep_best(Team& team, int count, int k) {
   return scratch.top[k - 1];
 }
 
-// A standing that at least k tokens reach, or zero: each stripe of groups vouches for one token.
+// A lower bound on the k-th best standing, or zero: the k-th best of the maxima of disjoint stripes
+// of groups.
 template <class Team>
 OUTRIDER_PORTABLE Standing bar_from_peaks(Team& team, const RowBatch& batch, int index, int k) {
   const int stripes = smaller(batch.groups.size(), 4 * k);
