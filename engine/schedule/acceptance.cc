@@ -22,7 +22,7 @@ double Acceptance::Tally::mean_or(double prior) const {
   return (sum + kPriorWeight * prior) / (count + kPriorWeight);
 }
 
-// Hope is one made-up observation, which fades like any other.
+// The optimistic prior is one made-up observation, which decays like any other.
 Acceptance::Acceptance() {
   overall_.add(kInitialRate);
   add_profile({.grades = {kBlindGrade}}, 1);

@@ -7,8 +7,9 @@
 
 namespace outrider {
 
-// Learns from recent steps how drafts fare: the chance of each grade, and how the chances of
-// surviving verification are spread at each draft index.
+// Estimates acceptance rates from recent steps, with exponential decay. It keeps the rate for each
+// grade (grades.h) and draft index, and for each index a histogram of survival: the chance that a
+// draft and all before it are accepted.
 class Acceptance {
  public:
   Acceptance();

@@ -20,7 +20,7 @@ namespace {
 // which keeps it far below the largest message that a rank accepts.
 constexpr size_t kFullPlanIds = size_t{1} << 24;
 
-// Prompts of like length keep their order, so choices still find the first one's pages.
+// Prompts of similar length keep their order, so a request's n choices hit the first one's pages.
 constexpr int kMuchShorter = 4;
 constexpr int kMuchSmaller = 8;
 
@@ -58,8 +58,8 @@ struct Vacancy {
 // How many waiting sequences a step considers for the exceptions: more than one batch of siblings.
 int Scheduler::lookahead() const { return 64 + config_.max_num_seqs; }
 
-// Has sequences yield to waiting ones whose turn is earlier, if that lets those start. Returns the
-// turn of the last that has been provided for: no later one may take what is freed.
+// Marks running sequences for preemption where that lets a waiting sequence with an earlier turn
+// start. Returns the last turn for which room was found: no later one may take what is freed.
 std::optional<Turn> Scheduler::make_room() {
   if (waiting_.empty() || running_.empty() || running_.rbegin()->first < waiting_.begin()->first) {
     return std::nullopt;
@@ -85,7 +85,7 @@ std::optional<Turn> Scheduler::make_room() {
     for (; vacancy.slots == 0 || is_short(); ++victim) {
       if (victim == running_.rend() || victim->first < turn) return provided;
       Sequence& running = victim->second;
-      // One that was let past keeps its slot, or it would have started in vain.
+      // A sequence that started out of turn keeps its slot, or it would have started in vain.
       const bool stays =
           running.has_passed && running.turn.priority == turn.priority && !is_short();
       if (stays || !running.needs_another_step()) continue;
@@ -118,13 +118,14 @@ Scheduler::ShortLane Scheduler::short_lane() {
 
 bool Scheduler::may_join(const ShortLane& lane, Sequence& sequence) const {
   if (sequence.turn.priority > lane.leader->turn.priority || !may_pass(sequence)) return false;
-  // It is looked up once, and may have less left by now.
+  // The prefix cache is asked only once, so rows_to_prefill may be too high by now.
   if (!sequence.rows_to_prefill) sequence.note_cached(std::ssize(find_cached(sequence).pages));
   const Sequence& shortest = lane.running.empty() ? *lane.leader : *lane.running.front();
   return sequence.rows_to_prefill <= shortest.unprefilled() / kMuchShorter;
 }
 
-// A preempted sequence passes no other, since that one may be what it yielded to.
+// Whether a waiting sequence may start ahead of the queue's first. A preempted one may not, since
+// it may have been preempted for that very sequence.
 bool Scheduler::may_pass(const Sequence& sequence) const {
   const Sequence& first = waiting_.begin()->second;
   return &sequence == &first ||
@@ -191,7 +192,8 @@ int Scheduler::lasting_prompt_end(const Sequence& sequence) const {
   return lasting / kPageTokens * kPageTokens;
 }
 
-// The last page edge inside the chunk at which `waiting` could resume, if the two part there.
+// The last page boundary in the chunk up to which `waiting` has the same tokens, if the two prompts
+// diverge in this chunk.
 std::optional<int> Scheduler::parting(const PlannedChunk& chunk, const Sequence& waiting) const {
   const Sequence& running = *chunk.sequence;
   const auto [begin, end] = chunk.positions;
@@ -220,7 +222,7 @@ Scheduler::CacheHit Scheduler::find_cached(const Sequence& sequence) const {
   return hit;
 }
 
-// Also notes what it needs beside its cached pages.
+// As find_cached(), and notes in the sequence how many more pages and rows it needs.
 Scheduler::CacheHit Scheduler::look_up(Sequence& sequence) const {
   CacheHit hit = find_cached(sequence);
   const auto held =

@@ -31,8 +31,8 @@ int64_t most_kv_pages(const EngineConfig& config) {
   return std::min<int64_t>(config.max_num_seqs * (longest_pages(config) + 1), INT32_MAX);
 }
 
-// For a step of `rows`, which start up to a page and two positions past the settled pages, and may
-// be followed by an anchor and its drafts.
+// The sliding pages that a sequence holds for a step of `rows`: the window, plus the unit in which
+// pages are freed; up to a page and two positions that are not yet settled; the rows; and drafts.
 int64_t sliding_pages_for(const EngineConfig& config, int window, int rows) {
   const int64_t tokens = int64_t{kWindowUnitTokens} + window + kPageTokens + 2 + rows +
                          std::max(config.speculation.max_drafts, config.draft_block_rows);

@@ -57,7 +57,8 @@ DraftChoice DraftPolicy::best(const DecodeLoad& load) const {
   const int padded = padded_sequences(load);
   for (int depth = 1; depth <= load.max_depth; ++depth) {
     consider({depth}, 1.0 * load.willing * depth);
-    // Cutting pays where there is a choice of whom to cut. For one sequence it is a lower depth.
+    // Verifying only the likeliest drafts pays with several sequences. For one, that is a lower
+    // depth.
     for (int rows = next_row_count(load.sequences); padded > 1 && rows < padded * (depth + 1);
          rows = next_row_count(rows)) {
       consider({depth, rows}, rows - load.sequences);

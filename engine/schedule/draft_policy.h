@@ -22,8 +22,9 @@ struct DraftChoice {
   int max_drafting = std::numeric_limits<int>::max();  // how many sequences get drafts
 };
 
-// Chooses the depth and the rows that promise the most tokens per second. When that is no drafting
-// at all, it still drafts now and then, to notice if things have changed.
+// Adaptive draft length. Chooses the depth (drafts for each sequence) and the rows to verify that
+// promise the most tokens per second, from measured step costs and acceptance rates. When that is
+// no drafting at all, it still drafts now and then, to notice if things have changed.
 class DraftPolicy {
  public:
   // Unless the config asks for adaptive length, it always drafts fully, and needs no costs.

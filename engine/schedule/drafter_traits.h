@@ -4,9 +4,9 @@
 
 namespace outrider {
 
-// A draft model's first pass reads the last two tokens, whether it has met them before or not.
-// After a step that accepted every draft, the last of those has not been through it, and this
-// covers that without a branch.
+// A draft model's first pass always reads the sequence's last two tokens. After a step that
+// accepted every draft, the last draft has not been through the draft model, and this covers that
+// case without a branch.
 inline constexpr int kFirstPassRows = 2;
 
 // All that the scheduler has to know of a method.
@@ -38,7 +38,8 @@ constexpr DrafterTraits traits_of(DraftMethod method) {
   return {};
 }
 
-// Heads draft from the target's hidden states, and a draft model from tokens alone.
+// Draft heads draft from the target's hidden states (its features), and a draft model from tokens
+// alone.
 constexpr bool is_head(DraftMethod method) { return traits_of(method).reads_features; }
 
 }  // namespace outrider

@@ -17,9 +17,9 @@ namespace outrider {
 using PrefixId = uint64_t;
 inline constexpr PrefixId kEmptyPrefix = 0;
 
-// Lends out the KV pages, and is the prefix cache. A page that its holder has published can be
-// found by its tokens and shared. When its last holder lets go it becomes idle, and keeps its
-// contents until no other page is left to take.
+// Allocates the KV pages (vLLM's blocks), and is the prefix cache. A page that its holder has
+// published can be found by its tokens and shared. When its last holder lets go it becomes idle,
+// and keeps its contents until no other page is left to take.
 class KvPages {
  public:
   // A page's contents depend on every token up to its last, and on `tokens_ahead` more.

@@ -6,8 +6,9 @@
 
 namespace outrider {
 
-// What a sequence's masks have taken beyond their allowance. A step waits for all its masks, and no
-// rank may drop one. So a slow grammar first loses its drafts, and if it stays slow, its request.
+// The time that a sequence's grammar masks have taken beyond their allowance. A step waits for all
+// its masks, and no rank may drop one. So a slow grammar first loses its drafts, and if it stays
+// slow, its request.
 class MaskDebt {
  public:
   static constexpr double kSecondsPerMask = 0.005;

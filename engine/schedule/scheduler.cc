@@ -24,7 +24,7 @@ Scheduler::Scheduler(const EngineConfig& config, CacheSizes sizes, StepCosts cos
              }),
       drafter_fill_(sizes.kv_pages) {
   static_assert(kMaxStepsInFlight == 2, "plan_decodes() counts on one earlier step at most");
-  // So the first in turn can always go on, if need be by preempting all the others.
+  // With room for one whole sequence, the first in turn can always go on, by preempting the rest.
   ensure(sizes.kv_pages >= ceil_div(config.max_model_len, kPageTokens), "the KV pool is too small");
   ensure(sizes.sliding_pages >= most_sliding_pages_, "the sliding pool is too small");
 }
@@ -77,7 +77,7 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
                     .last_provided = make_room(),
                     .now = now};
   if (planning.last_provided) release_idle();
-  // These take their pages before any newcomer does.
+  // Running sequences take their pages before any waiting one is admitted.
   for (auto& [turn, sequence] : running_) {
     if (sequence.unprefilled() == 0) {
       advance(sequence, planning);
@@ -98,7 +98,8 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
   return std::move(planning.plan);
 }
 
-// Once every running sequence has the pages for its next step. Negative in a pool that lacks some.
+// The free pages once every running sequence has those for its next step. Negative in a pool that
+// is short.
 PageCounts Scheduler::pages_left() const {
   PageCounts left{pages_.available(), sliding_.available()};
   for (const auto& [turn, sequence] : running_) {
@@ -151,11 +152,13 @@ bool Scheduler::prefill(Sequence& sequence, Planning& planning) {
   }
   if (sequence.is_scoring) score(sequence, planning);
   if (!sequence.needs_decoding()) return false;
-  // It waits for the drafter's part of cached pages, and so drafts as it would have without them.
+  // A sequence decodes only once the draft model's KV covers its cached prefix, so a cache hit does
+  // not change its drafts.
   const bool wants_drafts = sequence.max_drafts > 0 && policy_.is_drafting();
   if (wants_drafts && !prefill_drafter(sequence, sequence.prefilled, planning)) return false;
   if (sequence.unprefilled() > 0) return false;
-  // A preempted sequence waits a step for its features, and so drafts as if nothing had happened.
+  // A draft head needs the target's hidden states from the step before. A preempted sequence waits
+  // a step for those, so preemption does not change its drafts.
   if (drafter_.reads_features && sequence.length() > sequence.prompt_length) {
     sequence.is_decoding = true;
     return false;

@@ -1,5 +1,21 @@
 #pragma once
 
+// Continuous batching with chunked prefill, preemption by recomputation and a prefix cache. The
+// engine calls plan() for the next step while the last one still runs, and retire() with each
+// result. So the lengths here are up to one step old, and pages are reserved as if every draft in
+// flight were accepted.
+//
+// plan() goes in this order:
+//   1. Free the KV behind sliding windows, and preempt until the running sequences' pages fit.
+//   2. Give each decoding sequence its pages.
+//   3. Share max_num_batched_tokens among prompts, and admit waiting sequences (admission.cc).
+//   4. Choose the recurrent states (snapshots.cc) or windows (windows.cc) to keep in the cache.
+//   5. Choose the number of drafts (draft_policy.h).
+//
+// A sequence's Turn is its place in the queue, its slot is its row in the device's tables, and its
+// anchor is its newest token, which has yet to go through the target. To yield is to be preempted,
+// and to publish a KV page is to enter it in the prefix cache.
+
 #include <deque>
 #include <functional>
 #include <map>
@@ -85,7 +101,8 @@ class Scheduler {
     PageCounts reserved_pages;
   };
 
-  // The first in turn that is prefilling, and the much shorter ones beside it, the shortest first.
+  // The first prefilling sequence in turn, and the much shorter prompts that may take half of its
+  // rows, the shortest first.
   struct ShortLane {
     Sequence* leader = nullptr;
     std::vector<Sequence*> running;

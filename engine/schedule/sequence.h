@@ -61,10 +61,11 @@ struct Sequence {
   int prompt_alternatives;
   int scored = 0;  // positions planned so far
 
-  // While it waits: what it was last found to need beside its cached pages.
+  // While it waits: the pages and prefill rows that it needs beyond its last prefix-cache hit.
   PageCounts pages_to_start;
   std::optional<int> rows_to_prefill;
-  // The latest step that it let pass to wait for a snapshot, and that snapshot's position.
+  // The latest step in which its start was put off to wait for a snapshot, and that snapshot's
+  // position.
   uint64_t deferred_step = 0;
   int awaited_position = 0;
 

@@ -22,9 +22,10 @@ enum class ResumePoint : uint8_t {
 // last holder has moved on, until that KV page is evicted or no other sliding page is left to take.
 //
 // Pages before no resume point are evicted first, and then those before checkpoints, each the
-// oldest first. So a long prompt recycles its own pages. The others go by GreedyDual: a page's
-// credit is its share of the rows that its resume point saves, on top of the credit of the last one
-// evicted before its release. So short prompts do not push out a long chat's window.
+// oldest first. So a long prompt recycles its own pages. The others go by GreedyDual, an LRU that
+// weighs cost: on release, a page's credit is its share of the prefill rows that its resume point
+// saves, plus the credit of the page evicted last. So short prompts do not push out a long chat's
+// window.
 class SlidingPages {
  public:
   explicit SlidingPages(int capacity) : pages_(capacity), blank_(capacity) {}
@@ -42,8 +43,8 @@ class SlidingPages {
   // The prefix has lost its last KV page.
   void forget(PrefixId prefix);
 
-  // These two are for published pages that the caller holds. A page keeps the most that it is
-  // given.
+  // These two are for published pages that the caller holds. keep() never lowers a page's resume
+  // point or rows_saved.
   void keep(int32_t page, ResumePoint point, int rows_saved);
   // Counts a sequence that starts right after the page, and returns how many have.
   int count_start(int32_t page) { return ++pages_[list(page)].worth.starts; }

@@ -39,7 +39,7 @@ bool Scheduler::defer(Sequence& sequence, const CacheHit& hit, Planning& plannin
   return false;
 }
 
-// By position.
+// The snapshots that a prefill chunk should save, by position.
 std::map<int, SnapshotKind> Scheduler::wanted_snapshots(const PlannedChunk& chunk) const {
   const Sequence& sequence = *chunk.sequence;
   std::map<int, SnapshotKind> wanted;
@@ -77,8 +77,8 @@ std::map<int, SnapshotKind> Scheduler::wanted_snapshots(const PlannedChunk& chun
   return wanted;
 }
 
-// After all of the step's admissions, which therefore never meet a snapshot that is yet to be
-// written.
+// Runs after all of the step's admissions, so that none of those starts from a snapshot that is yet
+// to be written.
 void Scheduler::plan_saves(Planning& planning) {
   for (const PlannedChunk& chunk : planning.chunks) {
     const Sequence& sequence = *chunk.sequence;

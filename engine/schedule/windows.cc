@@ -20,7 +20,7 @@
 namespace outrider {
 namespace {
 
-// So checkpoints take about an eighth of the pages that their text would.
+// One window is kept for every so many windows' length of a long prompt.
 constexpr int kWindowsPerCheckpoint = 8;
 
 }  // namespace
@@ -60,7 +60,8 @@ void Scheduler::grant_sliding_pages(Sequence& sequence, StepPlan& plan) {
   if (!grant.pages.empty()) plan.grants.push_back(std::move(grant));
 }
 
-// From the end, which is then evicted first: an earlier resume point may share the other pages.
+// Releases the last page first, so that it is evicted first: an earlier resume point may share the
+// other pages.
 void Scheduler::release_window(Sequence& sequence) {
   keep_window(sequence, sequence.published_pages * kPageTokens, ResumePoint::kEnd);
   for (auto& pages = sequence.sliding_pages; std::ssize(pages) > sequence.sliding_begin;) {
@@ -133,7 +134,8 @@ void Scheduler::keep_windows(const PlannedChunk& chunk) {
   }
 }
 
-// Without this point, a request would go back to the sequence's last one.
+// Has the prefix cache prefer the window before `position`. That saves the rows since the
+// sequence's previous resume point.
 void Scheduler::keep_window(Sequence& sequence, int position, ResumePoint point) {
   const Range pages{first_sliding_page(position / kPageTokens), position / kPageTokens};
   const int rows_saved = point == ResumePoint::kCheckpoint
