@@ -9,8 +9,8 @@
 
 namespace outrider {
 
-// Collectives among the ranks of one model. They enqueue on the rank's device and can be
-// captured. Every rank must make the same calls, with the same sizes, in the same order.
+// Collectives among the tensor-parallel ranks of one model. They enqueue on the rank's device and
+// can be captured. Every rank must make the same calls, with the same sizes, in the same order.
 class Communicator {
  public:
   virtual ~Communicator() = default;

@@ -13,8 +13,9 @@ struct HeadShard {
   Range kv;
 };
 
-// Ranks take whole KV groups. With fewer KV heads than ranks, several ranks hold a copy of one KV
-// head and share out its query heads. Throws if some rank would be left without a query head.
+// Cuts the attention heads. Ranks take whole KV groups: a KV head with its query heads. With fewer
+// KV heads than ranks, several ranks hold a copy of one KV head and share out its query heads.
+// Throws if some rank would be left without a query head.
 HeadShard shard_heads(int query_heads, int kv_heads, int rank, int ranks);
 
 }  // namespace outrider

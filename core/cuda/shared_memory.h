@@ -4,7 +4,7 @@
 
 namespace outrider {
 
-// The most shared memory that one block can have on the calling thread's GPU.
+// The most shared memory that one thread block can have on the calling thread's GPU.
 inline int max_shared_bytes() {
   int device = 0;
   int bytes = 0;

@@ -1,5 +1,11 @@
 #pragma once
 
+// Loads one rank's weights. A WeightSpec lists the slices of stored tensors that make up a weight,
+// which expresses both the tensor-parallel cut and fusions such as QKV. Loading has two steps.
+// stored_form() chooses the format from the slices' tensors: FP8 or four bits if all agree and the
+// kernels can take the cut, and otherwise the model's dtype. A fill function then converts or
+// repacks each slice on the host, and uploads it.
+
 #include <array>
 #include <optional>
 #include <set>
@@ -41,9 +47,9 @@ class WeightSource {
   // For a GEMM: in FP8 or four bits if all its slices are stored so, and the kernels can take its
   // shape. Otherwise they are widened.
   Weight load_as_stored(const WeightSpec& spec);
-  // What that would give.
+  // The format that load_as_stored() would give.
   WeightFormat stored_format(const WeightSpec& spec) { return stored_form(spec).format; }
-  // The same, and quantised if the origin asks for that.
+  // As load_as_stored(), but quantised to FP8 if the origin asks for that.
   Weight load_weight(const WeightSpec& spec);
 
   // Where to cut a weight's inputs over ranks, so that each part keeps its format.
@@ -60,7 +66,7 @@ class WeightSource {
   void require_all_used(std::string_view prefix = "") const;
 
   size_t bytes() const;
-  // For the log: how much of that is in each format. Empty if nothing is quantised.
+  // For the log: the share of bytes() in each format. Empty if nothing is quantised.
   std::string describe_formats() const;
   // The memory behind the views so far.
   std::vector<Memory> release() { return std::move(memory_); }

@@ -38,7 +38,7 @@ class AssistantHead final : public HeadDrafter {
   void observe(const Batch& batch, const TokenTable& table) override;
 
  private:
-  // Writes the start of the stream.
+  // Starts the residual stream with pre_projection of the embedding and the feature.
   void project_inputs(const Batch& batch, int index);
   void write_logits(const Matrix& states, const Matrix& out);
 

@@ -5,7 +5,7 @@
 
 namespace outrider {
 
-// One row of a sequence's block: the anchor, then masks.
+// Places one row of a sequence's draft block, which is the anchor and then mask tokens.
 struct PlaceBlockRow {
   DraftStep step;
   int block_rows;

@@ -23,14 +23,15 @@ Matrix ChainHead::norm_embeddings(const Batch& batch) {
   return joined;
 }
 
-// The stream will start from a projection of the joined rows.
+// MTP's residual stream starts from a projection of the joined rows.
 void ChainHead::enter_mtp(const Batch& batch, const Matrix& features) {
   const Matrix joined = norm_embeddings(batch);
   ops_.norm(features, weights_.hidden_norm, epsilon(), joined, feature_column());
   ops_.linear({joined, weights_.fc, stream_.branch(batch.rows)});
 }
 
-// The stream starts from the features, and attention reads the joined rows as they are.
+// EAGLE-3's residual stream starts from the features, and attention reads the joined rows as they
+// are.
 Matrix ChainHead::enter_eagle3(const Batch& batch, const Matrix& features) {
   const Matrix joined = norm_embeddings(batch);
   AddNormArgs start{.branch = features,

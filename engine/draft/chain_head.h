@@ -4,7 +4,7 @@
 
 namespace outrider {
 
-// A chain head's row at position t takes the feature of t and the token of t + 1.
+// In EAGLE-3 and MTP, the row at position t takes the target's feature at t and the token at t + 1.
 struct TokenShift {
   TokenTable table;
   bool blanks_first;

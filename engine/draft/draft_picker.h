@@ -91,7 +91,8 @@ struct StoreEveryDraft : DraftStore {
   }
 };
 
-// Moves one logit of a head to its token's column, and adds an optional correction.
+// Moves one logit from a draft head's own vocabulary to the target's column for that token, and
+// adds an optional correction.
 struct SpreadLogit {
   const float* narrow;      // [rows, narrow_stride]
   const float* correction;  // the same
@@ -113,9 +114,9 @@ inline int max_draft_rows(const EngineConfig& config) {
   return config.max_num_seqs * config.speculation.max_drafts;
 }
 
-// Turns a drafter's logits into graded drafts in the table. A head with a reduced vocabulary is
-// spread over the target's, with -inf between, so that the sampler and its noise know target ids
-// alone.
+// Turns a drafter's logits into graded drafts in the token table. Logits over a reduced vocabulary
+// are spread over the target's vocabulary, with -inf between, so that the sampler and its noise
+// know target ids alone.
 class DraftPicker {
  public:
   struct Shape {
@@ -129,12 +130,13 @@ class DraftPicker {
 
   // The row that predicts the next draft of each sequence, from begin() on.
   Batch rows(const DraftStep& step) const;
-  // Where the head is to write the logits of `count` indices from `index` on.
+  // Where the drafter's LM head is to write the logits of `count` indices from `index` on.
   Matrix head_output(const DraftStep& step, int index, int count = 1) const;
 
   // Rows as wide as the target's shard, and -inf at first, for the logits of one index.
   Matrix sparse_rows(const DraftStep& step, int index) const;
-  // Where those start. Every index has the same rows, unless verification reads them.
+  // The first of the sparse rows for `index`. All indices share them, unless verification reads
+  // them.
   int kept_row(const DraftStep& step, int index) const;
 
   void begin(const DraftStep& step) { advance(step, 0, {}); }

@@ -36,7 +36,7 @@ struct DraftLogits {
   int rows = 0;
 };
 
-// Guesses how sequences go on. A poor guess costs time and never changes the answer. A method
+// Proposes draft tokens. A poor draft costs time and never changes the answer. A drafting method
 // overrides what it needs of the calls below, which come in this order. As it stands, this class
 // does nothing, and leaves whatever lies in the table to be taken for drafts.
 class Drafter {

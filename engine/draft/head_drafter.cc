@@ -41,7 +41,7 @@ HeadDrafter::HeadDrafter(const DrafterParts& parts, const HeadSpec& spec)
   }
 }
 
-// The LM head is read once for each pass, and is often larger than all of a head's layers.
+// The LM head is read once for each pass, and is often larger than all of a draft head's layers.
 void HeadDrafter::round_lm_head_to_fp8() {
   const Matrix dense = lm_head_.matrix();
   const auto allocate = [&](size_t bytes) {

@@ -1,5 +1,12 @@
 #pragma once
 
+// A draft head (EAGLE-3, MTP, DFlash, DSpark, Gemma's assistant) is a few layers that read the
+// target's hidden states. A tap copies those out after one of the target's layers: vLLM's auxiliary
+// hidden states. A feature is what a draft head makes of one token's taps. In each step:
+//   1. propose() drafts from the features and context KV that the step before left.
+//   2. The target verifies the drafts, and fills the taps for all of its rows.
+//   3. observe() turns the taps into the draft head's context KV, and notes the next features.
+
 #include "engine/draft/draft_picker.h"
 #include "engine/draft/heads/head_weights.h"
 #include "engine/model/batch_buffers.h"

@@ -6,8 +6,9 @@
 
 namespace outrider {
 
-// Drafts by looking the latest tokens up in the prompt, the reply and the request's prediction.
-// With a `fallback`, only a long match counts, and the fallback drafts for the other sequences.
+// N-gram drafting (prompt lookup): looks the latest tokens up in the prompt, the reply and the
+// request's prediction. With a `fallback`, only a long match counts, and the fallback drafts for
+// the other sequences.
 std::unique_ptr<Drafter> make_lookup(Device& device, const EngineConfig& config,
                                      std::unique_ptr<Drafter> fallback);
 

@@ -23,7 +23,7 @@ class RemoteNodes {
   // Throws if a node's model files have changed since it joined.
   void check_files();
 
-  // A rank that has ended or a node that is lost, in words, if there is news of one.
+  // Describes a remote rank that has ended, or a node that is lost, if there is one.
   std::optional<std::string> casualty();
 
   // Tells the nodes to exit: cleanly, unless there is a `failure`.

@@ -26,7 +26,7 @@ class FourBitRows {
 
   // Nibble i of word j is column 8j + i.
   uint32_t* codes(int row) { return &codes_[row * words_]; }
-  // FP4's are finite, with at most three bits of mantissa.
+  // FP4 scales must be finite, with at most three bits of mantissa.
   float* scales(int row) { return &scales_[row * groups_]; }
   uint8_t* zeros(int row) { return &zeros_[row * groups_]; }  // for INT4
   float& factor(int row) { return factors_[row]; }            // for FP4

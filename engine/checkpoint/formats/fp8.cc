@@ -16,7 +16,7 @@ bool is_calibration(const std::string& name) {
   return false;
 }
 
-// The name with _inv multiplies too.
+// Despite its name, weight_scale_inv is a multiplier, as weight_scale is.
 StoredScales::StoredScales(const Checkpoint& checkpoint, const std::string& weight_name,
                            const QuantizationConfig& config)
     : name_(weight_name + "_scale_inv") {

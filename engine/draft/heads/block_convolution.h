@@ -8,7 +8,8 @@ namespace outrider {
 // DFlash 2's causal convolution along the rows of each block, with a filter of its own for each
 // row:
 //   out[i, c] = sum over t of (base[t, c] + delta[i, t, c / group_size]) * in[i - t, c]
-// The taps that would reach before the block's first row are left out.
+// Here a tap is an element of the filter. Those that would reach before the block's first row are
+// left out.
 struct BlockConvolutionArgs {
   Matrix in;     // [blocks * block_rows, hidden]
   Matrix base;   // [taps, hidden]

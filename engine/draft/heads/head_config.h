@@ -8,10 +8,10 @@
 
 namespace outrider {
 
-// Whose embedding, or LM head, a head uses.
+// Whose embedding, or LM head, a draft head uses.
 enum class Ownership : uint8_t { kTargets, kOwnIfStored, kOwn };
 
-// What a head's checkpoint holds, and under which names.
+// What a draft head's checkpoint holds, and under which names.
 struct HeadTensors {
   std::string scope;  // the prefix of them all, in a checkpoint that holds a model as well
   std::string first_layer = "layers.0.";
@@ -50,9 +50,9 @@ struct ClusterSpec {
   int top_k = 0;
 };
 
-// A head is a drafter that reads the target's hidden states. This describes one, whatever layout it
-// was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a block head
-// (DFlash, DFlash 2, DSpark) all of them in one.
+// A draft head is a drafter that reads the target's hidden states. This describes one, whatever
+// layout it was published in. A chain head (EAGLE-3, MTP) drafts one token for each pass, and a
+// block head (DFlash, DFlash 2, DSpark) all of them in one.
 struct HeadConfig {
   DraftMethod method = DraftMethod::kNone;
   ModelConfig decoder;  // its own layers
@@ -84,7 +84,7 @@ struct HeadConfig {
   // For loading.
   std::string layout;  // for the log, such as "speculators" or "z-lab"
   HeadTensors tensors;
-  // Beside a quantised checkpoint a head drafts in FP8, or its 16-bit GEMMs would cost as much as
+  // Beside a quantised target a draft head runs in FP8, or its 16-bit GEMMs would cost as much as
   // several of the target's layers each. That cannot change a reply.
   bool target_is_quantized = false;
   ModelConfig target;

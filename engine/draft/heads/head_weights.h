@@ -20,8 +20,9 @@ struct AssistantWeights {
   std::vector<int32_t> cluster_of;  // for each token of this rank's shard
 };
 
-// One rank's shard of a head. Its layers, embedding and LM head are cut like the target's. The rest
-// is small, and whole on every rank. Any matrix may be absent where the method has none.
+// One rank's shard of a draft head. Its layers, embedding and LM head are cut like the target's.
+// The rest is small, and whole on every rank. `head` is always the LM head. Any matrix may be
+// absent where the method has none.
 struct HeadWeights {
   std::vector<Matrix> tap_norms;  // [1, target hidden] for each tap, or none
   Matrix joined_taps_norm;        // [1, taps * target hidden]
@@ -37,8 +38,9 @@ struct HeadWeights {
 
   Weight head;                       // [head rows, hidden]; absent to borrow the target's
   bool borrows_head_in_fp8 = false;  // through a copy that the caller makes, counted in `bytes`
-  // With a reduced vocabulary: the target id of each of the head's rows, which are those whose ids
-  // lie in this rank's shard (maybe none), padded with zero rows to a multiple of 32, at least 32.
+  // With a reduced vocabulary: the target id of each of the LM head's rows, which are those whose
+  // ids lie in this rank's shard (maybe none), padded with zero rows to a multiple of 32, at least
+  // 32.
   std::optional<std::vector<TokenId>> head_ids;
 
   Matrix markov_in;          // [the target's vocab_size or more, rank], by target id
