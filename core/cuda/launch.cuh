@@ -42,10 +42,6 @@ __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-__device__ inline void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 // A kernel's limit belongs to the process. So it goes to the greatest there is, which no other
 // thread's launch can lower.
 template <class Kernel>

@@ -32,7 +32,7 @@ struct FourBitTile {
   }
 
   // In nibbles, the low one of a byte first. A 32-bit word has a lane's share of 16 columns: two
-  // neighbouring rows, by two pairs of columns that lie 8 apart.
+  // neighbouring rows, by two pairs of columns that lie 8 apart. FP4's words are then spread_fp4().
   OUTRIDER_PORTABLE static constexpr int code_nibble(int row, int column) {
     const int lane = row / 2 * 4 + column % 8 / 2;
     const int word = column / 64 * 128 + lane * 4 + column / 16 % 4;
@@ -54,6 +54,26 @@ constexpr float fp4_value(unsigned code) {
   const unsigned exponent = code >> 1 & 3;
   const unsigned halves = exponent == 0 ? code & 1 : (2 + (code & 1)) << (exponent - 1);
   return static_cast<float>(halves) * ((code & 8) != 0 ? -0.5F : 0.5F);
+}
+
+// Moves the bits of a word's codes, in each half alike, so that a GPU widens them in fewer
+// instructions. Code 0 goes where bfloat16 has its sign, its lowest bits of exponent and its
+// highest of mantissa: bits 15 and 8 to 6. Codes 1 and 2 go 3 and 6 bits below that, and code 3
+// into the gaps. Words may also be a vector of them.
+template <class Words>
+constexpr Words spread_fp4(Words codes) {
+  return (codes & 0x00070007U) << 6 | (codes & 0x00080008U) << 12 |  //
+         (codes & 0x00700070U) >> 1 | (codes & 0x00800080U) << 5 |   //
+         (codes & 0x07000700U) >> 8 | (codes & 0x08000800U) >> 2 |   //
+         (codes & 0x30003000U) << 1 | (codes & 0xC000C000U) >> 4;
+}
+
+template <class Words>
+constexpr Words gather_fp4(Words spread) {
+  return (spread >> 6 & 0x00070007U) | (spread >> 12 & 0x00080008U) |  //
+         (spread << 1 & 0x00700070U) | (spread >> 5 & 0x00800080U) |   //
+         (spread << 8 & 0x07000700U) | (spread << 2 & 0x08000800U) |   //
+         (spread >> 1 & 0x30003000U) | (spread << 4 & 0xC000C000U);
 }
 
 // A block scale has 5 bits of exponent e, from 1 to kMaxFp4Exponent, above 3 of mantissa m, and

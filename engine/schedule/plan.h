@@ -57,6 +57,8 @@ struct Decode {
   int32_t max_drafts = 0;
   bool sampled = false;
   bool constrained = false;  // by a grammar
+
+  bool operator==(const Decode&) const = default;
 };
 
 // Prefill stops one token short of a sequence's end, and unless it is scored it only writes keys

@@ -31,7 +31,9 @@ SpeculativeStep::SpeculativeStep(const StepParts& parts, const EngineConfig& con
 void SpeculativeStep::set_inputs(const StepPlan& plan, const StepShape& shape) {
   std::vector<Decode> decodes = plan.decodes;
   decodes.resize(shape.sequences);
-  decodes_.upload(decodes);
+  // While sequences only decode these stay the same, and a copy holds the GPU up for microseconds.
+  if (decodes != uploaded_decodes_) decodes_.upload(decodes);
+  uploaded_decodes_ = std::move(decodes);
   if (shape.rows < shape.all_rows()) chances_.upload({&plan.chances, 1});
 }
 

@@ -64,6 +64,7 @@ class SpeculativeStep {
   int max_draft_len_;
   BatchBuffers batch_;
   Buffer<Decode> decodes_;
+  std::vector<Decode> uploaded_decodes_;
   Buffer<int32_t> drafts_;
   Buffer<DraftGrades> grades_;
   Buffer<uint8_t> looked_up_;

@@ -97,7 +97,8 @@ void FourBitRows::pack_codes(int tile_bytes, std::byte* tiles) {
       for (int lane = 0; lane < 4; ++lane) {
         constexpr uint64_t kOwn = 0xFF000000FF;  // columns 8 apart
         const uint64_t spread = (left >> 8 * lane & kOwn) | (right >> 8 * lane & kOwn) << 16;
-        const auto packed = static_cast<uint32_t>(spread | spread >> 24);
+        const auto nibbles = static_cast<uint32_t>(spread | spread >> 24);
+        const uint32_t packed = is_integer_ ? nibbles : spread_fp4(nibbles);
         std::memcpy(out + FourBitTile::code_nibble(0, 2 * lane) / 2, &packed, sizeof packed);
       }
     }

@@ -39,6 +39,7 @@ struct UnpackArgs {
   const float* scales = nullptr;       // the same
   int groups = 0;
   float* out = nullptr;  // [2, cols]
+  bool is_fp4 = false;
 };
 
 // The inner loops of the CPU ops, in one set of vector instructions. The order of every sum

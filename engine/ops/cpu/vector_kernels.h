@@ -46,6 +46,12 @@ class VectorKernels final : public Kernels {
     for (int first = 0; first < args.cols; first += kRunCols) {
       const uint8_t* run = args.codes + first / FourBitTile::kCols * int64_t{args.tile_bytes} +
                            first / kRunCols % 2 * (FourBitTile::kCodeBytes / 2);
+      Words gathered[kRunWords / kLanes];
+      if (args.is_fp4) {
+        __builtin_memcpy(gathered, run, sizeof(gathered));
+        for (Words& words : gathered) words = gather_fp4(words);
+        run = reinterpret_cast<const uint8_t*>(gathered);
+      }
 #pragma GCC unroll 16
       for (int i = 0; i < kRunCols; i += kLanes) {
         if (first + i >= args.cols) break;
@@ -122,7 +128,8 @@ class VectorKernels final : public Kernels {
   static constexpr int kLanes = Math::kLanes;
   static constexpr int kTileOutputs = 4;
 
-  // A run of 16 words holds this many columns of two rows. The odd row has the next nibbles.
+  // A run holds this many columns of two rows. The odd row has the next nibbles.
+  static constexpr int kRunWords = 16;
   static constexpr int kRunCols = 64;
   struct RunLayout {
     uint32_t nibbles[kRunCols];

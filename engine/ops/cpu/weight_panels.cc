@@ -75,7 +75,8 @@ void WeightPanels::widen_four_bit_pair(int first_row, float* out) {
                    .zeros = zeros_.data(),
                    .scales = scales_.data(),
                    .groups = groups,
-                   .out = out});
+                   .out = out,
+                   .is_fp4 = !tile.is_integer});
 }
 
 }  // namespace outrider

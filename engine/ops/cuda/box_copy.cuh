@@ -113,12 +113,6 @@ __device__ inline void load_bytes(uint32_t destination, const void* source, int 
       : "memory");
 }
 
-// The same, only as far as L2.
-__device__ inline void prefetch_bytes(const void* source, int bytes, CachePolicy policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source),
-               "r"(bytes), "l"(policy.bits));
-}
-
 __device__ inline void prefetch_description(const CUtensorMap& matrix) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&matrix) : "memory");
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/ops/cuda/gemm/kernels.h"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/order_probe.h"
 
@@ -18,6 +19,9 @@ constexpr int kLargestTimedBucket = 2304;
 // Below this, it may offer a fast one only for more rows, or for a shorter sum.
 constexpr int kWellServedRows = 128;
 constexpr double kClearlyFaster = 0.98;
+// Up to here the GEMM of gemm/ beats cuBLASLt, since it starts on its weights while the kernels
+// before it still run. No timing of a lone GEMM shows that.
+constexpr int kMostResidentRows = 48;
 constexpr int kFewestTiledRows = 128;
 // About what SwiGLU as a kernel of its own adds to the time of its product.
 constexpr double kSwigluShare = 0.06;
@@ -82,6 +86,16 @@ void CudaLinear::try_tiles(OrderProbe& probe, Plan& plan) const {
   }
 }
 
+void CudaLinear::launch_resident(const Gemm& gemm) const {
+  launch_warpgroup_gemm(device_, gemm, choose_tiling(gemm, device_.multiprocessors()));
+}
+
+void CudaLinear::try_resident(OrderProbe& probe, Plan& plan) const {
+  const auto multiply = [&](const LinearArgs& args) { launch_resident({args}); };
+  plan.has_resident = has_tiled_linear() && plan.max_rows >= kMostResidentRows &&
+                      probe.agrees(multiply, kMostResidentRows);
+}
+
 void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
   max_rows = padded_rows(max_rows);
   Plan& plan = plans_[{weight.rows, weight.cols, weight.dtype, out_dtype}];
@@ -94,22 +108,26 @@ void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
         "the same, but prefill and large batches will be slow",
         max_rows, weight.rows, weight.cols);
   }
-  if (out_dtype == weight.dtype) try_tiles(probe, plan);
+  if (out_dtype != weight.dtype) return;
+  try_tiles(probe, plan);
+  try_resident(probe, plan);
 }
 
 CudaLinear::Route CudaLinear::route_of(const LinearArgs& args) const {
   const auto found =
       plans_.find({args.weight.rows, args.weight.cols, args.weight.dtype, args.out.dtype});
   ensure(found != plans_.end() && args.in.rows <= found->second.max_rows,
-         "a product's shape was not prepared");
+         "a GEMM's shape was not prepared");
   const Plan& plan = found->second;
+  if (args.in.rows <= kStreamedRows) return {};
+  if (args.in.rows <= kMostResidentRows && plan.has_resident) return {.is_resident = true};
   const auto route = plan.by_bucket.find(padded_rows(args.in.rows));
-  const bool streams = args.in.rows <= kStreamedRows;
-  return streams || route == plan.by_bucket.end() ? Route() : route->second;
+  return route == plan.by_bucket.end() ? Route() : route->second;
 }
 
 void CudaLinear::run(const LinearArgs& args) const {
   const Route route = route_of(args);
+  if (route.is_resident) return launch_resident({args});
   if (route.tiles) return launch_tiled_linear(device_, args);
   if (!route.algorithm) return launch_streamed_linear(device_, args);
   const int bucket = padded_rows(args.in.rows);
@@ -117,8 +135,18 @@ void CudaLinear::run(const LinearArgs& args) const {
 }
 
 bool CudaLinear::run_fused(const LinearArgs& args, const Matrix& out) const {
-  if (!route_of(args).tiles_gated) return false;
-  launch_tiled_gated_linear(device_, args, out);
+  const Route route = route_of(args);
+  if (route.is_resident) {
+    Gemm gemm{args, true};
+    gemm.out = out;
+    launch_resident(gemm);
+  } else if (route.tiles_gated) {
+    launch_tiled_gated_linear(device_, args, out);
+  } else if (!route.algorithm) {
+    launch_streamed_gated_linear(device_, args, out);
+  } else {
+    return false;
+  }
   return true;
 }
 

@@ -9,6 +9,7 @@
 namespace outrider {
 
 class OrderProbe;
+struct Gemm;
 
 // Row-invariant products. cuBLASLt does not promise that a row's bits are the same for every row
 // count, so rows are padded to a few buckets, and each bucket gets an algorithm that has been seen
@@ -32,17 +33,21 @@ class CudaLinear {
     double seconds = 0;  // that the algorithm took
     bool tiles = false;  // the tiled kernel is faster
     bool tiles_gated = false;
+    bool is_resident = false;  // the kernel of gemm/, whose blocks stay resident
   };
   struct Plan {
     int max_rows = 0;
     std::map<int, Route> by_bucket;
+    bool has_resident = false;  // that kernel adds in our order
   };
 
   std::vector<Blas::Algorithm> candidates(const LinearArgs& args) const;
   Route agreeing_algorithm(OrderProbe& probe, int rows) const;
   Plan plan_for(OrderProbe& probe, int max_rows) const;
   void try_tiles(OrderProbe& probe, Plan& plan) const;
+  void try_resident(OrderProbe& probe, Plan& plan) const;
   Route route_of(const LinearArgs& args) const;
+  void launch_resident(const Gemm& gemm) const;
 
   CudaDevice& device_;
   Blas blas_;

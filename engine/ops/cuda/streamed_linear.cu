@@ -8,6 +8,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/shared_memory.h"
 #include "core/cuda/warp.cuh"
+#include "engine/ops/cuda/fast_math.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/tensor_core.cuh"
 
@@ -33,6 +34,9 @@ struct Strip {
   int outputs;
   int stages;
   Pairing pairing;
+  // The strip's rows are then 8 gates and their 8 ups in turn, so that a lane gets both sums of a
+  // GLU.
+  bool is_gated;
 
   OUTRIDER_PORTABLE int stage_bytes() const { return (outputs + kRows) * kRowBytes; }
   OUTRIDER_PORTABLE int multiplying_warps() const {
@@ -71,11 +75,14 @@ struct Cursor {
 template <int kChunks>
 class RowCopier {
  public:
-  __device__ RowCopier(const Matrix& matrix, int first_row, CachePolicy policy)
+  // With a `width`, every other group of 8 rows comes from that much further on.
+  __device__ RowCopier(const Matrix& matrix, int first_row, CachePolicy policy, int width = 0)
       : source_(static_cast<const uint16_t*>(matrix.data) +
                 static_cast<size_t>(first_row + row()) * matrix.cols + chunk() * kColumnUnit),
         turn_stride_(kTurnRows * matrix.cols),
-        real_rows_(matrix.rows - first_row - row()),
+        to_odd_group_(width > 0 ? int64_t{width - 8} * matrix.cols : 0),
+        to_even_group_(int64_t{-width} * matrix.cols),
+        real_rows_((width > 0 ? 2 * (width - first_row) : matrix.rows - first_row) - row()),
         real_columns_(matrix.cols - chunk() * kColumnUnit),
         policy_(policy) {}
 
@@ -90,6 +97,7 @@ class RowCopier {
         copy_chunk(tile + ((turn + row()) * kChunks + chunk()) * kChunkBytes,
                    twist_of<kChunks>(turn + row()), source, group + turn < real_rows, policy_);
       }
+      source += group % 16 == 0 ? to_odd_group_ : to_even_group_;
     }
   }
 
@@ -101,6 +109,8 @@ class RowCopier {
 
   const uint16_t* source_;
   int turn_stride_;
+  int64_t to_odd_group_;
+  int64_t to_even_group_;
   int real_rows_;
   int real_columns_;
   CachePolicy policy_;
@@ -109,8 +119,9 @@ class RowCopier {
 template <int kRows, int kChunks>
 __device__ void copy_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
   const Strip<kRows, kChunks> strip = ring.strip;
-  const RowCopier<kChunks> weights(args.weight.matrix(), blockIdx.x * strip.outputs,
-                                   CachePolicy::read_once());
+  const RowCopier<kChunks> weights(args.weight.matrix(),
+                                   blockIdx.x * strip.outputs / (strip.is_gated ? 2 : 1),
+                                   CachePolicy::read_once(), strip.is_gated ? args.out.cols : 0);
   const RowCopier<kChunks> inputs(args.in, blockIdx.y * kRows, CachePolicy::read_again());
   for (auto early = ring; early.lap == 0; early.advance()) {
     weights.copy(early.weights(0), strip.outputs, early.stage * strip.kTileInputs);
@@ -163,6 +174,21 @@ struct Fragments {
   }
 };
 
+template <class T, int kGroups>
+__device__ void store_glus(const float (&sums)[kGroups][4], const LinearArgs& args, int first_row,
+                           int first_output) {
+  const int lane = threadIdx.x % kWarpSize;
+  const int output = first_output + lane / 4;
+#pragma unroll
+  for (int i = 0; i < 2 * kGroups; ++i) {
+    const int row = first_row + i / 2 * 8 + lane % 4 * 2 + i % 2;
+    if (row >= args.out.rows || output >= args.out.cols) continue;
+    const float2 pair = unpack_pair<T>(pack_pair<T>(sums[i / 2][i % 2], sums[i / 2][2 + i % 2]));
+    static_cast<T*>(args.out.data)[int64_t{row} * args.out.cols + output] =
+        static_cast<T>(glu_of(pair.x, pair.y, args.gating));
+  }
+}
+
 template <class T, int kRows, int kChunks>
 __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ring) {
   constexpr int kWarpsToAnOutput = ceil_div(kRows, kWarpRows);
@@ -184,8 +210,10 @@ __device__ void multiply_strip(const LinearArgs& args, Cursor<kRows, kChunks> ri
     ring.barriers().drained.arrive();
   }
   fragments.template add_to<T>(sums);
-  store_transposed_sums<T>(sums, args.out, blockIdx.y * kRows + row,
-                           blockIdx.x * ring.strip.outputs + output);
+  const int first_output = blockIdx.x * ring.strip.outputs + output;
+  if (ring.strip.is_gated)
+    return store_glus<T>(sums, args, blockIdx.y * kRows + row, first_output / 2);
+  store_transposed_sums<T>(sums, args.out, blockIdx.y * kRows + row, first_output);
   if (ring.strip.pairing == Pairing::kFollows) await_inputs();
 }
 
@@ -213,11 +241,12 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
 template <int kRows, int kChunks>
 void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent,
                    Pairing pairing) {
-  Strip<kRows, kChunks> strip{.outputs = outputs, .pairing = pairing};
+  Strip<kRows, kChunks> strip{
+      .outputs = outputs, .pairing = pairing, .is_gated = args.out.cols < args.weight.rows};
   strip.stages = std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages,
                             outputs == kWarpOutputs ? kMaxStages : kMaxWideStages);
   const LaunchShape shape{
-      .grid = dim3(ceil_div(args.out.cols, outputs), ceil_div(args.out.rows, kRows)),
+      .grid = dim3(ceil_div(args.weight.rows, outputs), ceil_div(args.out.rows, kRows)),
       .block = kCopyThreads + strip.multiplying_warps() * kWarpSize,
       .shared_bytes = static_cast<size_t>(strip.stages * strip.stage_bytes()),
       .starts_early = true};
@@ -236,7 +265,7 @@ void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
   constexpr int kFollowerPercent = 25;
   if (pairing == Pairing::kFollows)
     return launch_strips<kRows, 32>(device, args, 16, kFollowerPercent, pairing);
-  const int outputs_each = ceil_div(args.out.cols, device.multiprocessors());
+  const int outputs_each = ceil_div(args.weight.rows, device.multiprocessors());
   if (outputs_each > 128)
     return launch_strips<kRows, 16>(device, args, 64, kPairedPercent, pairing);
   if (outputs_each <= 16) return launch_strips<kRows, 32>(device, args, 16, kLonePercent, pairing);
@@ -244,12 +273,25 @@ void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
                            pairing);
 }
 
-}  // namespace
-
-void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+// An output half as wide as the weight's gets the GLU.
+void launch_any_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
   if (args.out.rows <= 8) return launch_rows<8>(device, args, pairing);
   if (args.out.rows <= 16) return launch_rows<16>(device, args, pairing);
   launch_rows<kStreamedRows>(device, args, pairing);
+}
+
+}  // namespace
+
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+  ensure(args.out.cols == args.weight.rows, "linear: the shapes disagree");
+  launch_any_rows(device, args, pairing);
+}
+
+void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
+  ensure(2 * out.cols == args.weight.rows, "gated_linear: the shapes disagree");
+  LinearArgs gated = args;
+  gated.out = out;
+  launch_any_rows(device, gated, Pairing::kNone);
 }
 
 }  // namespace outrider

@@ -106,11 +106,15 @@ TEST_P(Methods, KeepThePromiseInEveryFamilyAndFormat) {
       {R"("model_type": "qwen3_moe", "num_experts": 12, "moe_intermediate_size": 48, "mlp_only_layers": [0],
           "quantization_config": {"quant_algo": "NVFP4"})",
        Quantization::kNone}};
+  // The request that repeats itself goes first. One chance match that fails before it would stop
+  // lookup for longer than these replies last.
+  std::vector<Request> requests = method_requests(4, 24);
+  std::swap(requests.front(), requests.back());
   for (const auto& [keys, quantization] : targets) {
     SCOPED_TRACE(keys);
     const RandomModels models(176, keys);
     const auto communicator = make_communicator(device());
-    check_methods(device(), *communicator, method_requests(4, 24),
+    check_methods(device(), *communicator, requests,
                   {{.chunk_tokens = 13, .kv_pages = 12, .costs = costly_rows()}}, {false}, models,
                   quantization);
     EngineOptions options = models.with("eagle3");

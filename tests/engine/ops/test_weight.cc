@@ -96,7 +96,9 @@ void TestWeight::make_four_bit(Rig& rig, const FourBits& four_bits) {
       }
       const int code = rig.random_below(16);
       const int nibble = FourBitTile::code_nibble(own, col % FourBitTile::kCols);
-      tile[nibble / 2] |= code << nibble % 2 * 4;
+      uint32_t word = static_cast<uint32_t>(code) << nibble % 8 * 4;
+      if (!layout.is_integer) word = spread_fp4(word);
+      for (int byte = 0; byte < 4; ++byte) tile[nibble / 8 * 4 + byte] |= word >> 8 * byte;
       values[row][col] =
           (layout.is_integer ? static_cast<float>(code - zero) : fp4_value(code)) * scale;
     }

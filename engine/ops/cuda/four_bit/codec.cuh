@@ -194,21 +194,17 @@ class Fp4Codec : public TileCodes {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       a[i] = same_bits<uint32_t>(
-          __hmul2_rn(same_bits<PairOf<T>>(spread(words_[step], i)), twice<T>(scales, i % 2)));
+          __hmul2_rn(same_bits<PairOf<T>>(extract(words_[step], i)), twice<T>(scales, i % 2)));
     }
   }
 
  private:
-  // Nibble i of each half of the word.
-  __device__ static uint32_t spread(uint32_t word, int i) {
-    if constexpr (kIsHalf<T>) {
-      const uint32_t top = word << (12 - 4 * i);
-      return masked_under(top >> 3, 0x0E000E00, top & 0x80008000);
-    } else {
-      // One multiplication makes a copy for the sign and a copy for the rest.
-      const uint32_t nibbles = (word >> i / 2 * 8) & 0x000F000F << i % 2 * 4;
-      return nibbles * (0x1040 >> i % 2 * 4) & 0x81C081C0;
-    }
+  // Code i of each half of a word from spread_fp4().
+  __device__ static uint32_t extract(uint32_t word, int i) {
+    // One multiplication moves the last code's three pieces, whose copies overlap nowhere.
+    const uint32_t moved = i < 3 ? word << 3 * i : (word >> 10 & 0x001B001B) * 0x4108;
+    const uint32_t bits = moved & 0x81C081C0;
+    return kIsHalf<T> ? bits * 9 & 0x8E008E00 : bits;
   }
 
   uint32_t scales_[kGroups / 2];

@@ -63,7 +63,7 @@ FourBitPlan plan_four_bit(const Gemm& gemm, const FourBitTiling& tiling) {
   plan.tile_bytes = plan.layout.bytes();
   plan.box_bytes = plan.warps * Shape::kTiles * plan.tile_bytes;
   plan.panel_bytes = round_up(plan.box_bytes, 128);
-  const int room = max_shared_bytes() - 1024;
+  const int room = max_shared_bytes() - kBarrierBytes;
   plan.stages = std::clamp(room / (Shape::kInputBytes + Shape::kPanels * plan.panel_bytes), 2,
                            kMaxRingStages);
   plan.in = plan_operand(gemm.in.data, gemm.in.rows, gemm.in.row_bytes(), Shape::kTiles * kTileRuns,

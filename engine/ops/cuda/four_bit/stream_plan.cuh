@@ -42,7 +42,6 @@ struct StreamPlan {
   int ring_bytes;
   int stages;
   int shared_bytes;
-  int l2_turns;  // that a warp also asks for at the start, past its ring
 
   __device__ int ring_offset(int warp) const { return rings_offset + warp * ring_bytes; }
   __device__ Range own_strips() const {

@@ -59,10 +59,6 @@ class WeightStream {
 #pragma unroll 1
     for (uint32_t stage = ring_; stage < end_ && bytes_left_ > 0; stage += plan.stage_bytes)
       fetch(stage);
-    if constexpr (kHasWarpgroups) {
-      const int ahead = min(bytes_left_, plan.l2_turns * plan.turn_bytes);
-      if (ahead > 0 && is_elected()) prefetch_bytes(source_, ahead, CachePolicy::read_once());
-    }
   }
 
   // The last chain may be shorter than the others, and end in half a turn.

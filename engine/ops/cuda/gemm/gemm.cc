@@ -76,7 +76,10 @@ bool CudaGemm::launch(Gemm gemm) const {
   }
   gemm.in_fp8 = fp8_inputs(gemm);
   const GemmTiling tiling = choose_tiling(gemm, device_.multiprocessors());
-  if (!suits(tiling, gemm)) gemm.out_fp8 = {};
+  // The clusters that quantise cost more than a kernel does, once each multiprocessor has three
+  // blocks.
+  const bool is_crowded = tiling.blocks_per_sm > 2 && !gemm.routing.present();
+  if (!suits(tiling, gemm) || is_crowded) gemm.out_fp8 = {};
   launch_warpgroup_gemm(device_, gemm, tiling);
   return gemm.out_fp8.present();
 }

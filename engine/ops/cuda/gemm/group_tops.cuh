@@ -16,19 +16,19 @@ class GroupTops {
   static constexpr int kWarps = kFp8Group / kWarpOutputs;
 
   // A warp can be one exchange ahead of another block, so exchanges take two places in turn.
-  struct Memory {
-    float4 tops[2][kWarps][4];
-    PhaseBarrier arrived[2];
-  };
+  using Places = float4[2][kWarps][4];
+  using Barriers = PhaseBarrier[2];
 
-  __device__ explicit GroupTops(Memory& memory) : memory_(memory) {}
+  // `places` is a shared address.
+  __device__ GroupTops(uint32_t places, Barriers& arrived)
+      : places_(*static_cast<Places*>(__cvta_shared_to_generic(places))), arrived_(arrived) {}
 
   // Lanes with the same place in their quads hold the same four rows. `warp` counts within the
   // group.
   __device__ void exchange(float (&tops)[4], int warp, int blocks) {
     const int lane = threadIdx.x % kWarpSize;
-    PhaseBarrier& arrived = memory_.arrived[turn_ % 2];
-    const auto& places = memory_.tops[turn_ % 2];
+    PhaseBarrier& arrived = arrived_[turn_ % 2];
+    const auto& places = places_[turn_ % 2];
     if (threadIdx.x == 0) arrive_expecting(arrived, sizeof(places));
     greatest_of_quads(tops);
     if (lane / 4 < blocks) send_to_block(lane / 4, &places[warp][lane % 4], tops, arrived);
@@ -47,7 +47,8 @@ class GroupTops {
     }
   }
 
-  Memory& memory_;
+  Places& places_;
+  Barriers& arrived_;
   unsigned turn_ = 0;
 };
 

@@ -65,6 +65,15 @@ struct GemmOperand {
   int box_runs;
 };
 
+struct GemmBarriers {
+  PhaseBarrier filled[kMaxRingStages];
+  PhaseBarrier drained[kMaxRingStages];
+  GroupTops::Barriers tops_arrived;
+};
+// Static shared memory comes in units of the ring's alignment.
+inline constexpr int kBarrierBytes = 1024;
+static_assert(sizeof(GemmBarriers) <= kBarrierBytes);
+
 struct GemmPlan {
   GemmOperand in;
   GemmOperand weight;
@@ -83,6 +92,7 @@ struct GemmPlan {
   int stage_rows;  // of the input
   int stage_bytes;
   int stages;
+  int shared_bytes;
   bool rereads_weights;
   int release_run;  // of a block's last tile; -1 to release the successor at the start
 
@@ -159,8 +169,11 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
   if (Shape::kSwappedRows > 0) plan.stage_rows = box_rows = Shape::kSwappedRows;
   plan.rereads_weights = routing.present() ? Shape::kWarpgroups > 1 : plan.row_units > 1;
   plan.stage_bytes = Shape::kRuns * plan.stage_rows * kRunBytes + Shape::kWeightBytes;
-  const int room = std::min(tiling.ring_kib << 10, max_shared_bytes() - 1024 - Shape::kSlackBytes);
+  const int tail_bytes =
+      std::max<int>(Shape::kSlackBytes, shares_groups ? sizeof(GroupTops::Places) : 0);
+  const int room = std::min(tiling.ring_kib << 10, max_shared_bytes() - kBarrierBytes - tail_bytes);
   plan.stages = std::clamp(room / (plan.stage_bytes + Shape::kScaleBytes), 2, kMaxRingStages);
+  plan.shared_bytes = plan.stages * (plan.stage_bytes + Shape::kScaleBytes) + tail_bytes;
   plan.release_run = -1;
   if (tiling.releases_late && !gemm.leads) {
     plan.release_run = (plan.runs - 1) / Shape::kRuns * Shape::kRuns;
@@ -176,12 +189,6 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
   }
   return plan;
 }
-
-struct GemmBarriers {
-  PhaseBarrier filled[kMaxRingStages];
-  PhaseBarrier drained[kMaxRingStages];
-  GroupTops::Memory tops;
-};
 
 // A stage holds kRuns runs of the input rows, and then of each panel. A wgmma always reads 64 rows:
 // where the stage has fewer it runs on into whatever follows, and nobody stores those sums.
@@ -206,6 +213,10 @@ struct GemmRing {
   __device__ uint32_t scales(int run) const {
     return memory + plan.stages * plan.stage_bytes + stage * Shape::kScaleBytes +
            run * stage_rows() * sizeof(float);
+  }
+  // And behind those, GroupTops::Places.
+  __device__ uint32_t tail() const {
+    return memory + plan.stages * (plan.stage_bytes + Shape::kScaleBytes);
   }
   __device__ PhaseBarrier& filled() const { return barriers.filled[stage]; }
   __device__ PhaseBarrier& drained() const { return barriers.drained[stage]; }

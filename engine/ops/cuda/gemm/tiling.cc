@@ -100,6 +100,7 @@ void share_multiprocessors(const Gemm& gemm, int tiles, int multiprocessors, Gem
     const bool is_sparse = 3 * tiles <= 2 * multiprocessors;
     const bool is_middling = bytes > kShortStreamBytes && bytes <= kLongStreamBytes;
     tiling.ring_kib = is_sparse && is_middling ? kPairedRingKib : kLoneRingKib;
+    tiling.releases_late |= is_sparse && is_middling;
   }
 }
 
@@ -124,6 +125,28 @@ GemmTiling swapped_tiling(const Gemm& gemm, int multiprocessors) {
   return best;
 }
 
+// For up to 64 rows.
+GemmTiling one_warpgroup_tiling(GemmTiling tiling, const Gemm& gemm, int multiprocessors) {
+  const int outputs = tiling.panel * tiling.panels;
+  const bool is_16bit = !gemm.weight.is_fp8();
+  // Narrow tiles would read more bytes of input than of weights. Clusters of four need not find a
+  // whole multiprocessor for each block, so their rings leave room for a second.
+  tiling.cluster = outputs <= 64 ? 4 : 1;
+  tiling.ring_kib = kHalfRingKib;
+  if (outputs <= 64 && gemm.weight.bytes() > kLongStreamBytes) {
+    tiling.cluster = 2;
+    tiling.ring_kib = kWholeRingKib;
+    tiling.releases_late = is_16bit;
+  } else if (is_16bit && outputs == 256) {
+    // Two blocks of half the width keep more multiprocessors reading.
+    tiling.panel = 64;
+    tiling.blocks_per_sm = 2;
+  } else if (is_16bit && 4 * ceil_div(gemm.weight.outputs(), outputs) <= 3 * multiprocessors) {
+    tiling.ring_kib = kWholeRingKib;
+  }
+  return tiling;
+}
+
 }  // namespace
 
 int usual_tile_rows(const Gemm& gemm) {
@@ -142,7 +165,7 @@ bool suits(const GemmTiling& tiling, const Gemm& gemm) {
     return batch_rows_of(gemm) <= tiling.swapped_rows && tiling.warpgroups == 1 &&
            tiling.panel <= 64 && tiling.cluster == 1;
   }
-  if (tiling.panels == 1 && !weight.is_fp8()) return false;
+  if (tiling.panels == 1 && !weight.is_fp8() && gemm.routing.present()) return false;
   if (!gemm.routing.present()) return tiling.warpgroups == 1 || gemm.in.rows > 64;
   return tiling.cluster == 1 && 64 * tiling.warpgroups == gemm.routing.tile_rows();
 }
@@ -153,17 +176,7 @@ GemmTiling choose_tiling(const Gemm& gemm, int multiprocessors) {
   const int outputs = tiling.panel * tiling.panels;
   tiling.ring_kib = kWholeRingKib;
   if (gemm.routing.present()) return tiling;
-  if (gemm.in.rows <= 64) {
-    // Narrow tiles would read more bytes of input than of weights. Clusters of four need not find a
-    // whole multiprocessor for each block, so their rings leave room for a second.
-    tiling.cluster = outputs <= 64 ? 4 : 1;
-    tiling.ring_kib = kHalfRingKib;
-    if (outputs <= 64 && gemm.weight.bytes() > kLongStreamBytes) {
-      tiling.cluster = 2;
-      tiling.ring_kib = kWholeRingKib;
-    }
-    return tiling;
-  }
+  if (gemm.in.rows <= 64) return one_warpgroup_tiling(tiling, gemm, multiprocessors);
   tiling.cluster = 2;
   tiling.shares_weights =
       row_tiles_of(tiling, gemm) % 2 == 0 && outputs >= (tiling.warpgroups == 1 ? 64 : 256);

@@ -1,8 +1,8 @@
 #pragma once
 
-// Hopper's GEMM for FP8 weights and for experts. Thread blocks stay resident and take tiles in
-// turn. In each, one thread feeds a ring of stages through the copy engine (loader.cuh), and one or
-// two warpgroups multiply (multiply.cuh) and store (epilogue.cuh).
+// Hopper's GEMM for FP8 weights, for experts, and for a few dozen rows in 16 bits. Thread blocks
+// stay resident and take tiles in turn. In each, one thread feeds a ring of stages through the copy
+// engine (loader.cuh), and one or two warpgroups multiply (multiply.cuh) and store (epilogue.cuh).
 
 #include "engine/ops/cuda/gemm/kernels.h"
 #include "engine/ops/cuda/gemm/loader.cuh"
@@ -15,7 +15,7 @@ __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
   const GemmPlan& plan = ring.plan;
   if (plan.gemm.awaits_routing()) await_inputs();
   Tile tile;
-  GroupTops tops(ring.barriers.tops);
+  GroupTops tops(ring.tail(), ring.barriers.tops_arrived);
   // The vote tells the compiler that no lane diverges, so that it keeps addresses in uniform
   // registers.
   for (int unit = plan.first_unit(); __all_sync(kAllLanes, plan.find_tile<Shape>(unit, tile));
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
       barriers.filled[threadIdx.x].initialise(1);
       barriers.drained[threadIdx.x].initialise(plan.cluster * Shape::kWarpgroups * kWarpgroupWarps);
       if (Shape::kSwappedRows > 0 && threadIdx.x < 2)
-        barriers.tops.arrived[threadIdx.x].initialise(1);
+        barriers.tops_arrived[threadIdx.x].initialise(1);
       publish_to_warpgroups();
     }
     plan.launched_cluster > 1 ? synchronise_cluster() : __syncthreads();
@@ -89,8 +89,7 @@ bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const GemmTiling& 
   launch(device, warpgroup_gemm_kernel<Shape>,
          {.grid = blocks,
           .block = Shape::kThreads,
-          .shared_bytes = static_cast<size_t>(
-              plan.stages * (plan.stage_bytes + Shape::kScaleBytes) + Shape::kSlackBytes),
+          .shared_bytes = static_cast<size_t>(plan.shared_bytes),
           .starts_early = true,
           .cluster_blocks = static_cast<unsigned>(plan.launched_cluster)},
          plan);
