@@ -5,15 +5,19 @@ Accepted length is tokens per step. It depends on the models and the text, not o
 
 import argparse
 import json
+import math
+import statistics
+from collections import deque
 from typing import Any
 
-from bench.client import Client, Reply
+from bench.client import Client
 from bench.paths import BUILD_DIR
 from bench.server import serve
 
 TARGET = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PREDICTED_TOKENS = 500
+OPEN_REQUESTS = 768  # within the default queue
 QUESTIONS = (
     "Explain how a hash table works.",
     "Write a Python class for a bounded queue, with docstrings.",
@@ -49,26 +53,52 @@ def speculation(**keys: Any) -> list[str]:
     return ["--speculative-config", json.dumps({"adaptive": False, **keys})]
 
 
-def accepted_length(client: Client, sampling: dict[str, float], tokens: int) -> float:
+def tokens_and_steps(
+    client: Client, sampling: dict[str, float], seeds: range, tokens: int
+) -> list[tuple[int, int]]:
+    """Of one reply for each seed. The seeds take the questions in turn."""
     streams = [
         client.stream(
-            prompt=as_chat(question),
+            prompt=as_chat(QUESTIONS[seed % len(QUESTIONS)]),
             sampling={**sampling, "seed": seed},
             stopping={"max_tokens": tokens},
         )
-        for seed, question in enumerate(QUESTIONS)
+        for seed in seeds
     ]
-    usages = [Reply.join(stream).usage for stream in streams]
-    return float(sum(u.completion_tokens for u in usages) / sum(u.steps for u in usages))
+    usages = [deque(stream, maxlen=1)[0].usage for stream in streams]
+    return [(usage.completion_tokens, usage.steps) for usage in usages]
 
 
-def measure_rules(tokens: int) -> dict[str, float]:
+def accepted_length(replies: list[tuple[int, int]]) -> dict[str, float]:
+    """Tokens over steps, and the standard error of that ratio for these questions.
+
+    A reply's steps depend on each other, so the error comes from the spread between whole replies
+    to the same question.
+    """
+    steps = sum(own_steps for _, own_steps in replies)
+    length = sum(tokens for tokens, _ in replies) / steps
+    surplus = [tokens - length * own_steps for tokens, own_steps in replies]
+    questions = (surplus[first :: len(QUESTIONS)] for first in range(len(QUESTIONS)))
+    variance = sum(len(own) * statistics.variance(own) for own in questions if len(own) > 1)
+    return {"length": length, "error": math.sqrt(variance) / steps, "steps": steps}
+
+
+def measure_rules(options: argparse.Namespace) -> dict[str, float]:
     figures = {}
-    for rule, keys in RULES.items():
-        flags = speculation(model=DRAFT, num_speculative_tokens=4, lookup=False, **keys)
-        with serve(BUILD_DIR, ["--model", TARGET, *flags]) as server:
+    for rule in options.rule or RULES:
+        drafter = {"model": options.draft, "num_speculative_tokens": 4, "lookup": False}
+        flags = [
+            *("--model", options.target, *speculation(**drafter, **RULES[rule])),
+            *("--max-model-len", "512", "--kv-cache-tokens", str(512 * min(options.replies, 256))),
+        ]
+        with serve(BUILD_DIR, flags) as server:
             for name, sampling in SAMPLINGS.items():
-                figures[f"{rule}_{name}"] = accepted_length(server.client, sampling, tokens)
+                seeds = range(options.replies if sampling["temperature"] else len(QUESTIONS))
+                replies = []
+                for first in seeds[::OPEN_REQUESTS]:
+                    wave = seeds[first : first + OPEN_REQUESTS]
+                    replies += tokens_and_steps(server.client, sampling, wave, options.tokens)
+                figures |= {f"{rule}_{name}_{k}": v for k, v in accepted_length(replies).items()}
     return figures
 
 
@@ -84,14 +114,14 @@ def edit_in_five_places(text: str) -> str:
     return " ".join(words)
 
 
-def measure_prediction() -> dict[str, float]:
+def measure_prediction(target: str) -> dict[str, float]:
     request = {
         "prompt": as_chat(QUESTIONS[0]),
         "sampling": {"temperature": 0},
         "stopping": {"max_tokens": PREDICTED_TOKENS, "min_tokens": PREDICTED_TOKENS},
     }
     flags = speculation(method="ngram", num_speculative_tokens=8)
-    with serve(BUILD_DIR, ["--model", TARGET, *flags]) as server:
+    with serve(BUILD_DIR, ["--model", target, *flags]) as server:
         unaided = server.client.generate(**request, timeout=None)
         prediction = {"prediction": edit_in_five_places(unaided.text)}
         predicted = server.client.generate(**request, speculation=prediction, timeout=None)
@@ -106,10 +136,16 @@ def measure_prediction() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.published_pair", description=__doc__)
     parser.add_argument("part", choices=("rules", "prediction"))
-    parser.add_argument("--tokens", type=int, default=64, help="in each reply, for rules (64)")
+    parser.add_argument("--target", default=TARGET, help="a folder in its place")
+    parser.add_argument("--draft", default=DRAFT, help="a folder in its place")
+    add = parser.add_argument_group("rules").add_argument
+    add("--rule", choices=RULES, action="append", help="only this one; may be repeated")
+    add("--replies", type=int, default=1536, help="for each sampled figure; fewer on a CPU (1536)")
+    add("--tokens", type=int, default=128, help="in each reply (128)")
     options = parser.parse_args()
-    figures = measure_rules(options.tokens) if options.part == "rules" else measure_prediction()
-    print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+    is_rules = options.part == "rules"
+    figures = measure_rules(options) if is_rules else measure_prediction(options.target)
+    print(json.dumps({name: round(value, 4) for name, value in figures.items()}))
 
 
 if __name__ == "__main__":
