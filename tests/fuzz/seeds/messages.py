@@ -15,7 +15,7 @@ def _text(text: bytes) -> bytes:
 
 
 def control_messages() -> Iterator[bytes]:
-    yield _message(_TO_RANK, 1, struct.pack("<ii", 64, 8))  # Start
+    yield _message(_TO_RANK, 1, struct.pack("<iiiiI", 64, 8, 32, 128, 0))  # Start
     yield _message(_FROM_RANK, 4, b"\x01" + _text(b"out of memory"))  # Failure
     yield _message(_TO_NODE, 0, _text(b"rank 1 died"))  # Farewell
     yield _message(_FROM_NODE, 0, struct.pack("<iI", 1, 1) + _text(b"a") + _text(b"b"))  # Hello
