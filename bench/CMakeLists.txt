@@ -7,6 +7,6 @@ if(NOT OUTRIDER_WITH_CUDA)
 endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
-add_executable(step_bench step/invariance.cc step/main.cc step/step_timer.cc step/cuda/floor.cu)
+add_executable(step_bench step/invariance.cc step/main.cc step/step_timer.cc step/cuda/baseline.cu)
 target_link_libraries(step_bench PRIVATE outrider::engine CUDA::cublas CUDA::cudart_static)
 set_target_properties(step_bench PROPERTIES UNITY_BUILD ON)

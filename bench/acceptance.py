@@ -95,6 +95,7 @@ class Workload:
             "num_speculative_tokens": DRAFTS,
             "adaptive": False,
             "lookup": False,
+            "quantization": "none",
         }
         placement: dict[str, str | int] = (
             {"devices": json.dumps(self.devices)}

@@ -1,6 +1,7 @@
 """Serves a published model, and checks it through gRPC. Prints flat JSON.
 
-A 16-bit model runs as it is and in FP8. A folder from bench.compress runs in its four bits.
+A 16-bit model runs as it is, in FP8, and with FP8 KV. A folder from bench.compress runs in its four
+bits.
 """
 
 import argparse
@@ -127,19 +128,20 @@ def main() -> int:
     options = parser.parse_args()
 
     figures: dict[str, Any] = {}
-    runs = {"bfloat16": "none", "fp8": "fp8"}
+    runs = {"bfloat16": [], "fp8": ["--quantization", "fp8"], "fp8_kv": ["--kv-cache-dtype", "fp8"]}
     if is_compressed(options.model):
-        runs = {"four_bit": "none"}
-    for name, quantization in runs.items():
+        runs = {"four_bit": []}
+    for name, rounding in runs.items():
         flags = [
             *("--model", options.model, "--device", options.device, "--dtype", "bfloat16"),
-            *("--quantization", quantization, "--speculative-config.method", "ngram"),
+            *(*rounding, "--speculative-config.method", "ngram"),
             *("--speculative-config.adaptive", "false"),  # or so many chats would get no drafts
             *("--max-model-len", "2048", "--max-num-seqs", str(options.chats)),
+            *("--kv-cache-tokens", str(2048 + options.chats * (options.tokens + 128))),
         ]
         with serve(BUILD_DIR, flags) as server:
             found, texts, logprobs = check_server(server.client, options)
-        if quantization == "none":
+        if not rounding:
             found |= compare(options, texts, logprobs)
         figures |= {f"{name}_{key}": value for key, value in found.items()}
     print(json.dumps(figures, indent=1))

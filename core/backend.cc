@@ -41,6 +41,13 @@ size_t gpu_memory_bytes([[maybe_unused]] int index) {
   return 0;
 }
 
+bool gpu_is_hopper([[maybe_unused]] int index) {
+#if OUTRIDER_WITH_CUDA
+  if (cuda_obstacle(index).empty()) return cuda_major_version(index) == 9;
+#endif
+  return false;
+}
+
 GpuSurvey survey_gpus() {
   GpuSurvey survey;
 #if OUTRIDER_WITH_CUDA

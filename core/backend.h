@@ -21,6 +21,9 @@ std::string gpu_obstacle(int index);
 // All of that GPU's memory, or 0 if it cannot be used. The caller gets no context on it.
 size_t gpu_memory_bytes(int index);
 
+// False too if it cannot be used.
+bool gpu_is_hopper(int index);
+
 struct DeviceSpec {
   DeviceKind kind = DeviceKind::kCpu;
   int gpu_index = 0;

@@ -18,7 +18,7 @@ outrider_library(nodes
   PRIVATE outrider::checkpoint spdlog::spdlog)
 
 outrider_library(engine
-  SOURCES audit.cc engine.cc fit.cc resolve.cc ranks/grammar_shipments.cc ranks/local_ranks.cc
+  SOURCES engine.cc fit.cc memory_estimate.cc resolve.cc ranks/grammar_shipments.cc ranks/local_ranks.cc
           ranks/rank_group.cc ranks/rank_main.cc ranks/watchdog.cc
   PUBLIC outrider::nodes outrider::schedule outrider::step
   PRIVATE spdlog::spdlog)

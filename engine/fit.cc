@@ -56,6 +56,16 @@ void warn_of_few_states(Resolution& resolution) {
              " sequences can run at once, since each needs one of the recurrent_states"));
 }
 
+void warn_of_short_context(const EngineConfig& widest, Resolution& resolution) {
+  constexpr int kUsefulTokens = 4096;
+  const int tokens = resolution.config.max_model_len;
+  if (tokens >= std::min(kUsefulTokens, widest.max_model_len)) return;
+  const bool has_fp8_kv = widest.kv_cache_dtype == KvCacheType::kFp8;
+  resolution.warnings.push_back(concat("only ", tokens,
+                                       " tokens of context fit; raise gpu_memory_utilization",
+                                       has_fp8_kv ? "" : ", or set kv_cache_dtype to fp8"));
+}
+
 class GpuFit {
  public:
   // One choice of limits, and what follows from it.
@@ -236,7 +246,7 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
          in_gib(weights), ", the workspace ", in_gib(workspace), " and the cache for ", tokens,
          " tokens ", in_gib(least_pools), ": ",
          weights > kLongestShare * limit
-             ? "raise gpu_memory_utilization or tensor_parallel_size, or take FP8 weights"
+             ? "raise gpu_memory_utilization or tensor_parallel_size, or take smaller weights"
              : "lower or unset max_model_len, max_num_seqs and the pools' sizes, or raise "
                "gpu_memory_utilization or tensor_parallel_size");
   }
@@ -245,6 +255,7 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
   resolution.memory = memory;
   resolution.pools = best.pools;
   note_shrinking(widest, gpu_bytes, resolution);
+  warn_of_short_context(widest, resolution);
   warn_of_few_states(resolution);
   if (!best.holds_longest()) {
     resolution.warnings.emplace_back(

@@ -2,7 +2,7 @@
 
 // Settles the limits that depend on memory, and the sizes of the KV, state and sliding pools.
 
-#include "engine/audit.h"
+#include "engine/memory_estimate.h"
 
 namespace outrider {
 

@@ -15,6 +15,8 @@ namespace outrider {
 
 enum class LoadFormat : uint8_t { kSafetensors, kRandom };
 enum class Quantization : uint8_t { kNone, kFp8 };  // of a 16-bit checkpoint, while loading
+enum class DraftQuantization : uint8_t { kNone, kFp8, kAuto };
+enum class KvCacheType : uint8_t { kModel, kFp8 };
 enum class DraftMethod : uint8_t { kNone, kDraftModel, kMtp, kEagle3, kDflash, kDspark, kNgram };
 
 inline constexpr int kDefaultDrafts = 4;  // for a drafter that names no number of its own
@@ -31,6 +33,8 @@ struct SpeculationOptions {
   bool adaptive = false;
   bool lookup = false;                // beside a model drafter, a long match takes over
   bool mtp_after_final_norm = false;  // which of the target's states an MTP layer reads
+  // Of a 16-bit drafter beside a 16-bit target. resolve() settles kAuto.
+  DraftQuantization quantization = DraftQuantization::kNone;
 };
 
 // Ranks on several hosts. Node 0 serves, and the others join it.
@@ -67,6 +71,7 @@ struct EngineOptions {
   std::optional<int> recurrent_states;
   std::optional<int> gpu_memory_gb;  // of a card that the limits are to fit, in place of ours
   std::optional<int64_t> sliding_cache_tokens;
+  KvCacheType kv_cache_dtype = KvCacheType::kModel;
 };
 
 // The same with nothing left open. Every rank receives it.
@@ -96,6 +101,7 @@ struct EngineConfig {
   int recurrent_states = 0;            // 0 takes a share of what is left, if the model has any
   int64_t sliding_cache_tokens = 0;    // the same, for the target's sliding layers
   bool replicates_embeddings = false;  // each rank holds all rows, and so needs no all-reduce
+  KvCacheType kv_cache_dtype = KvCacheType::kModel;
 
   int ranks_per_node() const { return ranks / nodes; }
   // `devices` lists this host's GPUs alone.

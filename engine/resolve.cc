@@ -5,8 +5,8 @@
 
 #include "core/backend.h"
 #include "core/cpu/host_limits.h"
-#include "engine/about.h"
 #include "engine/draft/heads/head_config.h"
+#include "engine/error_context.h"
 #include "engine/fit.h"
 #include "engine/ops/kv_layout.h"
 #include "engine/schedule/drafter_traits.h"
@@ -137,18 +137,28 @@ void fit_head(const ModelConfig& target, Resolution& resolution) {
           head.block_drafts(), " drafts, but num_speculative_tokens is ", speculation.max_drafts);
 }
 
+// Only Hopper's FP8 GEMMs are known to beat its 16-bit ones.
+DraftQuantization fastest_draft_quantization(const EngineConfig& config) {
+  const bool pays = is_head(config.speculation.method) && config.device == DeviceKind::kCuda &&
+                    std::ranges::all_of(config.devices, gpu_is_hopper);
+  return pays ? DraftQuantization::kFp8 : DraftQuantization::kNone;
+}
+
 void choose_drafter(const ModelConfig& target, Resolution& resolution) {
   EngineConfig& config = resolution.config;
   SpeculationOptions& speculation = config.speculation;
   config.max_draft_len = config.max_model_len;
   if (speculation.model_folder.empty()) speculation.model_folder = config.model_folder;
-  about("speculative_config.model", speculation.model_folder, [&] {
+  naming_model("speculative_config.model", speculation.model_folder, [&] {
     if (speculation.detects_method) {
       speculation.method = detect_draft_method(speculation.model_folder, config.load_format);
     }
     if (speculation.method == DraftMethod::kDraftModel) fit_draft_model(resolution);
     if (is_head(speculation.method)) fit_head(target, resolution);
   });
+  if (speculation.quantization == DraftQuantization::kAuto) {
+    speculation.quantization = fastest_draft_quantization(config);
+  }
   speculation.lookup |= speculation.method == DraftMethod::kNgram;
   if (speculation.max_drafts == 0) speculation.max_drafts = kDefaultDrafts;
   require(speculation.max_drafts >= 1 && speculation.max_drafts <= kMaxDrafts,
@@ -166,7 +176,7 @@ size_t smallest_gpu_bytes(const EngineOptions& options, const EngineConfig& conf
 }
 
 void settle_memory(const EngineOptions& options, Resolution& resolution) {
-  const MemoryModel estimate = audit_models(resolution.config, resolution.notes);
+  const MemoryModel estimate = check_models(resolution.config, resolution.notes);
   resolution.memory = estimate(resolution.config);
   if (resolution.memory.state_bytes == 0) resolution.config.recurrent_states = 0;
   if (resolution.memory.window == 0) resolution.config.sliding_cache_tokens = 0;
@@ -185,30 +195,30 @@ void settle_memory(const EngineOptions& options, Resolution& resolution) {
 
 Resolution resolve(const EngineOptions& options, GpuPolicy gpu_policy) {
   check_cluster(options.cluster, options.tensor_parallel_size);
-  Resolution resolution{
-      .config = {.model_folder = options.model_folder,
-                 .load_format = options.load_format,
-                 .ranks = options.tensor_parallel_size,
-                 .max_num_queued_reqs = options.max_num_queued_reqs,
-                 .gpu_memory_utilization = options.gpu_memory_utilization,
-                 .kv_cache_tokens = options.kv_cache_tokens.value_or(0),
-                 .enforce_eager = options.enforce_eager,
-                 .rank_timeout_seconds = options.rank_timeout_seconds,
-                 .enable_prefix_caching = options.enable_prefix_caching,
-                 .nodes = options.cluster.nodes,
-                 .quantization = options.quantization,
-                 .recurrent_states = options.recurrent_states.value_or(0),
-                 .sliding_cache_tokens = options.sliding_cache_tokens.value_or(0)}};
-  const ModelConfig model =
-      about("model", options.model_folder, [&] { return read_model_config(options.model_folder); });
+  Resolution resolution{.config = {.model_folder = options.model_folder,
+                                   .load_format = options.load_format,
+                                   .ranks = options.tensor_parallel_size,
+                                   .max_num_queued_reqs = options.max_num_queued_reqs,
+                                   .gpu_memory_utilization = options.gpu_memory_utilization,
+                                   .kv_cache_tokens = options.kv_cache_tokens.value_or(0),
+                                   .enforce_eager = options.enforce_eager,
+                                   .rank_timeout_seconds = options.rank_timeout_seconds,
+                                   .enable_prefix_caching = options.enable_prefix_caching,
+                                   .nodes = options.cluster.nodes,
+                                   .quantization = options.quantization,
+                                   .recurrent_states = options.recurrent_states.value_or(0),
+                                   .sliding_cache_tokens = options.sliding_cache_tokens.value_or(0),
+                                   .kv_cache_dtype = options.kv_cache_dtype}};
+  const ModelConfig model = naming_model("model", options.model_folder,
+                                         [&] { return read_model_config(options.model_folder); });
   choose_device(options, gpu_policy, resolution);
   choose_dtype(options, model, resolution);
   choose_limits(options, model, resolution);
   if (options.speculation.method != DraftMethod::kNone) {
     resolution.config.speculation = options.speculation;
     choose_drafter(model, resolution);
-  } else if (about("model", options.model_folder,
-                   [&] { return has_native_mtp(model, options.load_format); })) {
+  } else if (naming_model("model", options.model_folder,
+                          [&] { return has_native_mtp(model, options.load_format); })) {
     resolution.notes.emplace_back(
         "this checkpoint has an MTP layer, which can draft for it without changing any reply: "
         "start with --speculative-config.method mtp");

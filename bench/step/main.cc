@@ -6,7 +6,7 @@
 #include <iostream>
 #include <map>
 
-#include "bench/step/floor.h"
+#include "bench/step/baseline.h"
 #include "bench/step/invariance.h"
 #include "bench/step/lone_rank.h"
 #include "bench/step/step_timer.h"
@@ -46,14 +46,15 @@ EngineConfig verifying(EngineConfig config) {
   return config;
 }
 
-// With lookup too, as by default.
+// With the server's defaults for lookup and quantization.
 SpeculationOptions drafting(const std::string& drafter, int drafts,
                             std::optional<DraftMethod> method = {}) {
   return {.method = method.value_or(DraftMethod::kDraftModel),
           .model_folder = drafter,
           .max_drafts = drafts,
           .detects_method = !method,
-          .lookup = true};
+          .lookup = true,
+          .quantization = DraftQuantization::kAuto};
 }
 
 class StepBench {
@@ -72,6 +73,7 @@ class StepBench {
       time_shard(concat("eagle3_shard_of_", ranks), ranks, eagle3);
     }
     time_fp8(eagle3);
+    time_fp8_kv();
     time_experts("experts", shapes / "qwen3-30b-a3b");
     time_experts("experts_fp8", shapes / "qwen3-30b-a3b-fp8");
     const std::filesystem::path hybrid = shapes / "qwen3.5-27b-fp8";
@@ -93,6 +95,7 @@ class StepBench {
     check_promise("promise_hybrid_experts", shapes / "qwen3.5-35b-a3b-fp8");
     check_promise("promise", folder_);
     check_promise("promise_fp8", folder_, Quantization::kFp8);
+    check_promise("promise_fp8_kv", folder_, Quantization::kNone, KvCacheType::kFp8);
     check_promise("promise_experts", shapes / "qwen3-30b-a3b");
     check_promise("promise_experts_fp8", shapes / "qwen3-30b-a3b-fp8");
     require(!figures_.empty(), "there is no figure called ", only_);
@@ -116,7 +119,7 @@ class StepBench {
   // The target's figures share one copy of its weights, which only a wanted figure loads.
   struct Target {
     StepTimer timer;
-    Floor floor;
+    Baseline baseline;
   };
 
   void time_target() {
@@ -130,19 +133,22 @@ class StepBench {
       return wanted(name);
     };
     const auto plain = [&](const std::string& name, int sequences, int context) {
-      if (!prepares(name + "_over_floor")) return;
-      // At a short context the floor is the products alone.
-      const double kv_ms =
-          context > kShortContext ? target->floor.kv_read_ms(int64_t{sequences} * context) : 0;
-      report(name, target->timer.decode_ms(sequences, context), "floor",
-             target->floor.products_ms(sequences, sequences) + kv_ms);
+      if (!prepares(name + "_over_cublas")) return;
+      const Decoder& model = target->timer.target();
+      const double kv_ms = read_ms(model.kv_bytes_per_token() * sequences * context);
+      const double ms = target->timer.decode_ms(sequences, context);
+      // At a short context, cuBLAS's time is that of the GEMMs alone.
+      report(
+          name, ms, "cublas",
+          target->baseline.cublas_ms(sequences, sequences) + (context > kShortContext ? kv_ms : 0));
+      report(name, ms, "read", read_ms(model.weights().one_row_bytes()) + kv_ms);
     };
     plain("plain_b1", 1, kShortContext);
     plain("plain_b64", 64, 1024);
     plain("long_b1", 1, kLongContext);
-    if (prepares("prefill_over_floor")) {
-      time_prefill("prefill", target->timer, "floor",
-                   [&] { return target->floor.products_ms(kPrefillTokens, 1); });
+    if (prepares("prefill_over_cublas")) {
+      time_prefill("prefill", target->timer, "cublas",
+                   [&] { return target->baseline.cublas_ms(kPrefillTokens, 1); });
     }
     if (prepares("verify8_over_plain")) time_verification("verify8", target->timer);
     if (prepares("engine_b256_tokens_per_second")) {
@@ -185,7 +191,7 @@ class StepBench {
   }
 
   double read_ms(size_t bytes) {
-    if (ms_per_byte_ == 0) ms_per_byte_ = Floor(*device_, read_model_config(folder_)).read_ms(1);
+    if (ms_per_byte_ == 0) ms_per_byte_ = Baseline(*device_, read_model_config(folder_)).read_ms(1);
     return ms_per_byte_ * static_cast<double>(bytes);
   }
 
@@ -202,6 +208,23 @@ class StepBench {
     figures_["fp8_eagle3_step_ms"] =
         StepTimer(*device_, *alone_, bench_config(folder_, 1, eagle3, Quantization::kFp8))
             .decode_ms(1, kShortContext, eagle3.max_drafts);
+  }
+
+  // Gives the step's time with 16-bit KV over that with FP8 KV.
+  void time_fp8_kv() {
+    if (!wanted("fp8_kv_speedup")) return;
+    constexpr int kSequences = 8;
+    const auto step_ms = [&](KvCacheType type) {
+      EngineConfig config = bench_config(folder_, kSequences);
+      config.kv_cache_dtype = type;
+      config.kv_cache_tokens = kSequences * config.max_model_len;
+      StepTimer timer(*device_, *alone_, config);
+      const std::string name = type == KvCacheType::kFp8 ? "fp8_kv" : "bf16_kv";
+      figures_[name + "_b1_ms"] = timer.decode_ms(1, kShortContext);
+      figures_[name + "_prefill16k_ms"] = timer.prefill_ms(8 * kPrefillTokens, 3);
+      return figures_[name + "_ms"] = timer.decode_ms(kSequences, kLongContext);
+    };
+    figures_["fp8_kv_speedup"] = step_ms(KvCacheType::kModel) / step_ms(KvCacheType::kFp8);
   }
 
   void time_four_bits(const std::string& name, const std::string& folder) {
@@ -270,10 +293,13 @@ class StepBench {
   }
 
   void check_promise(const std::string& prefix, const std::string& folder,
-                     Quantization quantization = Quantization::kNone) {
+                     Quantization quantization = Quantization::kNone,
+                     KvCacheType kv_type = KvCacheType::kModel) {
     const std::string name = prefix + "_same_logit_rows";
-    if (wanted(name))
-      figures_[name] = check_row_invariance(*device_, bench_config(folder, 1, {}, quantization));
+    if (!wanted(name)) return;
+    EngineConfig config = bench_config(folder, 1, {}, quantization);
+    config.kv_cache_dtype = kv_type;
+    figures_[name] = check_row_invariance(*device_, config);
   }
 
   void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <deque>
 
-#include "bench/step/floor.h"
+#include "bench/step/baseline.h"
 #include "core/hash.h"
 #include "engine/schedule/scheduler.h"
 
@@ -11,7 +11,6 @@ namespace outrider {
 namespace {
 
 constexpr int kTimedSteps = 32;
-constexpr int kPrefillRuns = 7;
 
 class Stopwatch {
  public:
@@ -66,9 +65,9 @@ double StepTimer::decode_ms(int sequences, int context, int drafts) {
   return median(steps_ms);
 }
 
-double StepTimer::prefill_ms(int tokens) {
+double StepTimer::prefill_ms(int tokens, int runs) {
   std::vector<double> runs_ms;
-  for (int run = 0; run < kPrefillRuns; ++run) {
+  for (int run = 0; run < runs; ++run) {
     Scheduler scheduler(config_, worker_.cache_sizes());
     Request request = random_request(tokens, run, config_.vocab_size);
     request.max_tokens = 1;

@@ -13,8 +13,8 @@ class StepTimer {
 
   // The median step while the sequences' contexts pass `context`.
   double decode_ms(int sequences, int context, int drafts = 0);
-  // From a prompt to its first token.
-  double prefill_ms(int tokens);
+  // From a prompt to its first token, as the median of these runs.
+  double prefill_ms(int tokens, int runs = 7);
 
   const Decoder& target() const { return *target_; }
 

@@ -56,6 +56,7 @@ CudaDevice& as_cuda(Device& device);
 std::string cuda_obstacle(int index);
 
 size_t cuda_memory_bytes(int index);
+int cuda_major_version(int index);  // of its compute capability
 
 // The number of GPUs, if they can run on the first. Otherwise 0, with the reason.
 int count_usable_gpus(std::string& reason);

@@ -25,9 +25,8 @@ std::string cuda_obstacle(int index) {
     return concat("CUDA reports: ", cudaGetErrorString(status));
   }
   if (index < 0 || index >= count) return concat("this machine has ", count);
-  int major = 0;
+  const int major = cuda_major_version(index);
   int minor = 0;
-  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index);
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index);
   if (major < 8) {
     return concat("the GPU has compute capability ", major, ".", minor, ", and 8.0 is needed");
@@ -37,6 +36,12 @@ std::string cuda_obstacle(int index) {
   return concat("this build has no code for compute capability ", major, ".", minor,
                 "; configure it with -DCMAKE_CUDA_ARCHITECTURES=", major, minor,
                 major == 9 ? "a" : "");
+}
+
+int cuda_major_version(int index) {
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index);
+  return major;
 }
 
 size_t cuda_memory_bytes(int index) {

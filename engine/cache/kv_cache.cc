@@ -28,7 +28,8 @@ KvCache::KvCache(Device& device, std::span<const KvShape> layers, PagePool full,
   for (const KvShape& shape : layers) {
     const auto& [pages, table] = shape.window > 0 ? sliding : full;
     const size_t bytes = shape.bytes_per_token() * kPageTokens * pages;
-    layers_.push_back({keys, keys + bytes / 2, shape.dtype, shape.heads, shape.head_dim, table});
+    layers_.push_back(
+        {keys, keys + bytes / 2, shape.dtype, shape.heads, shape.head_dim, table, shape.is_fp8});
     keys += bytes;
   }
 }

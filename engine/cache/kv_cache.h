@@ -14,8 +14,9 @@ struct KvShape {
   int head_dim = 0;
   DType dtype = DType::kFloat32;
   int window = 0;  // of a sliding layer
+  bool is_fp8 = false;
 
-  size_t bytes_per_token() const { return 2 * size_of(dtype) * heads * head_dim; }
+  size_t bytes_per_token() const { return 2 * (is_fp8 ? 1 : size_of(dtype)) * heads * head_dim; }
 };
 
 size_t bytes_per_token(std::span<const KvShape> layers);

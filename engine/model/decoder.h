@@ -16,9 +16,7 @@ class Decoder {
   const ModelWeights& weights() const { return weights_; }
   const LayerStack& stack() const { return stack_; }
   size_t kv_bytes_per_token() const { return stack_.kv_bytes_per_token(); }
-  SlidingKv sliding_kv() const {
-    return outrider::sliding_kv(LayerStack::kv_shapes(weights_.layers));
-  }
+  SlidingKv sliding_kv() const { return stack_.sliding_kv(); }
   void allocate_kv(int pages, PageTable table, PagePool sliding = {}) {
     stack_.allocate_kv(pages, table, sliding);
   }

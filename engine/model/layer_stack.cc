@@ -39,6 +39,7 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
     : backend_(backend),
       dtype_(spec.origin.dtype),
       layers_(layers),
+      kv_shapes_(kv_shapes(spec, layers)),
       rotations_(backend.device, spec.config, spec.max_positions),
       stream_(backend, spec),
       workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
@@ -52,14 +53,17 @@ size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer>
          RotationTables::bytes(spec.config, spec.max_positions);
 }
 
-std::vector<KvShape> LayerStack::kv_shapes(std::span<const Layer> layers) {
+std::vector<KvShape> LayerStack::kv_shapes(const ModelSpec& spec, std::span<const Layer> layers) {
   std::vector<KvShape> shapes;
-  for (const Layer& layer : layers) shapes.push_back(layer.mixer->cache_shape());
+  for (const Layer& layer : layers) {
+    shapes.push_back(layer.mixer->cache_shape());
+    shapes.back().is_fp8 = spec.has_fp8_kv;
+  }
   return shapes;
 }
 
 void LayerStack::allocate_kv(int pages, PageTable table, PagePool sliding) {
-  kv_ = KvCache(backend_.device, kv_shapes(layers_), {pages, table}, sliding);
+  kv_ = KvCache(backend_.device, kv_shapes_, {pages, table}, sliding);
   for (int index = 0; index < std::ssize(layers_); ++index) {
     Mixer& mixer = *layers_[index].mixer;
     mixer.attach(kv_.layer(mixer.kv_source().value_or(index)));

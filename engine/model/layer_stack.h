@@ -39,11 +39,12 @@ class LayerStack {
 
   // Activations and tables, before padding. It resets the blocks' workspace: not for layers in use.
   static size_t workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers);
-  static std::vector<KvShape> kv_shapes(std::span<const Layer> layers);
+  static std::vector<KvShape> kv_shapes(const ModelSpec& spec, std::span<const Layer> layers);
   // Of one sequence's recurrent state; 0 if no layer has one.
   static size_t state_bytes(const ModelSpec& spec, std::span<const Layer> layers);
 
-  size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes(layers_)); }
+  size_t kv_bytes_per_token() const { return bytes_per_token(kv_shapes_); }
+  SlidingKv sliding_kv() const { return outrider::sliding_kv(kv_shapes_); }
   void allocate_kv(int pages, PageTable table, PagePool sliding = {});  // as in KvCache
   // In its place, for layers whose kv_source is a layer of `owner`.
   void borrow_kv(const LayerStack& owner);
@@ -67,6 +68,7 @@ class LayerStack {
   Backend backend_;
   DType dtype_;
   std::span<const Layer> layers_;
+  std::vector<KvShape> kv_shapes_;
   RotationTables rotations_;
   Stream stream_;
   Memory workspace_;

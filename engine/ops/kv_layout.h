@@ -9,7 +9,7 @@ namespace outrider {
 
 inline constexpr int kPageTokens = 16;
 
-// Which pages hold each slot's positions. All layers, and the drafter's too, share one table.
+// Which pages hold each slot's positions. All layers of a pool, the drafter's too, share one table.
 struct PageTable {
   int32_t* pages = nullptr;  // [slots, stride] in device memory
   int stride = 0;
@@ -25,6 +25,11 @@ struct KvLayer {
   int heads = 0;
   int head_dim = 0;
   PageTable table;
+  // The elements are then E4M3 without a scale, and `dtype` is only the model's. A finite value
+  // saturates, and an infinite one becomes NaN.
+  bool is_fp8 = false;
+
+  size_t element_bytes() const { return is_fp8 ? 1 : size_of(dtype); }
 
   // The index, in keys or values, of a head's first element at a position.
   OUTRIDER_PORTABLE int64_t offset(int slot, int position, int head) const {

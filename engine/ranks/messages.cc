@@ -8,19 +8,21 @@ namespace outrider {
 template <class Wire>
 void transfer(Wire& wire, SpeculationOptions& value) {
   auto& [method, model_folder, max_drafts, rule, draft_method, detects, adaptive, lookup,
-         mtp_normed] = value;
-  wire(method, model_folder, max_drafts, rule, draft_method, detects, adaptive, lookup, mtp_normed);
+         mtp_normed, quantization] = value;
+  wire(method, model_folder, max_drafts, rule, draft_method, detects, adaptive, lookup, mtp_normed,
+       quantization);
 }
 
 template <class Wire>
 void transfer(Wire& wire, EngineConfig& value) {
   auto& [folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
          block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-         speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates] =
-      value;
+         speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates,
+         kv_dtype] = value;
   wire(folder, format, vocab_size, device, devices, dtype, ranks, threads, max_len, max_draft_len,
        block_rows, max_seqs, max_batched, max_queued, utilization, kv_tokens, eager, timeout,
-       speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates);
+       speculation, prefix_caching, nodes, quantization, states, sliding_tokens, replicates,
+       kv_dtype);
 }
 
 template <class Wire>

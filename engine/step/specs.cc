@@ -12,7 +12,8 @@ ModelSpec common_spec(const EngineConfig& config, const std::string& folder, Mod
                      config.quantization == Quantization::kFp8},
           .config = std::move(model),
           .vocab_size = config.vocab_size,
-          .replicates_embedding = config.replicates_embeddings};
+          .replicates_embedding = config.replicates_embeddings,
+          .has_fp8_kv = config.kv_cache_dtype == KvCacheType::kFp8};
 }
 
 size_t branch_bytes(const ModelSpec& spec) {
@@ -46,6 +47,7 @@ ModelSpec draft_model_spec(const EngineConfig& config) {
   if (config.load_format == LoadFormat::kRandom) {
     spec.config.vocab_size = std::max(spec.config.vocab_size, config.vocab_size);
   }
+  spec.origin.quantizes |= config.speculation.quantization == DraftQuantization::kFp8;
   spec.max_positions = config.max_draft_len;
   spec.max_logit_rows = config.max_num_seqs;
   spec.max_rows = std::max(kFirstPassRows * config.max_num_seqs, config.max_num_batched_tokens);
@@ -60,6 +62,7 @@ HeadSpec head_spec(const EngineConfig& config) {
 HeadSpec head_spec(const EngineConfig& config, const HeadConfig& head) {
   const ModelSpec target = target_spec(config);
   ModelSpec spec = common_spec(config, config.speculation.model_folder, head.decoder);
+  spec.origin.quantizes |= config.speculation.quantization == DraftQuantization::kFp8;
   spec.has_context_passes = !head.is_assistant;
   spec.max_positions = config.max_model_len;
   spec.max_logit_rows =

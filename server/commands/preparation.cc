@@ -96,11 +96,11 @@ std::string describe_memory(const Resolution& resolution) {
 
 std::string describe_pools(const Resolution& resolution) {
   const auto [pages, states, sliding_pages, window] = resolution.pools;
-  return concat(
-      "expected in the pools: the KV of ", int64_t{pages} * kPageTokens, " tokens",
-      states > 0 ? concat(", and ", states, " recurrent states") : "",
-      window > 0 ? concat(", and the sliding layers' KV of ", int64_t{sliding_pages} * kPageTokens)
-                 : "");
+  return concat("expected in the pools: the KV of ", int64_t{pages} * kPageTokens, " tokens",
+                states > 0 ? concat(", and ", states, " recurrent states") : "",
+                window > 0 ? concat(", and the sliding layers' KV of ",
+                                    int64_t{sliding_pages} * kPageTokens, " tokens")
+                           : "");
 }
 
 // All the checks of the target that need none of its weights.

@@ -31,8 +31,9 @@ struct Config {
   std::optional<DraftMethod> draft_method;  // as written; engine.speculation.method is in force
   std::optional<int> draft_tokens;          // as written too
   // Its folders and tokenizer_size stay open until the models have been found.
-  EngineOptions engine = {.speculation = {.adaptive = true, .lookup = true},
-                          .enable_prefix_caching = true};
+  EngineOptions engine = {
+      .speculation = {.adaptive = true, .lookup = true, .quantization = DraftQuantization::kAuto},
+      .enable_prefix_caching = true};
   std::string chat_template;  // a file that overrides the checkpoint's
   std::string tool_call_parser = "auto";
   std::string reasoning_parser = "auto";

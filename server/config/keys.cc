@@ -39,6 +39,20 @@ Choices<Quantization> quantizations() {
           {"moe_wna16", Quantization::kNone}};
 }
 
+Choices<DraftQuantization> draft_quantizations() {
+  Choices<DraftQuantization> choices = {{"auto", DraftQuantization::kAuto}};
+  for (const auto& [name, quantization] : quantizations()) {
+    const bool rounds = quantization == Quantization::kFp8;
+    choices.emplace_back(name, rounds ? DraftQuantization::kFp8 : DraftQuantization::kNone);
+  }
+  return choices;
+}
+
+Choices<KvCacheType> kv_cache_types() {
+  return {
+      {"auto", KvCacheType::kModel}, {"fp8", KvCacheType::kFp8}, {"fp8_e4m3", KvCacheType::kFp8}};
+}
+
 Choices<std::optional<DraftMethod>> draft_methods() {
   return {{"auto", std::nullopt},
           {"none", DraftMethod::kNone},
@@ -119,7 +133,9 @@ std::vector<Key> keys_of(Config& config) {
       {"device", choice_field(engine.device, devices()), "Where the models run"},
       {"devices", index_list_field(engine.devices),
        "Each rank's GPU; a repeated index shares one, for testing"},
-      {"dtype", choice_field(engine.dtype, dtypes()), "The type of weights and KV cache"},
+      {"dtype", choice_field(engine.dtype, dtypes()), "The type of weights and activations"},
+      {"kv_cache_dtype", choice_field(engine.kv_cache_dtype, kv_cache_types()),
+       "fp8 halves the KV cache, at some cost in accuracy; auto is the model's dtype"},
       {"quantization", choice_field(engine.quantization, quantizations()),
        "fp8 quantises a 16-bit model and its drafter while loading"},
       {"tensor_parallel_size", integer_field(engine.tensor_parallel_size, 1, 64),
@@ -188,6 +204,9 @@ std::vector<Key> keys_of(Config& config) {
       {"speculative_config.draft_sample_method",
        choice_field(speculation.draft_method, draft_sample_methods()),
        "How the drafter picks its tokens"},
+      {"speculative_config.quantization",
+       choice_field(speculation.quantization, draft_quantizations()),
+       "fp8 quantises a 16-bit drafter while loading; auto does so for a draft head on Hopper"},
       {"speculative_config.adaptive", switch_field(speculation.adaptive),
        "Draft only as many tokens as pay at the current load"},
       {"speculative_config.lookup", switch_field(speculation.lookup),

@@ -40,10 +40,10 @@ constexpr FlagGroup kGroups[] = {
      "shutdown-timeout= enable-log-requests log-level= logging-config.log-level=>log_level "
      "logging-config.formatter=>log_format speculative-config= "
      "spec-method=>speculative_config.method spec-model=>speculative_config.model "
-     "spec-tokens=>speculative_config.num_speculative_tokens quantization= "
+     "spec-tokens=>speculative_config.num_speculative_tokens quantization= kv-cache-dtype= "
      "root-path= enable-force-include-usage return-tokens-as-token-ids enable-per-request-metrics "
      "skip-tokenizer-init structured-outputs-config.reasoning-parser=>reasoning_parser "
-     ".method= .model= .revision= .num-speculative-tokens= .draft-sample-method="},
+     ".method= .model= .revision= .num-speculative-tokens= .draft-sample-method= .quantization="},
 
     {kWithoutEffect, "Outrider has its own code for each model, and runs none from a checkpoint",
      "trust-remote-code code-revision= model-impl= .code-revision="},
@@ -70,7 +70,7 @@ constexpr FlagGroup kGroups[] = {
     {kWithoutEffect, "the queue is bounded by max_num_queued_reqs", "max-num-queued-tokens="},
     {kWithoutEffect, "Outrider's KV cache has pages of 16 tokens, and lies on the device alone",
      "block-size= enable-extensible-kv-cache prefix-caching-hash-algo= prefix-match-unit= "
-     "prefix-cache-retention-interval= kv-cache-dtype-skip-layers=... kv-sharing-fast-prefill "
+     "prefix-cache-retention-interval= kv-sharing-fast-prefill "
      "swa-bounded-replay disable-hybrid-kv-cache-manager kv-offloading-size= swap-space= "
      "kv-offloading-backend= max-num-inflight-kv-loads= max-async-kv-loads-per-step="},
     {kWithoutEffect, "Outrider runs no state-space model",
@@ -118,7 +118,7 @@ constexpr FlagGroup kGroups[] = {
     {kWithoutEffect,
      "it tunes vLLM's drafter, and drafts never change a reply; Outrider tunes the draft length "
      "and the lookup itself",
-     ".enforce-eager= .draft-tensor-parallel-size= .tensor-parallel-size= .quantization= "
+     ".enforce-eager= .draft-tensor-parallel-size= .tensor-parallel-size= "
      ".draft-decode-context-parallel-size= .draft-enable-eplb= .moe-backend= .attention-backend= "
      ".kv-cache-dtype= .max-model-len= .index-share-for-mtp-iteration= .draft-load-config= "
      ".draft-lm-head-quantization= .use-local-argmax-reduction= .prompt-lookup-max= "
@@ -157,7 +157,8 @@ constexpr FlagGroup kGroups[] = {
     {kUnsupported, "change config.json's values with --hf-overrides",
      "disable-sliding-window rope-scaling= rope-theta="},
     {kUnsupported, "leave it out, and serve the checkpoint as it is", "quantization-config="},
-    {kUnsupported, "the KV cache has the model's dtype; leave it out", "kv-cache-dtype=auto"},
+    {kUnsupported, "all layers have the same kv_cache_dtype; leave it out",
+     "kv-cache-dtype-skip-layers=..."},
     {kUnsupported, "size the KV cache with --kv-cache-tokens or --gpu-memory-utilization",
      "kv-cache-memory-bytes= num-gpu-blocks-override="},
     {kUnsupported, "the weights must fit on the GPUs; raise --tensor-parallel-size",

@@ -118,7 +118,7 @@ def test_the_worst_case_is_against_each_concurrencys_best_length():
 
 
 def test_each_figure_finds_its_part():
-    assert suite.part_of("verify8_over_plain") == suite.part_of("plain_b1_over_floor") == "step"
+    assert suite.part_of("verify8_over_plain") == suite.part_of("plain_b1_over_cublas") == "step"
     assert suite.part_of("verify_topp_b64_speedup") == "sampling"
     assert suite.part_of("served_over_engine") == suite.part_of("spec_b1_speedup") == "serving"
 

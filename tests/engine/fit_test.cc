@@ -78,6 +78,29 @@ TEST(Fit, FourBitWeightsTakeLittleMoreThanFourBits) {
   }
 }
 
+TEST(Fit, Fp8KvTakesHalfTheBytes) {
+  EngineOptions options = on_card(80, "gemma-4-31b-fp8");
+  const MemoryEstimate wide = fitted(options).memory;
+  options.kv_cache_dtype = KvCacheType::kFp8;
+  const MemoryEstimate narrow = fitted(options).memory;
+  EXPECT_EQ(2 * narrow.kv_bytes_per_token, wide.kv_bytes_per_token);
+  EXPECT_EQ(2 * narrow.sliding_bytes_per_token, wide.sliding_bytes_per_token);
+}
+
+TEST(Fit, AContextThatShrinksToLittleIsWarnedOf) {
+  const Resolution resolution = fitted(on_card(24, "gemma-4-31b-int4", "gemma-4-31b-assistant"));
+  EXPECT_THAT(resolution.warnings, testing::Contains(testing::HasSubstr("tokens of context fit")));
+}
+
+TEST(Fit, AHeadInFp8TakesLessMemory) {
+  EngineOptions options = on_card(80, "llama-3.1-8b", "llama-3.1-8b-eagle3");
+  const auto wide_bytes = static_cast<double>(fitted(options).memory.weight_bytes);
+  options.speculation.quantization = DraftQuantization::kFp8;
+  // A byte for each weight of its layer and its input projection. Its LM head is in FP8 too.
+  EXPECT_NEAR(wide_bytes - static_cast<double>(fitted(options).memory.weight_bytes), 0.425e9,
+              0.01e9);
+}
+
 int whole_windows(const Resolution& resolution) {
   return resolution.pools.sliding_pages * kPageTokens / (resolution.pools.window + 100);
 }
@@ -190,7 +213,7 @@ TEST(Fit, EveryCardThatHoldsTheWeightsAndALittleMoreStarts) {
 TEST(Fit, WhatCannotFitIsRefusedWithItsRemedy) {
   EngineOptions options = on_card(24, "qwen3.5-27b-fp8");
   const auto refusal = [&] { return error_of([&] { resolve(options, GpuPolicy::kAssumed); }); };
-  EXPECT_THAT(refusal(), testing::HasSubstr("tensor_parallel_size, or take FP8"));
+  EXPECT_THAT(refusal(), testing::HasSubstr("tensor_parallel_size, or take smaller weights"));
   options.tensor_parallel_size = 2;
   EXPECT_EQ(refusal(), "(no error)");
   options.max_model_len = 262144;

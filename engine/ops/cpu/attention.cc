@@ -49,12 +49,22 @@ class GroupAttention {
   }
 
   // The page that starts at a position, in keys or values. Past the end, the last one.
-  Matrix page(void* pool, int position) const {
+  void* stored_page(void* pool, int position) const {
     const KvLayer& kv = args_.kv;
     const int64_t offset =
         kv.offset(slot_, std::min(position, (length_ - 1) / kPageTokens * kPageTokens), kv_head_);
-    return {static_cast<std::byte*>(pool) + offset * size_of(kv.dtype), kv.dtype, kPageTokens,
-            kv.head_dim};
+    return static_cast<std::byte*>(pool) + offset * kv.element_bytes();
+  }
+
+  // The same as a matrix. That of an FP8 page lasts until the next call.
+  Matrix page(void* pool, int position) {
+    const KvLayer& kv = args_.kv;
+    void* stored = stored_page(pool, position);
+    if (!kv.is_fp8) return {stored, kv.dtype, kPageTokens, kv.head_dim};
+    widened_.resize(static_cast<size_t>(kPageTokens) * kv.head_dim);
+    kernels_.dequantize(static_cast<const uint8_t*>(stored), 1, widened_.data(),
+                        kPageTokens * kv.head_dim);
+    return {widened_.data(), DType::kFloat32, kPageTokens, kv.head_dim};
   }
 
   int first_page() const { return first_ / kPageTokens * kPageTokens; }
@@ -65,7 +75,7 @@ class GroupAttention {
       kernels_.dot({.in = queries_.data(),
                     .rows = group_,
                     .weight = page(args_.kv.keys, position),
-                    .next = page(args_.kv.keys, position + kPageTokens).data,
+                    .next = stored_page(args_.kv.keys, position + kPageTokens),
                     .out = &scores_[position],
                     .out_stride = stride_});
     }
@@ -80,7 +90,7 @@ class GroupAttention {
                     .rows = group_,
                     .shares_stride = stride_,
                     .values = page(args_.kv.values, position).slice(hidden, count),
-                    .next = page(args_.kv.values, position + kPageTokens).data,
+                    .next = stored_page(args_.kv.values, position + kPageTokens),
                     .out = mixed_.data()});
     }
     const int head_dim = args_.kv.head_dim;
@@ -106,6 +116,7 @@ class GroupAttention {
   std::vector<float> mixed_;    // the same
   std::vector<float> totals_;   // [group_]
   std::vector<float> scores_;   // [group_, stride_]
+  std::vector<float> widened_;  // [kPageTokens, head_dim]
   int slot_ = 0;
   int kv_head_ = 0;
   int first_ = 0;  // the row attends to the positions from here to length_

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/fp8.h"
 #include "engine/ops/cpu/ops.h"
 
 namespace outrider {
@@ -27,19 +28,23 @@ void rotate(std::span<float> head, std::span<const float> rotation) {
   }
 }
 
+void store(const Kernels& kernels, const KvLayer& kv, std::span<const float> head, void* place) {
+  if (!kv.is_fp8) return kernels.narrow(head.data(), place, kv.dtype, kv.head_dim);
+  std::ranges::transform(head, static_cast<uint8_t*>(place),
+                         [](float x) { return narrow_to_fp8(std::isinf(x) ? NAN : x); });
+}
+
 void store_head(const Kernels& kernels, const KvLayer& kv, int64_t offset, std::span<float> key,
                 std::span<float> value) {
-  void* stored_key = static_cast<std::byte*>(kv.keys) + offset * size_of(kv.dtype);
-  void* stored_value = static_cast<std::byte*>(kv.values) + offset * size_of(kv.dtype);
-  // The value is judged as stored, since rounding to float16 can overflow.
-  kernels.narrow(value.data(), stored_value, kv.dtype, kv.head_dim);
-  kernels.widen(stored_value, kv.dtype, value.data(), kv.head_dim);
-  if (!std::all_of(value.begin(), value.end(), [](float x) { return std::isfinite(x); })) {
-    std::fill(key.begin(), key.end(), NAN);
-    std::fill(value.begin(), value.end(), 0.0F);
-    kernels.narrow(value.data(), stored_value, kv.dtype, kv.head_dim);
+  // From here on a value rounds to infinity in the model's dtype.
+  float limit = kv.dtype == DType::kFloat16 ? 0x1.ffep15F : 0x1.ffp127F;
+  if (kv.dtype == DType::kFloat32) limit = INFINITY;
+  if (!std::ranges::all_of(value, [&](float x) { return std::fabs(x) < limit; })) {
+    std::ranges::fill(key, NAN);
+    std::ranges::fill(value, 0.0F);
   }
-  kernels.narrow(key.data(), stored_key, kv.dtype, kv.head_dim);
+  store(kernels, kv, key, static_cast<std::byte*>(kv.keys) + offset * kv.element_bytes());
+  store(kernels, kv, value, static_cast<std::byte*>(kv.values) + offset * kv.element_bytes());
 }
 
 // `qkv` is room for one row, and `value` for one head.

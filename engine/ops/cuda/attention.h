@@ -20,8 +20,13 @@ class CudaAttention {
   void run(const AttentionArgs& args) const;
 
  private:
-  // How many blocks share the keys of each of `blocks` blocks of queries.
-  int count_splits(const AttentionPlan& plan, int blocks, int warpgroups) const;
+  bool has_room_for_partials(const AttentionPlan& plan) const;
+  // How many blocks share the keys of each of `blocks` blocks of queries, if a multiprocessor holds
+  // `resident` blocks.
+  int count_splits(const AttentionPlan& plan, int blocks, int resident) const;
+  // With the kernel for few queries and FP8 KV. False, with nothing done, where that does not suit.
+  bool run_by_warps(AttentionPlan plan) const;
+  void fold(const AttentionPlan& plan) const;
 
   CudaDevice& device_;
   bool has_warpgroups_;

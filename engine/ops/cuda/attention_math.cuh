@@ -123,49 +123,82 @@ struct SoftmaxStatistics {
   }
 };
 
-// The segments so far, folded.
-template <int kHeadDim>
-struct alignas(16) SoftmaxTotal {
-  // A wide head leaves no registers for this.
-  static constexpr bool kIsInMemory = kHeadDim > 128;
+// The segments so far, folded. Of a query's groups of 8 columns, the first kHeld stay in registers.
+// A wide head leaves none for the others, which go to local memory.
+template <int kHeadDim, int kHeld>
+class SoftmaxTotal {
+  static constexpr int kGroups = kPartColumns<kHeadDim> / 8;
 
-  SoftmaxStatistics statistics;
-  float4 values[kPartColumns<kHeadDim> / 8] = {};
+ public:
+  using Storage = float4[kGroups > kHeld ? kGroups - kHeld : 1];
 
-  // A pointer that the compiler cannot follow keeps it in local memory.
-  __device__ SoftmaxTotal& placed() {
-    SoftmaxTotal* pointer = this;
-    if constexpr (kIsInMemory) {
-      size_t address = __cvta_generic_to_local(this);
+  __device__ SoftmaxTotal(const SoftmaxStatistics& start, Storage& storage) : statistics_(start) {
+    // A pointer that the compiler cannot follow keeps the storage in memory.
+    if constexpr (kGroups > kHeld) {
+      size_t address = __cvta_generic_to_local(storage);
       asm volatile("" : "+l"(address));
-      pointer = static_cast<SoftmaxTotal*>(__cvta_local_to_generic(address));
+      stored_ = static_cast<float4*>(__cvta_local_to_generic(address));
     }
-    return *pointer;
   }
 
   __device__ void fold(const SoftmaxStatistics& closed, const ValueSums<kHeadDim>& segment) {
-    const Fold folds[2] = {{statistics.maximum[0], closed.maximum[0]},
-                           {statistics.maximum[1], closed.maximum[1]}};
+    fold_each(closed, segment, [&](int group, float4 sums) {
+      (group < kHeld ? held_[group] : stored_[group - kHeld]) = sums;
+    });
+    has_stored_ = true;
+  }
+
+  // Folds the last segment, and leaves the attention's results in its place.
+  __device__ void finish(const SoftmaxStatistics& closed, ValueSums<kHeadDim>& segment) {
+    float scales[2];
+    fold_each(closed, segment, [&](int group, float4 sums) {
+      for (int query = 0; group == 0 && query < 2; ++query) {
+        scales[query] = __frcp_rn(statistics_.sum[query]);
+      }
+      segment[group][0] = sums.x * scales[0];
+      segment[group][1] = sums.y * scales[0];
+      segment[group][2] = sums.z * scales[1];
+      segment[group][3] = sums.w * scales[1];
+    });
+  }
+
+ private:
+  template <class Take>
+  __device__ void fold_each(const SoftmaxStatistics& closed, const ValueSums<kHeadDim>& segment,
+                            const Take& take) {
+    const Fold folds[2] = {{statistics_.maximum[0], closed.maximum[0]},
+                           {statistics_.maximum[1], closed.maximum[1]}};
 #pragma unroll
     for (int query = 0; query < 2; ++query) {
-      statistics.maximum[query] = folds[query].maximum;
-      statistics.sum[query] = folds[query](statistics.sum[query], closed.sum[query]);
+      statistics_.maximum[query] = folds[query].maximum;
+      statistics_.sum[query] = folds[query](statistics_.sum[query], closed.sum[query]);
     }
-    constexpr int kTurn = kIsInMemory ? 8 : 1;  // loads should go several at a time
+    constexpr int kTurn = kGroups > kHeld ? 8 : 1;  // loads should go several at a time
 #pragma unroll
-    for (int first = 0; first < kPartColumns<kHeadDim> / 8; first += kTurn) {
-      float4 totals[kTurn];
+    for (int first = 0; first < kGroups; first += kTurn) {
+      float4 totals[kTurn] = {};
 #pragma unroll
-      for (int i = 0; i < kTurn; ++i) totals[i] = values[first + i];
+      for (int i = 0; i < kTurn; ++i) {
+        if (first + i < kHeld) {
+          totals[i] = held_[first + i];
+        } else if (has_stored_) {
+          totals[i] = stored_[first + i - kHeld];
+        }
+      }
       if (kTurn > 1) __syncwarp();
 #pragma unroll
       for (int i = 0; i < kTurn; ++i) {
         const float* added = segment[first + i];
-        values[first + i] = {folds[0](totals[i].x, added[0]), folds[0](totals[i].y, added[1]),
-                             folds[1](totals[i].z, added[2]), folds[1](totals[i].w, added[3])};
+        take(first + i, {folds[0](totals[i].x, added[0]), folds[0](totals[i].y, added[1]),
+                         folds[1](totals[i].z, added[2]), folds[1](totals[i].w, added[3])});
       }
     }
   }
+
+  SoftmaxStatistics statistics_;
+  float4 held_[kHeld > 0 ? kHeld : 1] = {};
+  float4* stored_ = nullptr;
+  bool has_stored_ = false;
 };
 
 // Rounds the results of one product, which have the layout of the operand a of another.

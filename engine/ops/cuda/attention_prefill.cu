@@ -6,6 +6,7 @@
 #include "core/cuda/launch.cuh"
 #include "engine/ops/cuda/attention_prefill_tiles.cuh"
 #include "engine/ops/cuda/attention_queries.cuh"
+#include "engine/ops/cuda/fp8_page.cuh"
 #include "engine/ops/cuda/gemm/wgmma.cuh"
 #include "engine/ops/cuda/named_barrier.cuh"
 
@@ -54,8 +55,53 @@ __device__ void load_pages(const PrefillPlan& plan, const QueryBlock& block, int
   ring.take().load_page(plan.values, number, row_group);
 }
 
+// The same for FP8, by a whole warp. It widens each page a few tiles after it has asked for it.
+template <int kHeadDim>
+__device__ void load_fp8_pages(const KvLayer& kv, const QueryBlock& block, int number,
+                               TileStage<kHeadDim> ring) {
+  using Page = Fp8Page<kPageTokens, kHeadDim, kHeadDim>;
+  constexpr int kAhead = kHeadTileStages<kHeadDim> / 2;
+  const Range keys = block.positions(kHeadTileRows);
+  const int tiles = 2 * ceil_div(keys.size(), kHeadTileRows);
+  const auto has_keys = [&](int tile) { return tile == 0 || (tile % 2 == 1 && tile + 1 < tiles); };
+  const auto position_of = [&](int tile) {
+    const int step = has_keys(tile) ? (tile + 1) / 2 : (tile - 1) / 2;
+    return keys.begin + step * kHeadTileRows + number * kPageTokens;
+  };
+  const auto page_of = [&](int tile) {
+    const unsigned position = min(position_of(tile), keys.end - 1);
+    return read_early(kv.table.of(block.slot) + position / kPageTokens);
+  };
+  const auto places_in = [&](const TileStage<kHeadDim>& stage) {
+    return [page = stage.tile().at(number * kPageTokens, 0)](int key, int chunk) {
+      return page + HeadTile<kHeadDim>::offset(key, chunk);
+    };
+  };
+  TileStage<kHeadDim> arrived = ring;
+  int page = page_of(0);
+  await_inputs();
+#pragma unroll 1
+  for (int tile = 0; tile < tiles + kAhead; ++tile) {
+    if (tile >= kAhead) {
+      const TileStage<kHeadDim> stage = arrived.take();
+      await_copies<kAhead - 1>();
+      Page::template widen<2>(places_in(stage));
+      stage.publish_page();
+    }
+    if (tile < tiles) {
+      const TileStage<kHeadDim> stage = ring.take();
+      stage.await_drained();
+      Page::copy(static_cast<const uint8_t*>(has_keys(tile) ? kv.keys : kv.values) +
+                     kv.offset_in(page, 0, block.kv_head),
+                 keys.end - position_of(tile), CachePolicy::read_again(), places_in(stage));
+      page = page_of(tile + 1);
+    }
+    commit_copies();
+  }
+}
+
 // One warpgroup's work.
-template <class T, int kHeadDim>
+template <class T, int kHeadDim, bool kFp8>
 class WarpgroupAttention {
  public:
   __device__ WarpgroupAttention(const AttentionPlan& plan, const QueryBlock& block, int warp,
@@ -71,8 +117,8 @@ class WarpgroupAttention {
 
   __device__ void run() {
     queries_.locate(block_.span);
-    SoftmaxTotal<kHeadDim> storage{queries_.before_keys()};
-    SoftmaxTotal<kHeadDim>& total = storage.placed();
+    typename Total::Storage storage;
+    Total total(queries_.before_keys(), storage);
     await_inputs();
     load_queries();
     const Range keys = block_.positions(kHeadTileRows);
@@ -80,20 +126,29 @@ class WarpgroupAttention {
     first_tile(keys.begin);
     int position = keys.begin + kHeadTileRows;
 #pragma unroll 1
-    for (; position < keys.end; position += kHeadTileRows) next_tile(position, total);
-    last_values(keys.end - (position - kHeadTileRows));
-    total.fold(queries_.close(running_, position, true), sums_);
+    while (position < keys.end) {
+      const int plain_end = block_.plain_until(position) & -kHeadTileRows;
+#pragma unroll 1
+      for (; position < plain_end; position += kHeadTileRows) next_tile<true>(position, total);
+      if (position >= keys.end) break;
+      next_tile<false>(position, total);
+      position += kHeadTileRows;
+    }
+    last_values(position - kHeadTileRows, keys.end);
+    total.finish(queries_.close(running_, position, true), sums_);
     if (warpgroup_ == 0) await_turn();  // the last that the other passed
-    store_outputs(total);
+    store_outputs();
   }
 
  private:
+  using Operand = AttentionOperand<T, kFp8>;
   using Queries = LaneQueries<kHeadDim>;
   static constexpr int kChunks = kHeadDim / 8;
   // A wide head's tile is two steps of the softmax, and its queries stay in shared memory.
   static constexpr int kSteps = kHeadTileRows / tile_keys(kHeadDim);
   static constexpr int kStepGroups = tile_keys(kHeadDim) / 8;
   static constexpr bool kHoldsQueries = kHeadDim <= 128;
+  using Total = SoftmaxTotal<kHeadDim, kHeadDim <= 128 ? kChunks : 0>;
 
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
 
@@ -132,6 +187,13 @@ class WarpgroupAttention {
     });
     commit_copies();
     await_copies<0>();
+    if constexpr (!std::is_same_v<Operand, T>) {
+      for_each_chunk([&](int, int, uint32_t address) {
+        constexpr auto convert = converted_pair<Operand, T>;
+        const auto [x, y, z, w] = *chunk_at<uint4>(address);
+        *chunk_at<uint4>(address) = {convert(x), convert(y), convert(z), convert(w)};
+      });
+    }
     if constexpr (kHoldsQueries) {
       __syncwarp();
 #pragma unroll
@@ -150,28 +212,29 @@ class WarpgroupAttention {
     for (int step = 0; step < kChunks / 2; ++step) {
       const uint64_t operand = keys.operand(0, 2 * step);
       if constexpr (kHoldsQueries) {
-        start_warpgroup_product<T, false>(scores_, fragments_[step], operand, step > 0);
+        start_warpgroup_product<Operand, false>(scores_, fragments_[step], operand, step > 0);
       } else {
-        start_wgmma<T>(scores_, own_.operand(0, 2 * step), operand, step > 0);
+        start_wgmma<Operand>(scores_, own_.operand(0, 2 * step), operand, step > 0);
       }
     }
     commit_products();
   }
 
   // For one step of the softmax.
-  __device__ void start_values(HeadTile<kHeadDim> values, int step) {
+  __device__ void start_values(HeadTile<kHeadDim> values, int step, bool continues) {
     pin(sums_);
     pin(weights_);
     open_products();
 #pragma unroll
     for (int i = step * kStepGroups / 2; i < (step + 1) * kStepGroups / 2; ++i) {
-      const bool adds = continues_ || i > 0;
+      const bool adds = continues || i > 0;
       if constexpr (kHeadDim == 64) {
-        start_warpgroup_product<T, true>(sums_, weights_[i], values.operand(16 * i, 0), adds);
+        start_warpgroup_product<Operand, true>(sums_, weights_[i], values.operand(16 * i, 0), adds);
       } else {
 #pragma unroll
         for (int chunk = 0; chunk < kChunks; chunk += 16) {
-          start_values_product<T>(sums_ + chunk, weights_[i], values.operand(16 * i, chunk), adds);
+          start_values_product<Operand>(sums_ + chunk, weights_[i], values.operand(16 * i, chunk),
+                                        adds);
         }
       }
     }
@@ -184,24 +247,33 @@ class WarpgroupAttention {
     pin(weights_);
   }
 
-  __device__ void start_second_step(HeadTile<kHeadDim> values) {
+  // Awaits the product with the values, and then rescales. The branch seems to depend on the newest
+  // weights, though no sum is negative. Otherwise the assembler moves the wait ahead of the
+  // exponentials that should overlap the product.
+  __device__ void await_values(const Decay& decay) {
+    if (__any_sync(kAllLanes, decay.is_needed || running_.sum[0] + running_.sum[1] < 0)) {
+      await_values();
+      decay.apply(sums_);
+    }
     await_values();
-    second_decay_.apply(sums_);
-    start_values(values, 1);
   }
 
-  // Also awaits the ring's next tile, in a way that seems to depend on the weights. Otherwise the
-  // assembler moves the next wait for products ahead of the exponentials that should overlap them.
+  __device__ void start_second_step(HeadTile<kHeadDim> values) {
+    await_values(second_decay_);
+    start_values(values, 1, true);
+  }
+
   __device__ Decay weigh(int step) {
-    const Decay decay = running_.weigh<kStepGroups>(scores_ + step * kStepGroups, plan_.scale);
-    TileStage<kHeadDim> next = ring_;
-    next.lap += running_.sum[0] + running_.sum[1] < 0 ? 1 : 0;
-    next.await();
-    return decay;
+    return running_.weigh<kStepGroups>(scores_ + step * kStepGroups, plan_.scale);
   }
 
   __device__ void mask(int position) {
     if (block_.needs_mask(position, kHeadTileRows)) queries_.mask(scores_, position);
+  }
+
+  // Whether the values of the tile at this position add to sums_.
+  __device__ bool continues(int position) const {
+    return position > block_.seen_by_any.first && !block_.every_segment_starts(position);
   }
 
   __device__ void first_tile(int position) {
@@ -214,40 +286,44 @@ class WarpgroupAttention {
     mask(position);
     weigh(0);
     if constexpr (kSteps > 1) second_decay_ = weigh(1);
-    round_to_operand<T>(weights_, scores_);
+    round_to_operand<Operand>(weights_, scores_);
+    ring_.await();
   }
 
-  // Weighs the keys from `position` on, and adds the values of the tile before.
-  __device__ void next_tile(int position, SoftmaxTotal<kHeadDim>& total) {
+  // Weighs the keys from `position` on, and adds the values of the tile before. A warp's own
+  // instructions bound the speed, so what can is done while the scores are on their way.
+  template <bool kIsPlain>
+  __device__ void next_tile(int position, Total& total) {
     const TileStage<kHeadDim> keys = ring_.take();
     const TileStage<kHeadDim> values = ring_.take();
     await_turn();
     start_scores(keys.tile());
     values.await();
-    start_values(values.tile(), 0);
+    start_values(values.tile(), 0, continues(position - kHeadTileRows));
     pass_turn();
-    const bool closes = block_.any_segment_starts(position);
+    ring_.await();
+    const bool closes = !kIsPlain && block_.any_segment_starts(position);
     SoftmaxStatistics closed;
     if (closes) closed = queries_.close(running_, position, false);
     await_products<1>();
     pin(scores_);
     keys.release();
-    mask(position);
+    if (!kIsPlain) mask(position);
     const Decay decay = weigh(0);
     if constexpr (kSteps > 1) {
       start_second_step(values.tile());
       second_decay_ = weigh(1);
     }
-    await_values();
+    await_values(kIsPlain ? decay : Decay());
     values.release();
-    round_to_operand<T>(weights_, scores_);
+    round_to_operand<Operand>(weights_, scores_);
     if (closes) total.fold(closed, sums_);
-    continues_ = !block_.every_segment_starts(position);
-    if (continues_) decay.apply(sums_);
+    if (!kIsPlain && continues(position)) decay.apply(sums_);
   }
 
-  // The tile's rows from `rows` on may hold NaN, which a weight of zero would not hide.
-  __device__ void last_values(int rows) {
+  // The tile's rows from `end` on may hold NaN, which a weight of zero would not hide.
+  __device__ void last_values(int position, int end) {
+    const int rows = end - position;
     const TileStage<kHeadDim> values = ring_.take();
     if (rows < kHeadTileRows) {
 #pragma unroll 1
@@ -257,15 +333,15 @@ class WarpgroupAttention {
       }
       publish();
     }
-    start_values(values.tile(), 0);
+    start_values(values.tile(), 0, continues(position));
     if constexpr (kSteps > 1) start_second_step(values.tile());
     await_values();
   }
 
   // Through the queries' place in shared memory, so that a lane stores whole chunks.
-  __device__ void store_outputs(const SoftmaxTotal<kHeadDim>& total) {
+  __device__ void store_outputs() {
     typename Queries::Fragments outputs;
-    queries_.template make_outputs<T>(outputs, total);
+    queries_.template make_outputs<T>(outputs, sums_);
     if constexpr (!kHoldsQueries) publish();  // no product still reads them
 #pragma unroll
     for (int step = 0; step < kChunks / 2; ++step) {
@@ -304,14 +380,16 @@ class WarpgroupAttention {
   typename Queries::Fragments fragments_;
   float scores_[kHeadTileRows / 8][4] = {};
   uint32_t weights_[kHeadTileRows / 16][4];  // of the tile whose values come next
-  bool continues_ = false;                   // those add to sums_
   Decay second_decay_;                       // due between their two steps
   SoftmaxStatistics running_;
   ValueSums<kHeadDim> sums_ = {};
 };
 
+// The compiler keeps the result in a uniform register, and cannot choose to compute it again.
+__device__ uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
+
 // Grid: QueryBlocks.
-template <class T, int kHeadDim>
+template <class T, int kHeadDim, bool kFp8>
 __global__ void __launch_bounds__(kThreads, 1)
     prefill_kernel(const __grid_constant__ PrefillPlan plan) {
   if constexpr (kHasWarpgroups) {
@@ -329,19 +407,27 @@ __global__ void __launch_bounds__(kThreads, 1)
       publish_to_warpgroups();
     }
     __syncthreads();
-    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    const int warp = uniform(threadIdx.x / kWarpSize);
     const int warpgroup = warp / kWarpgroupWarps;
-    const TileStage<kHeadDim> ring{shared_address(memory) + kAttendingWarpgroups * kTileBytes,
-                                   &barriers};
+    const uint32_t tiles = uniform(shared_address(memory));
+    const TileStage<kHeadDim> ring{
+        HeadTile<kHeadDim>::at_address(tiles + kAttendingWarpgroups * kTileBytes),
+        static_cast<TileBarriers<kHeadDim>*>(
+            __cvta_shared_to_generic(uniform(shared_address(&barriers))))};
     if (warpgroup == kAttendingWarpgroups) {
       static_assert(kHeadTilePages == kWarpgroupWarps);
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-      if (is_elected()) load_pages(plan, block, warp % kWarpgroupWarps, ring);
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFp8 ? 40 : 24));
+      if constexpr (kFp8) {
+        load_fp8_pages(plan.attention.args.kv, block, warp % kWarpgroupWarps, ring);
+      } else if (is_elected()) {
+        load_pages(plan, block, warp % kWarpgroupWarps, ring);
+      }
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kFp8 ? 232 : 240));
       if (warpgroup >= attending) return;
-      WarpgroupAttention<T, kHeadDim>(plan.attention, block, warp, attending > 1,
-                                      {shared_address(memory) + warpgroup * kTileBytes}, ring)
+      WarpgroupAttention<T, kHeadDim, kFp8>(
+          plan.attention, block, warp, attending > 1,
+          HeadTile<kHeadDim>::at_address(tiles + warpgroup * kTileBytes), ring)
           .run();
     }
   }
@@ -357,7 +443,8 @@ void launch_prefill_attention(CudaDevice& device, const AttentionPlan& attention
   with_head_type(kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
     if constexpr (has_prefill_kernel(kHeadDim)) {
       constexpr int kTiles = kAttendingWarpgroups + kHeadTileStages<kHeadDim>;
-      launch(device, prefill_kernel<T, kHeadDim>,
+      launch(device,
+             kv.is_fp8 ? prefill_kernel<T, kHeadDim, true> : prefill_kernel<T, kHeadDim, false>,
              {.grid = blocks,
               .block = kThreads,
               .shared_bytes = kTiles * HeadTile<kHeadDim>::kBytes,

@@ -21,6 +21,14 @@ struct HeadTile {
   static constexpr int kBytes = kHeadTileRows * 2 * kHeadDim;
 
   uint32_t address;
+  uint32_t description;  // the low half of an operand's
+
+  __device__ static HeadTile at_address(uint32_t address) {
+    return {address, (address & 0x3FFFF) / kChunkBytes | kPanelBytes / kChunkBytes << 16};
+  }
+  __device__ HeadTile plus(int tiles) const {
+    return {address + tiles * kBytes, description + tiles * (kBytes / kChunkBytes)};
+  }
 
   __device__ static uint32_t offset(unsigned row, unsigned chunk) {
     return row / 8 * kGroupBytes + chunk / 8 * kPanelBytes + swizzled<8>(row % 8, chunk % 8);
@@ -30,9 +38,7 @@ struct HeadTile {
   // As describe_operand(), from a row that is a multiple of 8.
   __device__ uint64_t operand(int row, int chunk) const {
     constexpr uint64_t kHigh = 1U << 30 | kGroupBytes / kChunkBytes;
-    constexpr uint32_t kLow = kPanelBytes / kChunkBytes << 16;
-    return kHigh << 32 |
-           (((address & 0x3FFFF) / kChunkBytes | kLow) + offset(row, chunk) / kChunkBytes);
+    return kHigh << 32 | (description + offset(row, chunk) / kChunkBytes);
   }
 };
 
@@ -48,19 +54,23 @@ struct TileBarriers {
 // A place in the ring. Each thread steps through the same order of tiles.
 template <int kHeadDim>
 struct TileStage {
-  uint32_t memory;
+  HeadTile<kHeadDim> first;
   TileBarriers<kHeadDim>* barriers;
   int index = 0;
   int lap = 0;
+  unsigned turn = 0;
 
-  __device__ HeadTile<kHeadDim> tile() const {
-    return {memory + index * HeadTile<kHeadDim>::kBytes};
-  }
+  __device__ HeadTile<kHeadDim> tile() const { return first.plus(index); }
 
   // Returns this place, and moves to the next.
   __device__ TileStage take() {
     const TileStage taken = *this;
-    if (++index == kHeadTileStages<kHeadDim>) {
+    constexpr int kStages = kHeadTileStages<kHeadDim>;
+    if constexpr ((kStages & (kStages - 1)) == 0) {
+      ++turn;
+      index = turn % kStages;
+      lap = turn / kStages;
+    } else if (++index == kStages) {
       index = 0;
       ++lap;
     }
@@ -69,7 +79,7 @@ struct TileStage {
 
   // Fills page `number` of the tile from the pool's rows, which start at `row_group` * 8.
   __device__ void load_page(const CUtensorMap& pool, int number, int row_group) const {
-    if (lap > 0) barriers->drained[index].await_phase(lap - 1);
+    await_drained();
     PhaseBarrier& filled = barriers->filled[index];
     arrive_expecting(filled, HeadTile<kHeadDim>::kBytes / kHeadTilePages);
     asm volatile(
@@ -77,6 +87,16 @@ struct TileStage {
         " [%0], [%1, {0, 0, 0, %2}], [%3];" ::"r"(tile().at(number * kPageTokens, 0)),
         "l"(&pool), "r"(row_group), "r"(shared_address(&filled))
         : "memory");
+  }
+
+  __device__ void await_drained() const {
+    if (lap > 0) barriers->drained[index].await_phase(lap - 1);
+  }
+  // For a warp that has written a page itself.
+  __device__ void publish_page() const {
+    publish_to_warpgroups();
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) barriers->filled[index].arrive();
   }
 
   __device__ void await() const { barriers->filled[index].await_phase(lap); }

@@ -15,7 +15,7 @@ inline constexpr int kWarpgroupQueries = kWarpgroupWarps * kWarpQueries;
 // Consecutive queries of one span and KV head. blockIdx.x counts (spans, blocks_per_span, KV
 // heads).
 struct QueryBlock {
-  int number;
+  int number;  // counts (spans, blocks_per_span)
   int kv_head;
   int first_query;
   int last_row;  // within the span, if that is long enough
@@ -58,6 +58,11 @@ struct QueryBlock {
   __device__ bool needs_mask(int position, int keys) const {
     return position < seen_by_all.first || position + keys - 1 > seen_by_all.last;
   }
+  // From this position up to the result, no key is masked and no segment starts.
+  __device__ int plain_until(int position) const {
+    if (position < seen_by_all.first) return position;
+    return min((position + shortest_segment - 1) & -shortest_segment, seen_by_all.last + 1);
+  }
   __device__ bool any_segment_starts(int position) const {
     return (position & (shortest_segment - 1)) == 0;
   }
@@ -94,6 +99,7 @@ class LaneQueries {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       visible_[i] = plan_.visible_keys(span.first_row + min(rows_[i], span.rows - 1));
+      shifts_[i] = plan_.segments.shift(visible_[i]);
       indices_[i] =
           rows_[i] < span.rows ? (span.first_row + rows_[i]) * plan_.query_heads + heads_[i] : -1;
     }
@@ -111,6 +117,21 @@ class LaneQueries {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         fragments[chunk / 2][chunk % 2 * 2 + i] = indices_[i] < 0 ? 0 : pairs[chunk * 4];
+      }
+    }
+  }
+
+  // In fours: see attention_fp8_warp.cuh.
+  __device__ void load_fours(Fragments& fragments) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto* fours =
+          reinterpret_cast<const uint2*>(pairs_of(plan_.args.queries, i) + first_pair());
+#pragma unroll
+      for (int step = 0; step < kChunks / 2; ++step) {
+        const uint2 four = indices_[i] < 0 ? uint2{} : fours[step * 4];
+        fragments[step][i] = four.x;
+        fragments[step][2 + i] = four.y;
       }
     }
   }
@@ -141,11 +162,12 @@ class LaneQueries {
   }
 
   // Stores the segments that were closed before this position, if they had a visible key.
+  template <bool kInFours = false>
   __device__ void store_partials(const SoftmaxStatistics& closed, const ValueSums<kHeadDim>& sums,
                                  int position, bool is_last) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int shift = plan_.segments.shift(visible_[i]);
+      const int shift = shifts_[i];
       const int segment = (position - 1) >> shift;
       const int first_segment = visible_[i].first >> shift;
       if (indices_[i] < 0 || !(is_last || starts_segment(i, position)) || segment < first_segment ||
@@ -155,26 +177,21 @@ class LaneQueries {
       auto* pairs = reinterpret_cast<float2*>(plan_.partial(indices_[i], segment - first_segment));
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
-        pairs[chunk * 4 + first_pair()] = {sums[chunk][2 * i], sums[chunk][2 * i + 1]};
+        if constexpr (!kInFours) {
+          pairs[chunk * 4 + first_pair()] = {sums[chunk][2 * i], sums[chunk][2 * i + 1]};
+        } else if (chunk % 2 == 0) {
+          reinterpret_cast<float4*>(pairs)[chunk * 2 + first_pair()] = {
+              sums[chunk][2 * i], sums[chunk + 1][2 * i], sums[chunk][2 * i + 1],
+              sums[chunk + 1][2 * i + 1]};
+        }
       }
       if (first_pair() == 0) pairs[kHeadDim / 2] = {closed.maximum[i], closed.sum[i]};
     }
   }
 
-  // Divides by the sums, applies any gates, and rounds.
+  // Applies any gates, and rounds.
   template <class T>
-  __device__ void make_outputs(Fragments& outputs, const SoftmaxTotal<kHeadDim>& total) const {
-    const float scales[2] = {__frcp_rn(total.statistics.sum[0]),
-                             __frcp_rn(total.statistics.sum[1])};
-    ValueSums<kHeadDim> results;
-#pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const float4 sums = total.values[chunk];
-      results[chunk][0] = sums.x * scales[0];
-      results[chunk][1] = sums.y * scales[0];
-      results[chunk][2] = sums.z * scales[1];
-      results[chunk][3] = sums.w * scales[1];
-    }
+  __device__ void make_outputs(Fragments& outputs, ValueSums<kHeadDim>& results) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (plan_.args.gates.data != nullptr && indices_[i] >= 0) {
@@ -217,7 +234,7 @@ class LaneQueries {
   }
 
   __device__ bool starts_segment(int i, int position) const {
-    return (position & ((1 << plan_.segments.shift(visible_[i])) - 1)) == 0;
+    return (position & ((1 << shifts_[i]) - 1)) == 0;
   }
 
   const AttentionPlan& plan_;
@@ -225,6 +242,7 @@ class LaneQueries {
   int heads_[2];
   int indices_[2];  // row * query_heads + head, or -1 past the span's end
   VisibleKeys visible_[2];
+  int shifts_[2];  // of their segments' lengths
 };
 
 }  // namespace outrider

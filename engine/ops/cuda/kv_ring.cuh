@@ -5,6 +5,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/attention_math.cuh"
+#include "engine/ops/cuda/fp8_page.cuh"
 #include "engine/ops/cuda/named_barrier.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
 #include "engine/ops/kv_layout.h"
@@ -46,7 +47,7 @@ struct KvSource {
 // Every thread of a block of one or two warpgroups calls start(), and await_tile() and then
 // copy_tile() once for each tile. That overwrites the tile `stages - kTilesAhead` before the one
 // just awaited.
-template <int kHeadDim>
+template <int kHeadDim, bool kFp8>
 class KvRing {
  public:
   __device__ KvRing(uint32_t memory, int part, int stages, const KvLayer& kv,
@@ -61,7 +62,7 @@ class KvRing {
   // Brings the first tiles into L2, which is harmless while their last keys are still being
   // written.
   __device__ void prefetch() const {
-    constexpr int kLineValues = 64;
+    constexpr int kLineValues = 128 / sizeof(Stored);
     constexpr int kWarpValues = kWarpKeys * kHeadDim;
     constexpr int kPrefetchedKeys = 128;
     const int first = (head_part<kHeadDim>() * kWarpSize + lane()) * kLineValues;
@@ -70,8 +71,8 @@ class KvRing {
       const int64_t offset =
           kv_.offset_in(__shfl_sync(kAllLanes, pages_, tile), first_key(), source_.head) + first;
       if (first >= kWarpValues) continue;
-      prefetch_to_l2(static_cast<const uint16_t*>(kv_.keys) + offset);
-      prefetch_to_l2(static_cast<const uint16_t*>(kv_.values) + offset);
+      prefetch_to_l2(static_cast<const Stored*>(kv_.keys) + offset);
+      prefetch_to_l2(static_cast<const Stored*>(kv_.values) + offset);
     }
   }
 
@@ -86,8 +87,13 @@ class KvRing {
     return {next == memory_ + stages_ * kv_tile_bytes(kHeadDim) ? memory_ : next};
   }
 
-  __device__ void await_tile() const {
+  __device__ void await_tile() {
     await_copies<kTilesAhead - 1>();
+    if constexpr (kFp8) {
+      if (takes_keys()) Page::template widen<4>(places_in(awaited_.keys));
+      if (takes_values()) Page::template widen<4>(places_in(awaited_.values()));
+      awaited_ = after(awaited_);
+    }
     publish_to_warpgroups();
     await_threads(1, blockDim.x);
   }
@@ -103,13 +109,8 @@ class KvRing {
       const int64_t offset =
           ((page * kv_.heads + source_.head) * kPageTokens + first_key() % kPageTokens) * kHeadDim;
       const int real_keys = source_.positions.end - position;
-      constexpr bool kHasParts = head_parts(kHeadDim) > 1;
-      if (kHasParts || threadIdx.x < kWarpgroupThreads) {
-        copy_page(target_.keys, kv_.keys, offset, real_keys);
-      }
-      if (kHasParts || threadIdx.x >= blockDim.x - kWarpgroupThreads) {
-        copy_page(target_.values(), kv_.values, offset, real_keys);
-      }
+      if (takes_keys()) copy_page(target_.keys, kv_.keys, offset, real_keys);
+      if (takes_values()) copy_page(target_.values(), kv_.values, offset, real_keys);
       target_ = after(target_);
       ++copied_;
     }
@@ -121,6 +122,21 @@ class KvRing {
   static constexpr int kTilesAhead = tiles_ahead(kHeadDim);
   static constexpr int kChunks = kPartColumns<kHeadDim> / 8;
   static constexpr int kWarpKeys = kTileKeys / kWarpgroupWarps;
+  using Stored = std::conditional_t<kFp8, uint8_t, uint16_t>;
+  using Page = Fp8Page<kWarpKeys, kPartColumns<kHeadDim>, kHeadDim>;
+
+  // Two teams share the copying of a tile.
+  __device__ static bool takes_keys() {
+    return head_parts(kHeadDim) > 1 || threadIdx.x < kWarpgroupThreads;
+  }
+  __device__ static bool takes_values() {
+    return head_parts(kHeadDim) > 1 || threadIdx.x >= blockDim.x - kWarpgroupThreads;
+  }
+  __device__ static auto places_in(uint32_t tile) {
+    return [=](int key, int chunk) {
+      return tile + KvTile<kHeadDim>::place(first_key() + key, chunk);
+    };
+  }
 
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ static int first_key() {
@@ -134,6 +150,17 @@ class KvRing {
   }
 
   __device__ void copy_page(uint32_t tile, const void* pool, int64_t offset, int real_keys) const {
+    if constexpr (kFp8) {
+      Page::copy(static_cast<const Stored*>(pool) + offset +
+                     head_part<kHeadDim>() * kPartColumns<kHeadDim>,
+                 real_keys, source_.policy, places_in(tile));
+    } else {
+      copy_16_bit_page(tile, pool, offset, real_keys);
+    }
+  }
+
+  __device__ void copy_16_bit_page(uint32_t tile, const void* pool, int64_t offset,
+                                   int real_keys) const {
     constexpr int kTurnKeys = kWarpSize / kChunks;
     const uint16_t* chunks = static_cast<const uint16_t*>(pool) + offset +
                              (head_part<kHeadDim>() * kChunks + lane()) * 8;
@@ -158,6 +185,7 @@ class KvRing {
   const KvLayer& kv_;
   KvSource source_;
   KvTile<kHeadDim> target_ = first();
+  KvTile<kHeadDim> awaited_ = first();  // next
   int copied_ = 0;
   int pages_ = 0;
 };

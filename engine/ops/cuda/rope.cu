@@ -3,6 +3,7 @@
 #include "core/cuda/warp.cuh"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
+#include "engine/ops/cuda/quantize.cuh"
 
 namespace outrider {
 namespace {
@@ -34,6 +35,18 @@ struct HeadPart {
       Pack<T> pack;
       for (int i = 0; i < kColumnUnit; ++i) pack.set(i, values[half][i]);
       static_cast<Pack<T>*>(head)[pack_of(half)] = pack;
+    }
+  }
+
+  __device__ void store_fp8(void* head) const {
+    for (int half = 0; half < 2; ++half) {
+      uint32_t words[2] = {};
+      for (int i = 0; i < kColumnUnit; i += 2) {
+        // Saturating would hide an infinity.
+        const auto kept = [&](float value) { return isinf(value) ? NAN : value; };
+        words[i / 4] |= fp8_pair(kept(values[half][i]), kept(values[half][i + 1])) << i % 4 * 8;
+      }
+      static_cast<uint2*>(head)[pack_of(half)] = {words[0], words[1]};
     }
   }
 
@@ -162,6 +175,10 @@ __global__ void rope_kernel(RopeArgs args, RopeLayout layout) {
   if (!value.finite_once_rounded()) {
     value.fill(0);
     rotated.fill(NAN);
+  }
+  if (kv.is_fp8) {
+    rotated.store_fp8(static_cast<uint8_t*>(kv.keys) + offset);
+    return value.store_fp8(static_cast<uint8_t*>(kv.values) + offset);
   }
   rotated.store(static_cast<T*>(kv.keys) + offset);
   value.store(static_cast<T*>(kv.values) + offset);

@@ -21,12 +21,13 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
                                               size_of(placement.dtype) * rows * config.hidden_size);
   const auto ops = make_ops(*device);
   Decoder decoder({*device, *communicator, *ops},
-                  {{folder, false, placement.dtype, arguments[6] == "fp8"},
-                   config,
-                   config.vocab_size,
-                   rows,
-                   rows,
-                   rows});
+                  {.origin = {folder, false, placement.dtype, arguments[6] == "fp8"},
+                   .config = config,
+                   .vocab_size = config.vocab_size,
+                   .max_positions = rows,
+                   .max_rows = rows,
+                   .max_logit_rows = rows,
+                   .has_fp8_kv = arguments[6] == "fp8_kv"});
 
   std::vector<int32_t> page_numbers(ceil_div(rows, kPageTokens));
   std::iota(page_numbers.rbegin(), page_numbers.rend(), 0);
@@ -57,7 +58,7 @@ void dump_logits(const Arguments& arguments, const Placement& placement, Peers p
 
 int main(int argc, char** argv) {
   return outrider::run_tool(
-      {{"MODEL_FOLDER", "DEVICE", "DTYPE", "RANKS", "OUT_FILE", "ID,ID,...", "none|fp8"},
+      {{"MODEL_FOLDER", "DEVICE", "DTYPE", "RANKS", "OUT_FILE", "ID,ID,...", "none|fp8|fp8_kv"},
        outrider::dump_logits},
       argc, argv);
 }

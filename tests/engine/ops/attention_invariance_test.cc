@@ -145,6 +145,18 @@ TEST_P(OpsTest, AttentionIsRowInvariant) {
   }
 }
 
+TEST_P(OpsTest, AttentionIsRowInvariantInFp8) {
+  const InvarianceCase cases[] = {
+      {Heads{1, 7, 32}.in_fp8(), {0, 150}, {16, 64, 128}},
+      {Heads{8, 4, 128}.in_fp8(), {0, 600}, {64, 128, 512}},
+      {Heads{4, 6, 256, true}.in_fp8(), {0, 600}, {32, 128, 512}},
+      {Heads{4, 8, 64, false, 128, true}.in_fp8(), {50, 400}, {128, 192, 256}},
+      {Heads{2, 8, 512}.in_fp8(), {0, 300}, {32, 128, 256}}};
+  for (const InvarianceCase& test : cases) {
+    run_large_case(test.heads.name(), [&](Rig& rig) { check_invariance(rig, test); });
+  }
+}
+
 // A GPU's segments lengthen at certain positions, which here fall inside a block of queries.
 TEST_P(OpsTest, AttentionIsRowInvariantWhereSegmentsLengthen) {
   if (on_cpu()) GTEST_SKIP() << "the CPU has no segments";

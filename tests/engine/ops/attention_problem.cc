@@ -10,7 +10,7 @@ AttentionProblem::AttentionProblem(Rig& rig, const Heads& heads, const std::vect
       heads_(heads),
       pages_(rig, heads, lengths),
       batch_(rig, max_rows),
-      keys_(pages_.keys().rows, heads.dim, NAN),
+      keys_(pages_.rows(), heads.dim, NAN),
       values_(keys_),
       queries_(rig.blank(max_rows, heads.query_cols())),
       gates_(heads.has_gates ? rig.blank(max_rows, kColumnUnit + heads.query_cols()) : Matrix()),
@@ -41,10 +41,7 @@ std::span<float> AttentionProblem::value(int slot, int position, int head) {
   return values_[pages_.row_of(slot, position, head)];
 }
 
-void AttentionProblem::upload_pages() {
-  rig_.write(pages_.keys(), keys_);
-  rig_.write(pages_.values(), values_);
-}
+void AttentionProblem::upload_pages() { pages_.write(keys_, values_); }
 
 void AttentionProblem::load(const std::vector<Piece>& pieces, bool anchored) {
   batch_.load(pieces);

@@ -120,15 +120,18 @@ TEST_P(OpsTest, AttentionMatchesTheReference) {
         padding(2)}}};
   for (const auto& batch : batches) {
     const auto named = [&](const Heads& heads) { return concat(batch.first, ", ", heads.name()); };
-    for (const Heads heads :
-         {Heads{3, 1, 32}, Heads{2, 7, on_cpu() ? 24 : 64}, Heads{2, 2, 32, false, 20, true}}) {
+    for (const Heads heads : {Heads{3, 1, 32}, Heads{2, 7, on_cpu() ? 24 : 64},
+                              Heads{2, 2, 32, false, 20, true}, Heads{2, 3, 32}.in_fp8()}) {
       run_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
     }
     for (const Heads heads :
          {Heads{5, 3, 64}, Heads{2, 4, 128}, Heads{1, 8, 128}, Heads{2, 8, 32},
           Heads{2, 6, 256, true}, Heads{2, 2, 64, true, 9}, Heads{1, 4, 128, false, 70},
           Heads{2, 8, 64, false, 128, true}, Heads{2, 4, 512}, Heads{1, 8, 512, true, 70, true}}) {
-      run_large_case(named(heads), [&](Rig& rig) { check_attention(rig, heads, batch.second); });
+      for (const Heads stored : {heads, heads.in_fp8()}) {
+        run_large_case(named(stored),
+                       [&](Rig& rig) { check_attention(rig, stored, batch.second); });
+      }
     }
   }
 }
@@ -150,8 +153,9 @@ TEST_P(OpsTest, AttentionMatchesTheReferenceInLongContexts) {
       {{4, 8, 64, false, 128, true}, {{1, 700, 1}, {0, 70, 300}}},
       {{4, 6, 256, true, 200}, {{1, 700, 1}, {0, 333, 300}}}};
   for (const auto& test : cases) {
-    run_large_case(test.first.name(),
-                   [&](Rig& rig) { check_attention(rig, test.first, test.second); });
+    for (const Heads heads : {test.first, test.first.in_fp8()}) {
+      run_large_case(heads.name(), [&](Rig& rig) { check_attention(rig, heads, test.second); });
+    }
   }
 }
 
@@ -195,9 +199,11 @@ TEST_P(OpsTest, AttentionCountsEveryKeyOnce) {
 // This is how rope() stores a value that is not finite.
 TEST_P(OpsTest, AttentionToANanKeySpoilsOnlyTheRowsThatSeeIt) {
   constexpr int kSpoilt = 133;
-  for (const int rows : {9, 40}) {
-    run_case(concat(rows, " rows"), [&](Rig& rig) {
-      const Heads heads{2, 2, 32};
+  const std::pair<int, bool> cases[] = {{9, false}, {40, false}, {9, true}};
+  for (const auto& test : cases) {
+    const int rows = test.first;
+    const Heads heads{.kv = 2, .group = 2, .dim = 32, .is_fp8 = test.second};
+    run_case(concat(rows, " rows, ", heads.name()), [&](Rig& rig) {
       AttentionProblem problem(rig, heads, {kSpoilt + 4}, rows);
       for (float& element : problem.key(0, kSpoilt, 1)) element = NAN;
       for (float& element : problem.value(0, kSpoilt, 1)) element = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/fp8.h"
 #include "tests/engine/ops/sequences.h"
 
 namespace outrider {
@@ -66,7 +67,7 @@ class RopeProblem {
                      .norms_values = test_.norms_values,
                      .values_are_keys = test_.values_are_keys});
     if (queries.cols > 0) check_queries(rig_.read(queries));
-    check_pages(rig_.read(pages_.keys()), rig_.read(pages_.values()));
+    check_pages(pages_.keys(), pages_.values());
   }
 
  private:
@@ -115,6 +116,15 @@ class RopeProblem {
     }
   }
 
+  // FP8 has three bits of mantissa, and steps of 2^-9 near zero.
+  Expected as_stored(Expected exact) const {
+    if (!test_.heads.is_fp8) return exact;
+    if (std::abs(exact.value) >= kFp8Max) return {std::copysign(kFp8Max, exact.value)};
+    const double step =
+        std::exp2(std::ilogb(std::max(0x1p-6, std::abs(exact.value) + exact.slack)) - 3);
+    return {exact.value, exact.slack + step / 2};
+  }
+
   void check_stored(const Table& keys, const Table& values, int row, int head) {
     const int stored = pages_.row_of(batch_.slot(row), batch_.position(row), head);
     const std::vector<Expected> key = rotated(row, test_.first_key() + head, k_norm_);
@@ -124,7 +134,8 @@ class RopeProblem {
         std::all_of(value.begin(), value.end(), [&](double x) { return std::abs(x) < limit; });
     rig_.now_checking(concat("key of row ", row, ", head ", head));
     for (int i = 0; i < keys.cols; ++i) {
-      finite ? rig_.expect_near(keys, stored, i, key[i]) : rig_.expect_nan(keys, stored, i);
+      finite ? rig_.expect_near(keys, stored, i, as_stored(key[i]))
+             : rig_.expect_nan(keys, stored, i);
     }
     rig_.now_checking(concat("value of row ", row, ", head ", head));
     const double squares = std::inner_product(value.begin(), value.end(), value.begin(), 0.0);
@@ -132,7 +143,7 @@ class RopeProblem {
     const double error = float_error(test_.norms_values ? values.cols : 1);
     for (int i = 0; i < values.cols; ++i) {
       const double expected = finite ? value[i] * scale : 0;
-      rig_.expect_near(values, stored, i, {expected, std::abs(expected) * error});
+      rig_.expect_near(values, stored, i, as_stored({expected, std::abs(expected) * error}));
     }
   }
 
@@ -147,8 +158,10 @@ class RopeProblem {
     rig_.now_checking("the rest of the pages");
     for (int row = 0; row < keys.rows; ++row) {
       if (written[row]) continue;
-      rig_.expect_blank(keys, row);
-      rig_.expect_blank(values, row);
+      for (const Table* pool : {&keys, &values}) {
+        if (!test_.heads.is_fp8) rig_.expect_blank(*pool, row);
+        for (int i = 0; test_.heads.is_fp8 && i < pool->cols; ++i) rig_.expect_nan(*pool, row, i);
+      }
     }
   }
 
@@ -173,6 +186,8 @@ TEST_P(OpsTest, RopeRotatesQueriesAndFillsPages) {
                                  {{3, 8, 32}, true, true},
                                  {{2, 3, 256, true}, false, true, 192},
                                  {{1, 2, 64, true}, true, true, 48},
+                                 {Heads{2, 3, 256, true}.in_fp8(), false, true, 192},
+                                 {Heads{3, 2, 32}.in_fp8(), true},
                                  {{2, 0, 128}, true, true}};  // keys and values alone
   if (on_cpu()) cases.push_back({{2, 2, 24}, true, true});
   for (const RopeCase& test : cases) {
@@ -199,14 +214,15 @@ TEST_P(OpsTest, RopeTakesGemmasHeads) {
 }
 
 TEST_P(OpsTest, RopeStoresAValueThatIsNotFiniteAsZerosWithANanKey) {
-  for (const int dim : {32, 128}) {
-    const RopeCase test{.heads = {3, 2, dim}, .bias = true};
+  for (const Heads heads : {Heads{3, 2, 32}, Heads{3, 2, 128}, Heads{3, 2, 64}.in_fp8()}) {
+    const int dim = heads.dim;
+    const RopeCase test{.heads = heads, .bias = true};
     run_case(test.name(), [&](Rig& rig) {
       RopeProblem problem(rig, test, {{0, 12, 8}});
       problem.qkv()[1][problem.value_col(0)] = NAN;
       problem.qkv()[3][problem.value_col(1) + dim - 1] = INFINITY;
       problem.qkv()[4][problem.value_col(2) + dim / 2] = -INFINITY;
-      // Only the sum overflows, and only in float16.
+      // Only the sum overflows, and only in float16. In FP8 it saturates otherwise.
       problem.qkv()[6][problem.value_col(1) + 9] = 60000;
       problem.bias()[0][problem.value_col(1) + 9] = 8000;
       problem.check();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/fp8.h"
+
 namespace outrider {
 namespace {
 
@@ -58,7 +60,7 @@ void TestBatch::load(const std::vector<Piece>& pieces) {
   batch_.span_count = static_cast<int>(spans.size());
 }
 
-TestPages::TestPages(Rig& rig, const Heads& heads, const std::vector<int>& lengths) {
+TestPages::TestPages(Rig& rig, const Heads& heads, const std::vector<int>& lengths) : rig_(rig) {
   const int stride = ceil_div(*std::max_element(lengths.begin(), lengths.end()), kPageTokens);
   int used = 0;
   for (const int length : lengths) used += ceil_div(length, kPageTokens);
@@ -74,14 +76,37 @@ TestPages::TestPages(Rig& rig, const Heads& heads, const std::vector<int>& lengt
       free_pages.pop_back();
     }
   }
-  keys_ = rig.blank((used + 1) * heads.kv * kPageTokens, heads.dim);
-  values_ = rig.blank(keys_.rows, heads.dim);
-  layer_ = {.keys = keys_.data,
-            .values = values_.data,
+  rows_ = (used + 1) * heads.kv * kPageTokens;
+  const size_t bytes = (heads.is_fp8 ? 1 : size_of(rig.dtype())) * rows_ * heads.dim;
+  layer_ = {.keys = rig.allocate(bytes),
+            .values = rig.allocate(bytes),
             .dtype = rig.dtype(),
             .heads = heads.kv,
             .head_dim = heads.dim,
-            .table = {rig.upload(table_), stride}};
+            .table = {rig.upload(table_), stride},
+            .is_fp8 = heads.is_fp8};
+}
+
+Table TestPages::read(void* pool) const {
+  if (!layer_.is_fp8) return rig_.read({pool, layer_.dtype, rows_, layer_.head_dim});
+  Table table(rows_, layer_.head_dim);
+  std::vector<uint8_t> codes(table.values.size());
+  rig_.device().download(codes.data(), pool, codes.size());
+  std::ranges::transform(codes, table.values.begin(), widen_fp8);
+  return table;
+}
+
+void TestPages::write(void* pool, Table& table) const {
+  if (!layer_.is_fp8) return rig_.write({pool, layer_.dtype, rows_, layer_.head_dim}, table);
+  std::vector<uint8_t> codes(table.values.size());
+  std::ranges::transform(table.values, codes.begin(), narrow_to_fp8);
+  std::ranges::transform(codes, table.values.begin(), widen_fp8);
+  rig_.device().upload(pool, codes.data(), codes.size());
+}
+
+void TestPages::write(Table& keys, Table& values) const {
+  write(layer_.keys, keys);
+  write(layer_.values, values);
 }
 
 int TestPages::row_of(int slot, int position, int head) const {

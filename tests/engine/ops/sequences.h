@@ -50,13 +50,19 @@ struct Heads {
   bool has_gates = false;
   int window = 0;
   bool has_sinks = false;
+  bool is_fp8 = false;
 
+  Heads in_fp8() const {
+    Heads heads = *this;
+    heads.is_fp8 = true;
+    return heads;
+  }
   int queries() const { return kv * group; }
   int query_cols() const { return queries() * dim; }
   int qkv_cols() const { return ((has_gates ? 2 : 1) * queries() + 2 * kv) * dim; }
   std::string name() const {
     return concat(queries(), "/", kv, " heads of ", dim, has_gates ? ", gated" : "", ", window ",
-                  window, has_sinks ? ", sinks" : "");
+                  window, has_sinks ? ", sinks" : "", is_fp8 ? ", FP8" : "");
   }
 };
 
@@ -66,17 +72,23 @@ class TestPages {
  public:
   TestPages(Rig& rig, const Heads& heads, const std::vector<int>& lengths);
 
-  // The pools as matrices, with one head of one position to a row.
-  const Matrix& keys() const { return keys_; }
-  const Matrix& values() const { return values_; }
+  // The pools as tables, with one head of one position to a row. Writing rounds them to FP8, if the
+  // pools have that.
+  int rows() const { return rows_; }
+  Table keys() const { return read(layer_.keys); }
+  Table values() const { return read(layer_.values); }
+  void write(Table& keys, Table& values) const;
   int row_of(int slot, int position, int head) const;
 
   const KvLayer& layer() const { return layer_; }
 
  private:
+  Table read(void* pool) const;
+  void write(void* pool, Table& table) const;
+
+  Rig& rig_;
   std::vector<int32_t> table_;
-  Matrix keys_;
-  Matrix values_;
+  int rows_;
   KvLayer layer_;
 };
 

@@ -25,6 +25,7 @@ struct PromiseMatrix {
   bool rotates = false;  // the draft lengths take the traffics in turn, instead of each taking all
   Quantization quantization = Quantization::kNone;
   const char* random_model = nullptr;  // keys for RandomModels, in place of `shape`
+  KvCacheType kv_cache_dtype = KvCacheType::kModel;
 };
 
 PromiseMatrix full_matrix() {
@@ -51,6 +52,7 @@ void check_promise(Device& device, Communicator& communicator, const PromiseMatr
   EngineOptions options = random ? random->plain() : tiny_options(target.save());
   options.dtype = matrix.dtype;
   options.quantization = matrix.quantization;
+  options.kv_cache_dtype = matrix.kv_cache_dtype;
   options.enforce_eager = true;
   const Outcome plain = Rig(device, communicator, options).run(requests, {.one_at_a_time = true});
   for (const Reply& reply : plain.replies) ASSERT_TRUE(reply.finish.has_value()) << reply;
@@ -98,6 +100,12 @@ PromiseMatrix sliding_matrix() {
 
 TEST_P(Promise, HoldsWithSlidingLayers) {
   check_promise(device(), *make_communicator(device()), sliding_matrix());
+}
+
+TEST_P(Promise, HoldsWithFp8Kv) {
+  PromiseMatrix matrix = sliding_matrix();
+  matrix.kv_cache_dtype = KvCacheType::kFp8;
+  check_promise(device(), *make_communicator(device()), matrix);
 }
 
 TEST_P(Promise, HoldsInFloat16) {

@@ -6,10 +6,10 @@
 
 namespace outrider {
 
-// The memory of the audited models under a config that differs at most in its limits.
+// The memory of the checked models under a config that differs at most in its limits.
 using MemoryModel = std::function<MemoryEstimate(const EngineConfig&)>;
 
 // Checks every tensor of the models that a settled config names.
-MemoryModel audit_models(const EngineConfig& config, std::vector<std::string>& notes);
+MemoryModel check_models(const EngineConfig& config, std::vector<std::string>& notes);
 
 }  // namespace outrider

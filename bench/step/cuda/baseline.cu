@@ -1,11 +1,10 @@
-#include "bench/step/floor.h"
+#include "bench/step/baseline.h"
 
 #include <cublas_v2.h>
 
 #include <chrono>
 
 #include "core/cuda/launch.cuh"
-#include "engine/model/layer_stack.h"
 
 namespace outrider {
 namespace {
@@ -50,12 +49,12 @@ __global__ void read_all(const uint4* data, size_t count, uint32_t never, uint32
 
 }  // namespace
 
-Floor::Floor(Device& device, const ModelConfig& config)
+Baseline::Baseline(Device& device, const ModelConfig& config)
     : device_(device),
       weights_(load_weights({.random = true, .dtype = DType::kBFloat16}, config,
                             shard_model(config, config.vocab_size, 0, 1), &device)) {}
 
-double Floor::products_ms(int rows, int head_rows) {
+double Baseline::cublas_ms(int rows, int logit_rows) {
   cublasHandle_t handle = nullptr;
   check_blas(cublasCreate(&handle));
   const std::unique_ptr<cublasContext, decltype(&cublasDestroy)> owner(handle, cublasDestroy);
@@ -76,14 +75,17 @@ double Floor::products_ms(int rows, int head_rows) {
   };
   return replay_ms(device_, [&] {
     for (const Layer& layer : weights_.layers) {
-      for (const Weight& weight : layer.mixer->weights()) multiply(weight, rows);
-      for (const Weight& weight : layer.feed_forward->weights()) multiply(weight, rows);
+      const int completed = &layer == &weights_.layers.back() ? logit_rows : rows;
+      const std::vector<Weight> attention = layer.mixer->weights();
+      multiply(attention.front(), rows);
+      multiply(attention.back(), completed);
+      for (const Weight& weight : layer.feed_forward->weights()) multiply(weight, completed);
     }
-    multiply(weights_.head, head_rows);
+    multiply(weights_.head, logit_rows);
   });
 }
 
-double Floor::read_ms(double bytes) {
+double Baseline::read_ms(double bytes) {
   const Buffer<uint32_t> sink(device_, 1);
   CudaDevice& gpu = as_cuda(device_);
   const Weight& data = weights_.head;
@@ -96,11 +98,6 @@ double Floor::read_ms(double bytes) {
     }
   });
   return ms * bytes / (kPasses * static_cast<double>(data.bytes()));
-}
-
-double Floor::kv_read_ms(int64_t tokens) {
-  return read_ms(
-      static_cast<double>(tokens * bytes_per_token(LayerStack::kv_shapes(weights_.layers))));
 }
 
 }  // namespace outrider

@@ -1,7 +1,7 @@
-#include "engine/audit.h"
+#include "engine/memory_estimate.h"
 
-#include "engine/about.h"
 #include "engine/draft/lookup.h"
+#include "engine/error_context.h"
 #include "engine/ops/cuda/ops.h"
 #include "engine/schedule/drafter_traits.h"
 #include "engine/step/grammar_masks.h"
@@ -40,7 +40,7 @@ ModelShard first_shard(const ModelSpec& spec, const EngineConfig& config) {
 void add_layers(const ModelSpec& spec, std::span<const Layer> layers, size_t logits,
                 MemoryEstimate& memory) {
   memory.workspace_bytes += LayerStack::workspace_bytes(spec, layers) + sizeof(float) * logits;
-  memory.kv_bytes_per_token += bytes_per_token(LayerStack::kv_shapes(layers));
+  memory.kv_bytes_per_token += bytes_per_token(LayerStack::kv_shapes(spec, layers));
   memory.state_bytes += LayerStack::state_bytes(spec, layers);
 }
 
@@ -53,7 +53,7 @@ int draft_logit_rows(const EngineConfig& config) {
 // Adds one model's memory under the limits of a config.
 using MemoryPart = std::function<void(const EngineConfig&, MemoryEstimate&)>;
 
-std::shared_ptr<const ModelWeights> audit_decoder(std::string_view role, const ModelSpec& spec,
+std::shared_ptr<const ModelWeights> check_decoder(std::string_view role, const ModelSpec& spec,
                                                   const ModelShard& shard,
                                                   std::vector<std::string>& notes) {
   auto weights =
@@ -67,15 +67,15 @@ std::shared_ptr<const ModelWeights> audit_decoder(std::string_view role, const M
   return weights;
 }
 
-MemoryPart audit_target(const EngineConfig& audited, std::vector<std::string>& notes) {
-  const ModelShard shard = first_shard(target_spec(audited), audited);
-  const auto weights = audit_decoder("target", target_spec(audited), shard, notes);
+MemoryPart check_target(const EngineConfig& checked, std::vector<std::string>& notes) {
+  const ModelShard shard = first_shard(target_spec(checked), checked);
+  const auto weights = check_decoder("target", target_spec(checked), shard, notes);
   return [=](const EngineConfig& config, MemoryEstimate& memory) {
     const ModelSpec spec = target_spec(config);
     const size_t rows = spec.max_logit_rows;
     add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
     // Only the target's sliding layers have a pool of their own.
-    const SlidingKv sliding = sliding_kv(LayerStack::kv_shapes(weights->layers));
+    const SlidingKv sliding = sliding_kv(LayerStack::kv_shapes(spec, weights->layers));
     memory.kv_bytes_per_token -= sliding.bytes_per_token;
     memory.sliding_bytes_per_token = sliding.bytes_per_token;
     memory.window = sliding.window;
@@ -90,9 +90,9 @@ MemoryPart audit_target(const EngineConfig& audited, std::vector<std::string>& n
   };
 }
 
-MemoryPart audit_draft_model(const EngineConfig& audited, std::vector<std::string>& notes) {
-  const ModelShard shard = first_shard(draft_model_spec(audited), audited);
-  const auto weights = audit_decoder("draft model", draft_model_spec(audited), shard, notes);
+MemoryPart check_draft_model(const EngineConfig& checked, std::vector<std::string>& notes) {
+  const ModelShard shard = first_shard(draft_model_spec(checked), checked);
+  const auto weights = check_decoder("draft model", draft_model_spec(checked), shard, notes);
   return [=](const EngineConfig& config, MemoryEstimate& memory) {
     const size_t rows = draft_logit_rows(config);
     add_layers(draft_model_spec(config), weights->layers, rows * shard.vocab_width, memory);
@@ -101,13 +101,13 @@ MemoryPart audit_draft_model(const EngineConfig& audited, std::vector<std::strin
   };
 }
 
-MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& notes) {
-  const HeadSpec head = head_spec(audited);
-  const ModelShard shard = first_shard(head.model, audited);
+MemoryPart check_head(const EngineConfig& checked, std::vector<std::string>& notes) {
+  const HeadSpec head = head_spec(checked);
+  const ModelShard shard = first_shard(head.model, checked);
   const auto weights = std::make_shared<const HeadWeights>(
       load_head_weights(head.model.origin, head.head, shard, nullptr));
   require(
-      audited.device == DeviceKind::kCpu || weights->joined_taps_norm.cols <= kMaxCudaHiddenSize,
+      checked.device == DeviceKind::kCpu || weights->joined_taps_norm.cols <= kMaxCudaHiddenSize,
       "norm_before_fc asks for a norm of ", weights->joined_taps_norm.cols,
       " values, but the CUDA back end stops at ", kMaxCudaHiddenSize);
   if (weights->embedding.rows == 0)
@@ -133,14 +133,14 @@ MemoryPart audit_head(const EngineConfig& audited, std::vector<std::string>& not
 
 }  // namespace
 
-MemoryModel audit_models(const EngineConfig& config, std::vector<std::string>& notes) {
+MemoryModel check_models(const EngineConfig& config, std::vector<std::string>& notes) {
   std::vector<MemoryPart> parts;
-  about("model", config.model_folder, [&] { parts.push_back(audit_target(config, notes)); });
+  naming_model("model", config.model_folder, [&] { parts.push_back(check_target(config, notes)); });
   const SpeculationOptions& speculation = config.speculation;
-  about("speculative_config.model", speculation.model_folder, [&] {
-    if (is_head(speculation.method)) parts.push_back(audit_head(config, notes));
+  naming_model("speculative_config.model", speculation.model_folder, [&] {
+    if (is_head(speculation.method)) parts.push_back(check_head(config, notes));
     if (speculation.method == DraftMethod::kDraftModel) {
-      parts.push_back(audit_draft_model(config, notes));
+      parts.push_back(check_draft_model(config, notes));
     }
   });
   return [parts = std::move(parts)](const EngineConfig& limits) {

@@ -9,7 +9,7 @@ namespace outrider {
 
 // Runs `body`, and makes its errors say which model they are about.
 template <class Body>
-auto about(std::string_view key, const std::string& folder, const Body& body) {
+auto naming_model(std::string_view key, const std::string& folder, const Body& body) {
   try {
     return body();
   } catch (const Error& error) {
