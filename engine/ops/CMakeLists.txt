@@ -3,8 +3,8 @@ outrider_library(ops
           cpu/experts.cc cpu/kernels.cc
           cpu/kernels_portable.cc cpu/linear.cc cpu/norm.cc cpu/ops.cc cpu/quantize.cc cpu/rope.cc
           cpu/weight_panels.cc
-  CUDA_SOURCES cuda/activation.cu cuda/attention.cu cuda/attention_fold.cu cuda/blas.cc
-               cuda/attention_prefill.cu cuda/delta_net/delta_net.cu
+  CUDA_SOURCES cuda/activation.cu cuda/attention/attention.cu cuda/attention/fold.cu cuda/blas.cc
+               cuda/attention/prefill.cu cuda/delta_net/delta_net.cu
                cuda/embed.cu cuda/experts.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc
                cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu cuda/streamed_linear.cu
                cuda/tensor_map.cc cuda/tiled_linear.cu cuda/gemm/gemm.cc cuda/gemm/portable.cu

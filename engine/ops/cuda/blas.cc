@@ -29,8 +29,8 @@ cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
 }
 
 // out^T = weight * in^T.
-struct Product {
-  explicit Product(const LinearArgs& args)
+struct Matmul {
+  explicit Matmul(const LinearArgs& args)
       : weight(layout_of(args.weight.matrix())), in(layout_of(args.in)), out(layout_of(args.out)) {
     check_blas(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     const cublasOperation_t transpose = CUBLAS_OP_T;
@@ -60,11 +60,11 @@ std::vector<Blas::Algorithm> Blas::algorithms(const LinearArgs& args) const {
   const uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_NONE;
   check_blas(cublasLtMatmulPreferenceSetAttribute(
       &preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes, sizeof schemes));
-  Product product(args);
+  Matmul matmul(args);
   cublasLtMatmulHeuristicResult_t results[kMaxAlgorithms];
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_.get(), &product.operation, &product.weight, &product.in, &product.out, &product.out,
+      handle_.get(), &matmul.operation, &matmul.weight, &matmul.in, &matmul.out, &matmul.out,
       &preference, kMaxAlgorithms, results, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   check_blas(status);
@@ -74,21 +74,21 @@ std::vector<Blas::Algorithm> Blas::algorithms(const LinearArgs& args) const {
 }
 
 bool Blas::suits(const LinearArgs& args, const Algorithm& algorithm) const {
-  Product product(args);
+  Matmul matmul(args);
   cublasLtMatmulHeuristicResult_t result;
-  return cublasLtMatmulAlgoCheck(handle_.get(), &product.operation, &product.weight, &product.in,
-                                 &product.out, &product.out, &algorithm,
+  return cublasLtMatmulAlgoCheck(handle_.get(), &matmul.operation, &matmul.weight, &matmul.in,
+                                 &matmul.out, &matmul.out, &algorithm,
                                  &result) == CUBLAS_STATUS_SUCCESS &&
          result.workspaceSize <= kWorkspaceBytes;
 }
 
 void Blas::multiply(const LinearArgs& args, const Algorithm& algorithm) const {
-  Product product(args);
+  Matmul matmul(args);
   const float one = 1;
   const float zero = 0;
-  check_blas(cublasLtMatmul(handle_.get(), &product.operation, &one, args.weight.data,
-                            &product.weight, args.in.data, &product.in, &zero, args.out.data,
-                            &product.out, args.out.data, &product.out, &algorithm, workspace_.get(),
+  check_blas(cublasLtMatmul(handle_.get(), &matmul.operation, &one, args.weight.data,
+                            &matmul.weight, args.in.data, &matmul.in, &zero, args.out.data,
+                            &matmul.out, args.out.data, &matmul.out, &algorithm, workspace_.get(),
                             kWorkspaceBytes, device_.stream()));
 }
 

@@ -10,7 +10,7 @@
 
 namespace outrider {
 
-// cuBLASLt's products, with the choice of algorithm left to the caller.
+// cuBLASLt's GEMMs, with the choice of algorithm left to the caller.
 class Blas {
  public:
   using Algorithm = cublasLtMatmulAlgo_t;

@@ -20,7 +20,7 @@ void launch_combine(CudaDevice& device, const CombineArgs& args);
 // Fills in rows.fp8 from rows.values.
 void launch_quantize(CudaDevice& device, const Activations& rows);
 
-// A product that adds along the inputs strictly in order. It takes any number of rows, but reads
+// A GEMM that adds along the inputs strictly in order. It takes any number of rows, but reads
 // the weight once for every kStreamedRows of them.
 inline constexpr int kStreamedRows = 32;
 // Two GEMMs of one input can run at once. The one that leads releases its successor only once that
@@ -36,7 +36,7 @@ void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, co
 bool has_router_shape(const Weight& weight, DType out_dtype);
 void launch_router_linear(CudaDevice& device, const LinearArgs& args);
 
-// A product for many rows with a 16-bit output, if the GPU and the build are Hopper's.
+// A GEMM for many rows with a 16-bit output, if the GPU and the build are Hopper's.
 bool has_tiled_linear();
 void launch_tiled_linear(CudaDevice& device, const LinearArgs& args);
 void launch_tiled_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out);

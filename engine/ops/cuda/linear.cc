@@ -23,12 +23,12 @@ constexpr double kClearlyFaster = 0.98;
 // before it still run. No timing of a lone GEMM shows that.
 constexpr int kMostResidentRows = 48;
 constexpr int kFewestTiledRows = 128;
-// About what SwiGLU as a kernel of its own adds to the time of its product.
+// About what SwiGLU as a kernel of its own adds to the time of its GEMM.
 constexpr double kSwigluShare = 0.06;
 
 }  // namespace
 
-// Eight buckets to each doubling, so padding wastes at most an eighth of a large product.
+// Eight buckets to each doubling, so padding wastes at most an eighth of a large GEMM.
 int CudaLinear::padded_rows(int rows) {
   const int eighth = static_cast<int>(std::bit_floor(static_cast<unsigned>(rows))) / 8;
   return round_up(rows, std::max(kSmallestBucket, eighth));

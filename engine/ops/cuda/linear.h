@@ -11,7 +11,7 @@ namespace outrider {
 class OrderProbe;
 struct Gemm;
 
-// Row-invariant products. cuBLASLt does not promise that a row's bits are the same for every row
+// Row-invariant GEMMs. cuBLASLt does not promise that a row's bits are the same for every row
 // count, so rows are padded to a few buckets, and each bucket gets an algorithm that has been seen
 // to add in the same order as the streamed kernel, at every row position.
 class CudaLinear {
@@ -22,7 +22,7 @@ class CudaLinear {
 
   void prepare(const Matrix& weight, DType out_dtype, int max_rows);
   void run(const LinearArgs& args) const;
-  // The product and its SwiGLU in one kernel, or nothing and false where that would not pay.
+  // The GEMM and its SwiGLU in one kernel, or nothing and false where that would not pay.
   bool run_fused(const LinearArgs& args, const Matrix& out) const;
 
  private:

@@ -1,6 +1,6 @@
 #include "engine/ops/cuda/ops.h"
 
-#include "engine/ops/cuda/attention.h"
+#include "engine/ops/cuda/attention/attention.h"
 #include "engine/ops/cuda/gemm/gemm.h"
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/linear.h"

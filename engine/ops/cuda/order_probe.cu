@@ -49,7 +49,7 @@ OrderProbe::OrderProbe(CudaDevice& device, const Matrix& weight, DType out_dtype
     launch(device, fill_mirrored<T>, {.grid = weight.rows, .block = kThreads},
            static_cast<T*>(weight_.view().data), weight.cols, true, 1.0F);
   });
-  device.synchronize();  // a product reads its weight without waiting for earlier kernels
+  device.synchronize();  // a GEMM reads its weight without waiting for earlier kernels
 }
 
 void OrderProbe::adopt(const Multiply& multiply) {
@@ -69,7 +69,7 @@ bool OrderProbe::agrees(const Multiply& multiply, int rows) {
 }
 
 double OrderProbe::seconds(const Multiply& multiply, int rows) {
-  // One run of a large product is long enough to time.
+  // One run of a large GEMM is long enough to time.
   constexpr size_t kEnoughTerms = size_t{1} << 35;
   const auto runs =
       static_cast<int>(std::clamp<size_t>(kEnoughTerms / weight_.view().size() / rows, 1, 4));

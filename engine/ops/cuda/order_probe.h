@@ -20,9 +20,9 @@ class OrderProbe {
 
   LinearArgs operands(int rows) const { return {in_.top(rows), weight_.view(), out_.top(rows)}; }
 
-  // Makes this product of one row the standard.
+  // Makes this GEMM of one row the standard.
   void adopt(const Multiply& multiply);
-  // Whether every row of this product has the standard's bits.
+  // Whether every row of this GEMM has the standard's bits.
   bool agrees(const Multiply& multiply, int rows);
   double seconds(const Multiply& multiply, int rows);
 

@@ -1,4 +1,4 @@
-// A product for a few rows, where reading the weight is the whole cost. Each block streams a strip
+// A GEMM for a few rows, where reading the weight is the whole cost. Each block streams a strip
 // of the weight through a ring of shared-memory stages, and fills that ring while the kernels
 // before it are still running. A sum is one chain of dependent instructions that is hardly faster
 // than the memory, so the warps that multiply leave the copying to others.
@@ -256,7 +256,7 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
 }
 
 // Where each strip can have a multiprocessor to itself, a ring of over half the shared memory
-// sees to it that it does, and leaves room for a block of the product before or after. Every
+// sees to it that it does, and leaves room for a block of the GEMM before or after. Every
 // strip reads all the inputs, so where there are plenty of strips they are wider.
 template <int kRows>
 void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {

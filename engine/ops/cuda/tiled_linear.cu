@@ -1,4 +1,4 @@
-// A product for many rows on Hopper, which can apply a GLU to its sums before they leave the
+// A GEMM for many rows on Hopper, which can apply a GLU to its sums before they leave the
 // registers. Pairs of blocks stay resident and take tiles in turn. The two blocks of a pair have
 // different rows and the same outputs, so each loads half of the weights for both. In a block, one
 // thread feeds a ring of stages, and two warpgroups multiply.
@@ -38,7 +38,7 @@ constexpr int kSharedBytes = kStages * kStageBytes + kMultiplyingWarps * 2 * kOu
 
 using Sums = float[kTileWeights / 8][4];
 
-struct TiledProduct {
+struct TiledGemm {
   CUtensorMap in;
   CUtensorMap weight;
   CUtensorMap out;
@@ -79,16 +79,16 @@ struct StageRing {
   }
 };
 
-__device__ void load_tile(const TiledProduct& product, int tile, StageRing& ring) {
+__device__ void load_tile(const TiledGemm& gemm, int tile, StageRing& ring) {
   const int half = blockIdx.x % kPairBlocks;
-  const int row = product.first_row(tile);
-  const int weight_row = product.first_output(tile) + half * product.half_distance;
-  for (int column = 0; column < product.inputs; column += kBoxColumns, ++ring.turn) {
+  const int row = gemm.first_row(tile);
+  const int weight_row = gemm.first_output(tile) + half * gemm.half_distance;
+  for (int column = 0; column < gemm.inputs; column += kBoxColumns, ++ring.turn) {
     if (ring.lap() > 0) ring.drained().await_phase(ring.lap() - 1);
     arrive_expecting(ring.filled(), kStageBytes);
-    load_box_for_pair(ring.weights() + half * kPanelBytes, {product.weight, weight_row, column},
+    load_box_for_pair(ring.weights() + half * kPanelBytes, {gemm.weight, weight_row, column},
                       ring.filled());
-    load_box(ring.inputs(), {product.in, row, column}, ring.filled());
+    load_box(ring.inputs(), {gemm.in, row, column}, ring.filled());
   }
 }
 
@@ -98,17 +98,17 @@ __device__ void multiply_tile(Sums& sums, int inputs, int warpgroup, StageRing& 
   pin(sums);
   for (int column = 0; column < inputs; column += kBoxColumns, ++ring.turn) {
     ring.filled().await_phase(ring.lap());
-    open_products();
+    open_wgmmas();
 #pragma unroll
     for (int offset = 0; offset < kRowBytes; offset += 2 * kChunkBytes) {
       start_wide_product<T>(sums, describe_operand(ring.inputs() + own_rows, offset),
                             describe_operand(ring.weights(), offset), column + offset > 0);
     }
-    commit_products();
-    await_products<1>();
+    commit_wgmmas();
+    await_wgmmas<1>();
     if (column > 0) ring.release_previous();
   }
-  await_products<0>();
+  await_wgmmas<0>();
   pin(sums);
   ring.release_previous();
 }
@@ -156,29 +156,28 @@ __device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes,
 }
 
 template <class T, bool kGated>
-__device__ void take_tiles(const TiledProduct& product, StageRing ring) {
+__device__ void take_tiles(const TiledGemm& gemm, StageRing ring) {
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   const int first_tile = blockIdx.x / kPairBlocks;
   const int pairs = gridDim.x / kPairBlocks;
   if (warp == kMultiplyingWarps) {
     if (threadIdx.x % kWarpSize != 0) return;
-    for (int tile = first_tile; tile < product.tiles; tile += pairs) load_tile(product, tile, ring);
+    for (int tile = first_tile; tile < gemm.tiles; tile += pairs) load_tile(gemm, tile, ring);
     return;
   }
   const uint32_t boxes = ring.memory + kStages * kStageBytes + warp * 2 * kOutBoxBytes;
   Sums sums = {};
-  for (int tile = first_tile; tile < product.tiles; tile += pairs) {
-    multiply_tile<T>(sums, product.inputs, warp / kWarpgroupWarps, ring);
-    const int row = product.first_row(tile) + warp * kWarpRows;
-    store_rows<T, kGated>(sums, {product.out, row, product.first_output(tile)}, boxes,
-                          product.gating);
+  for (int tile = first_tile; tile < gemm.tiles; tile += pairs) {
+    multiply_tile<T>(sums, gemm.inputs, warp / kWarpgroupWarps, ring);
+    const int row = gemm.first_row(tile) + warp * kWarpRows;
+    store_rows<T, kGated>(sums, {gemm.out, row, gemm.first_output(tile)}, boxes, gemm.gating);
   }
   await_box_stores<0>();
 }
 
 template <class T, bool kGated>
 __global__ void __launch_bounds__(kThreads, 1)
-    tiled_linear_kernel(const __grid_constant__ TiledProduct product) {
+    tiled_linear_kernel(const __grid_constant__ TiledGemm gemm) {
   if constexpr (kHasWarpgroups) {
     extern __shared__ __align__(1024) std::byte memory[];
     __shared__ RingBarriers barriers;
@@ -190,7 +189,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
     synchronise_cluster();
     await_inputs();
-    take_tiles<T, kGated>(product, {shared_address(memory), barriers});
+    take_tiles<T, kGated>(gemm, {shared_address(memory), barriers});
     __syncwarp();
     synchronise_cluster();  // the other block may still arrive at this one's barriers
   }
@@ -199,24 +198,23 @@ __global__ void __launch_bounds__(kThreads, 1)
 template <bool kGated>
 void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
   const int row_tiles = ceil_div(args.in.rows, kTileRows);
-  const TiledProduct product{.in = make_tensor_map(args.in, kPanelRows),
-                             .weight = make_tensor_map(args.weight.matrix(), kPanelRows),
-                             .out = make_tensor_map(out, kWarpRows),
-                             .inputs = args.in.cols,
-                             .row_tiles = row_tiles,
-                             .tiles = row_tiles * ceil_div(args.weight.rows, kTileWeights),
-                             .tile_outputs = kGated ? kPanelRows : kTileWeights,
-                             .half_distance = kGated ? out.cols : kPanelRows,
-                             .gating = args.gating};
-  const int pairs = std::min(product.tiles, device.multiprocessors() / kPairBlocks);
+  const TiledGemm gemm{.in = make_tensor_map(args.in, kPanelRows),
+                       .weight = make_tensor_map(args.weight.matrix(), kPanelRows),
+                       .out = make_tensor_map(out, kWarpRows),
+                       .inputs = args.in.cols,
+                       .row_tiles = row_tiles,
+                       .tiles = row_tiles * ceil_div(args.weight.rows, kTileWeights),
+                       .tile_outputs = kGated ? kPanelRows : kTileWeights,
+                       .half_distance = kGated ? out.cols : kPanelRows,
+                       .gating = args.gating};
+  const int pairs = std::min(gemm.tiles, device.multiprocessors() / kPairBlocks);
   const LaunchShape shape{.grid = pairs * kPairBlocks,
                           .block = kThreads,
                           .shared_bytes = kSharedBytes,
                           .starts_early = true,
                           .cluster_blocks = kPairBlocks};
-  with_element_type(out.dtype, [&]<class T>(T) {
-    launch(device, tiled_linear_kernel<T, kGated>, shape, product);
-  });
+  with_element_type(
+      out.dtype, [&]<class T>(T) { launch(device, tiled_linear_kernel<T, kGated>, shape, gemm); });
 }
 
 }  // namespace

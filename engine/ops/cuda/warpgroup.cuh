@@ -17,7 +17,7 @@ inline constexpr bool kHasWarpgroups = true;
 inline constexpr bool kHasWarpgroups = false;
 #endif
 
-// Keeps the compiler from moving work on these registers past a start or an end of products.
+// Keeps the compiler from moving work on these registers past a start or an end of wgmmas.
 template <class Word, int kGroups>
 __device__ void pin(Word (&registers)[kGroups][4]) {
 #pragma unroll
@@ -30,33 +30,33 @@ __device__ void pin(Word (&registers)[kGroups][4]) {
   }
 }
 
-// Lets products read the shared memory that this thread has filled, after the next barrier.
+// Lets wgmmas read the shared memory that this thread has filled, after the next barrier.
 __device__ inline void publish_to_warpgroups() {
   if constexpr (kHasWarpgroups) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// A group of products lies between these two.
-__device__ inline void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ inline void commit_products() {
+// A group of wgmmas lies between these two.
+__device__ inline void open_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_wgmmas() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Waits until at most kPending groups are unfinished.
 template <int kPending>
-__device__ void await_products() {
+__device__ void await_wgmmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Runs `start`, whose products read `a` and add to `c`, and then `meanwhile`, and waits for them.
+// Runs `start`, whose wgmmas read `a` and add to `c`, and then `meanwhile`, and waits for them.
 template <class C, class A, class Start, class Meanwhile>
-__device__ void run_warpgroup_products(C& c, A& a, const Start& start, const Meanwhile& meanwhile) {
+__device__ void run_wgmmas(C& c, A& a, const Start& start, const Meanwhile& meanwhile) {
   pin(c);
   pin(a);
-  open_products();
+  open_wgmmas();
   start();
-  commit_products();
+  commit_wgmmas();
   meanwhile();
-  await_products<0>();
+  await_wgmmas<0>();
   pin(c);
 }
 

@@ -67,7 +67,7 @@ TEST_P(OpsTest, QuantizingAWeightScalesEachRowByItsLargestValue) {
   });
 }
 
-// `make` fills a GEMM's input. The product must be the same whether or not it is asked for FP8.
+// `make` fills a GEMM's input. The GEMM must be the same whether or not it is asked for FP8.
 void check_fused_quantization(Rig& rig, int rows, int cols,
                               const std::function<void(const Activations&)>& make) {
   const Weight weight = TestWeight(rig, 64, cols, kRowScales).weight;

@@ -60,7 +60,7 @@ class Product {
   Matrix out_;
 };
 
-// Checks every output of a small product. In a large one it checks a sample that meets every row
+// Checks every output of a small GEMM. In a large one it checks a sample that meets every row
 // and every column.
 void expect_product(Rig& rig, const Table& got, const Table& in, const TestWeight& test,
                     DType dtype) {
@@ -79,7 +79,7 @@ void expect_product(Rig& rig, const Table& got, const Table& in, const TestWeigh
   }
 }
 
-// The product of all rows is compared with the reference, and every other batch with that product.
+// The GEMM of all rows is compared with the reference, and every other batch with that GEMM.
 // A float32 output shows a changed order of summation that rounding would mostly hide.
 void check_linear(Rig& rig, const LinearCase& test) {
   const TestWeight weight(rig, test.outputs, test.inputs, test.blocks, test.four_bits);

@@ -84,20 +84,20 @@ __device__ void multiply_chain(typename Shape::Sums& sums, FourBitRing<Shape>& r
         codecs[panel].widen(run % kTileRuns * kTurnSteps + step, weights[turn % 2][step]);
       }
       pin(weights[turn % 2]);
-      open_products();
+      open_wgmmas();
 #pragma unroll
       for (int step = 0; step < kTurnSteps; ++step) {
         start_wgmma<typename Shape::Codec::T>(
             sums[panel], weights[turn % 2][step],
             moved_on(inputs, run * Shape::kRows * kRunBytes + step * kWgmmaBytes));
       }
-      commit_products();
-      await_products<1>();
+      commit_wgmmas();
+      await_wgmmas<1>();
       if (turn == 0 && first > 0) release_previous();
     }
     previous = &ring.drained();
   }
-  await_products<0>();
+  await_wgmmas<0>();
 #pragma unroll
   for (auto& panel : sums) pin(panel);
   release_previous();

@@ -42,7 +42,7 @@ __device__ void multiply_16bit(typename Shape::Sums& sums, GemmRing<Shape>& ring
   for (int first = 0; first < ring.plan.runs; first += Shape::kRuns, ring.advance()) {
     const StageOperands<Shape> operands(ring, warpgroup);
     ring.filled().await_phase(ring.lap);
-    open_products();
+    open_wgmmas();
 #pragma unroll
     for (int step = 0; step < Shape::kRuns * kRunBytes; step += kWgmmaBytes) {
       const int run = step / kRunBytes;
@@ -53,12 +53,12 @@ __device__ void multiply_16bit(typename Shape::Sums& sums, GemmRing<Shape>& ring
         start_wgmma<typename Shape::Element>(sums[panel], kSwaps ? b : a, kSwaps ? a : b, true);
       }
     }
-    commit_products();
-    await_products<1>();
+    commit_wgmmas();
+    await_wgmmas<1>();
     if (first > 0) ring.release(*previous);
     previous = &ring.drained();
   }
-  await_products<0>();
+  await_wgmmas<0>();
 #pragma unroll
   for (auto& panel : sums) pin(panel);
   ring.release(*previous);
@@ -138,7 +138,7 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
     for (int turn = 0; turn < Shape::kRuns * kPanels; turn += kParts) {
 #pragma unroll
       for (auto& part : parts) pin(part);
-      open_products();
+      open_wgmmas();
 #pragma unroll
       for (int i = 0; i < kParts * kRunBytes / kWgmmaBytes; ++i) {
         const int part = turn + i % kParts;
@@ -146,7 +146,7 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
         start_wgmma<Fp8>(parts[i % kParts], operands.inputs(part / kPanels, offset),
                          operands.weights(part / kPanels, part % kPanels, offset), offset > 0);
       }
-      commit_products();
+      commit_wgmmas();
 #pragma unroll
       for (int i = 0; i < 2 * Shape::kRuns && turn == 0; ++i) {
         row_scales[i / 2][i % 2] =
@@ -160,7 +160,7 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
         scales[i][0] = row_scales[run][0] * block_scale;
         scales[i][1] = row_scales[run][1] * block_scale;
       }
-      await_products<0>();
+      await_wgmmas<0>();
 #pragma unroll
       for (auto& part : parts) pin(part);
       if (turn + kParts == Shape::kRuns * kPanels) ring.release(ring.drained());
@@ -192,7 +192,7 @@ __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>
     ring.filled().await_phase(ring.lap);
 #pragma unroll
     for (auto& part : parts) pin(part);
-    open_products();
+    open_wgmmas();
 #pragma unroll
     for (int i = 0; i < kParts * kRunBytes / kWgmmaBytes; ++i) {
       const int part = i % kParts;
@@ -200,7 +200,7 @@ __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>
       start_wgmma<Fp8>(parts[part], operands.weights(part % kRuns, part / kRuns, offset),
                        operands.inputs(part % kRuns, offset), offset > 0);
     }
-    commit_products();
+    commit_wgmmas();
     float scales[kParts][kOctets][2];
 #pragma unroll
     for (int i = 0; i < kParts * kOctets; ++i) {
@@ -211,7 +211,7 @@ __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>
       scales[part][i % kOctets][0] = row_scales.x * block_scale;
       scales[part][i % kOctets][1] = row_scales.y * block_scale;
     }
-    await_products<0>();
+    await_wgmmas<0>();
 #pragma unroll
     for (auto& part : parts) pin(part);
     ring.release(ring.drained());

@@ -201,7 +201,7 @@ class SoftmaxTotal {
   bool has_stored_ = false;
 };
 
-// Rounds the results of one product, which have the layout of the operand a of another.
+// Rounds the results of one matmul, which have the layout of the operand a of another.
 template <class T, int kGroups>
 __device__ void round_to_operand(uint32_t (&rounded)[kGroups / 2][4],
                                  const float (&sums)[kGroups][4]) {

@@ -1,30 +1,17 @@
-#include "engine/ops/cuda/attention.h"
+#pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <numbers>
+// The attention kernels for decoding and verification, which can split a row's keys over thread
+// blocks, as FlashDecoding does. The first also prefills where prefill.cu's kernel cannot.
 
 #include "core/cuda/launch.cuh"
-#include "core/cuda/shared_memory.h"
-#include "core/cuda/warp.cuh"
-#include "engine/ops/cuda/attention_fp8_warp.cuh"
-#include "engine/ops/cuda/attention_plan.cuh"
-#include "engine/ops/cuda/attention_products.cuh"
-#include "engine/ops/cuda/attention_queries.cuh"
-#include "engine/ops/cuda/kernels.h"
-#include "engine/ops/cuda/ops.h"
+#include "engine/ops/cuda/attention/fp8_warp.cuh"
+#include "engine/ops/cuda/attention/matmuls.cuh"
+#include "engine/ops/cuda/attention/queries.cuh"
 
 namespace outrider {
-namespace {
 
 // As many as a multiprocessor has registers for, in one block or in two.
-constexpr int kResidentWarpgroups = 2;
-constexpr int kMaxThreads = kResidentWarpgroups * kWarpgroupThreads;
-// As many as a multiprocessor has shared memory for. Each warp of a span reads all its keys.
-constexpr int kResidentFp8Warps = 6;
-constexpr int kMaxFp8WarpsToASpan = 2;
-constexpr int kMaxSplitRows = 256;
-constexpr size_t kMaxPartialsBytes = size_t{256} << 20;
+inline constexpr int kResidentWarpgroups = 2;
 
 // A block has one or two teams, each with a warpgroup's queries and a warpgroup for each part of
 // the head. A second team lags, and so holds on to one more tile.
@@ -34,7 +21,7 @@ __host__ __device__ constexpr int ring_stages(int head_dim, int teams,
 }
 
 // This block's share of the positions: whole segments, as many keys as the others.
-__device__ Range split_positions(Range all, int unit) {
+__device__ inline Range split_positions(Range all, int unit) {
   const int first = all.begin & -unit;
   const int share = (ceil_div<int>(all.end - first, gridDim.y) + unit - 1) & -unit;
   const int begin = first + blockIdx.y * share;
@@ -102,7 +89,7 @@ __device__ void convert_to_float16(uint32_t (&fragments)[kSteps][4], DType dtype
 
 // Grid: (QueryBlocks x KV heads, splits).
 template <class T, int kHeadDim, bool kFp8, bool kSplit>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kResidentWarpgroups* kWarpgroupThreads)
     attention_kernel(const __grid_constant__ AttentionPlan plan) {
   using Operand = AttentionOperand<T, kFp8>;
   constexpr bool kHasParts = head_parts(kHeadDim) > 1;
@@ -200,114 +187,6 @@ template <class T, int kHeadDim, bool kFp8>
 auto kernel_for(int splits) {
   return splits > 1 ? attention_kernel<AttentionOperand<T, kFp8>, kHeadDim, kFp8, true>
                     : attention_kernel<T, kHeadDim, kFp8, false>;
-}
-
-}  // namespace
-
-CudaAttention::CudaAttention(CudaDevice& device)
-    : device_(device), has_warpgroups_(has_tiled_linear()) {}
-
-void CudaAttention::prepare(int query_heads, int head_dim, int max_positions) {
-  ensure(cuda_supports_head_dim(head_dim), "no attention kernel for head_dim ", head_dim);
-  max_positions_ = std::max(max_positions_, max_positions);
-  const int max_segments = SegmentRule(1).max_segments(max_positions_);
-  const size_t floats =
-      std::min(size_t{kMaxSplitRows} * query_heads * max_segments * partial_floats(head_dim),
-               kMaxPartialsBytes / sizeof(float));
-  if (floats > partials_.size()) partials_ = Buffer<float>(device_, floats);
-}
-
-bool CudaAttention::has_room_for_partials(const AttentionPlan& plan) const {
-  return static_cast<size_t>(plan.args.batch.rows) * plan.query_heads * plan.max_segments *
-             partial_floats(plan.args.kv.head_dim) <=
-         partials_.size();
-}
-
-int CudaAttention::count_splits(const AttentionPlan& plan, int blocks, int resident) const {
-  const int window = plan.args.window;
-  const int keys = window > 0 ? std::min(window, max_positions_) : max_positions_;
-  if (!has_room_for_partials(plan)) return 1;
-  return std::clamp(resident * device_.multiprocessors() / blocks, 1,
-                    plan.segments.max_segments(keys));
-}
-
-bool CudaAttention::run_by_warps(AttentionPlan plan) const {
-  const AttentionArgs& args = plan.args;
-  plan.blocks_per_span = ceil_div(args.batch.max_span_rows * plan.group, kWarpQueries);
-  if (!args.kv.is_fp8 || !has_warpgroups_ || !has_fp8_warp_kernel(args.kv.head_dim) ||
-      plan.blocks_per_span > kMaxFp8WarpsToASpan || !has_room_for_partials(plan)) {
-    return false;
-  }
-  const int blocks = args.batch.span_count * plan.blocks_per_span * args.kv.heads;
-  with_head_type(args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
-    if constexpr (has_fp8_warp_kernel(kHeadDim)) {
-      launch(device_, fp8_warp_kernel<kHeadDim>,
-             {.grid = dim3(blocks, count_splits(plan, blocks, kResidentFp8Warps)),
-              .block = kWarpSize,
-              .shared_bytes = kFp8WarpStages * Fp8Tile<kHeadDim>::kBytes,
-              .starts_early = true},
-             plan);
-    }
-  });
-  fold(plan);
-  return true;
-}
-
-void CudaAttention::fold(const AttentionPlan& plan) const {
-  const AttentionArgs& args = plan.args;
-  launch_attention_fold(device_, plan);
-  if (args.out_fp8.present() && !quantizes_heads_of(args.kv.head_dim))
-    launch_quantize(device_, {args.out, args.out_fp8});
-}
-
-void CudaAttention::run(const AttentionArgs& args) const {
-  ensure(args.window == 0 || args.window_position != nullptr,
-         "attention: a window needs its positions");
-  const int head_dim = args.kv.head_dim;
-  const int query_heads = args.queries.cols / head_dim;
-  const int group = query_heads / args.kv.heads;
-  const int span_queries = args.batch.max_span_rows * group;
-  const auto shared_bytes = [&](int teams) {
-    return ring_stages(head_dim, teams, has_warpgroups_) *
-               kv_tile_bytes(head_dim, has_warpgroups_) +
-           exchange_bytes(head_dim, has_warpgroups_);
-  };
-  const bool two_fit = head_parts(head_dim) == 1 && shared_bytes(2) <= max_shared_bytes();
-  const int teams = span_queries > kWarpgroupQueries && two_fit ? 2 : 1;
-  const SegmentRule segments(args.kv.heads);
-  const AttentionPlan plan{
-      .args = args,
-      .query_heads = query_heads,
-      .group = group,
-      .blocks_per_span = ceil_div(span_queries, teams * kWarpgroupQueries),
-      .scale = std::numbers::log2e_v<float> /
-               (args.scale != 0 ? 1 / args.scale : std::sqrt(static_cast<float>(head_dim))),
-      .segments = segments,
-      .partials = partials_.data(),
-      .max_segments = segments.max_segments(max_positions_)};
-  if (run_by_warps(plan)) return;
-
-  const int blocks = args.batch.span_count * plan.blocks_per_span * args.kv.heads;
-  const int warpgroups = teams * head_parts(head_dim);
-  const int splits = count_splits(plan, blocks, kResidentWarpgroups / warpgroups);
-  const bool prefills =
-      splits == 1 && teams == 2 && has_warpgroups_ && has_prefill_kernel(head_dim);
-  if (prefills) {
-    launch_prefill_attention(device_, plan);
-  } else {
-    const LaunchShape shape{.grid = dim3(blocks, splits),
-                            .block = warpgroups * kWarpgroupThreads,
-                            .shared_bytes = static_cast<size_t>(shared_bytes(teams)),
-                            .starts_early = true};
-    with_head_type(args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
-      const auto kernel = args.kv.is_fp8 ? kernel_for<T, kHeadDim, true>(splits)
-                                         : kernel_for<T, kHeadDim, false>(splits);
-      launch(device_, kernel, shape, plan);
-    });
-  }
-  if (splits > 1) return fold(plan);
-  const bool is_quantized = prefills && quantizes_heads_of(head_dim);
-  if (args.out_fp8.present() && !is_quantized) launch_quantize(device_, {args.out, args.out_fp8});
 }
 
 }  // namespace outrider

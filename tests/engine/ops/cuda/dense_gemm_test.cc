@@ -1,4 +1,4 @@
-// Our own products, called directly: at shapes that Ops would give to cuBLASLt, and with nothing of
+// Our own GEMMs, called directly: at shapes that Ops would give to cuBLASLt, and with nothing of
 // cuBLASLt's in the way of the race checker.
 
 #include "engine/ops/cuda/kernels.h"
@@ -11,7 +11,7 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
   CudaDevice& device = as_cuda(rig.device());
   const Matrix in = rig.upload(rig.random(rows, inputs));
   const Matrix weight = rig.upload(rig.random(outputs, inputs));
-  device.synchronize();  // a product reads its weight without waiting
+  device.synchronize();  // a GEMM reads its weight without waiting
   const auto expect_alike = [&](const Matrix& got, const Matrix& expected) {
     const Table got_rows = rig.read(got);
     const Table expected_rows = rig.read(expected);
@@ -32,18 +32,18 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
   expect_alike(fused, activated);
 }
 
-class OwnProducts : public OpsTest {};
+class DenseGemms : public OpsTest {};
 
 // The sums of the second shape go round both kernels' rings, and the third has several tiles for
 // each block.
-TEST_P(OwnProducts, TiledEqualsStreamed) {
+TEST_P(DenseGemms, TiledEqualsStreamed) {
   if (!has_tiled_linear()) GTEST_SKIP() << "needs a Hopper GPU";
   run_case("1 x 16 x 8", [](Rig& rig) { check_own_products(rig, 1, 16, 8); });
   run_case("15 x 272 x 1672", [](Rig& rig) { check_own_products(rig, 15, 272, 1672); });
   run_case("260 x 8720 x 72", [](Rig& rig) { check_own_products(rig, 260, 8720, 72); });
 }
 
-INSTANTIATE_TEST_SUITE_P(, OwnProducts, testing::Values(DeviceKind::kCuda),
+INSTANTIATE_TEST_SUITE_P(, DenseGemms, testing::Values(DeviceKind::kCuda),
                          testing::PrintToStringParamName());
 
 }  // namespace

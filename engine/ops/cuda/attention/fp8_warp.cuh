@@ -8,7 +8,7 @@
 // pairs. For the scores that permutes the terms within one instruction, which on Hopper changes no
 // bit. For the values it permutes the columns of the sums. LaneQueries has both in its "fours".
 
-#include "engine/ops/cuda/kv_ring.cuh"
+#include "engine/ops/cuda/attention/kv_ring.cuh"
 
 namespace outrider {
 
@@ -90,7 +90,7 @@ class Fp8WarpRing {
   int copied_pages_;
 };
 
-// As the two of attention_products.cuh.
+// As the two of matmuls.cuh.
 template <class T, int kHeadDim, class Meanwhile>
 __device__ void multiply_keys(Scores<kHeadDim>& scores, uint32_t (&queries)[kHeadDim / 16][4],
                               Fp8Tile<kHeadDim> tile, const Meanwhile& meanwhile) {

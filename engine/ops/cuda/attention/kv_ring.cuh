@@ -4,8 +4,8 @@
 
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
-#include "engine/ops/cuda/attention_math.cuh"
-#include "engine/ops/cuda/fp8_page.cuh"
+#include "engine/ops/cuda/attention/fp8_page.cuh"
+#include "engine/ops/cuda/attention/softmax.cuh"
 #include "engine/ops/cuda/named_barrier.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
 #include "engine/ops/kv_layout.h"

@@ -1,14 +1,14 @@
 #pragma once
 
-// The two products of a warp's 16 queries with a tile. Each runs `meanwhile` once, if it can while
+// The two matmuls of a warp's 16 queries with a tile. Each runs `meanwhile` once, if it can while
 // the tensor cores work.
 
 #include "core/cuda/warp.cuh"
-#include "engine/ops/cuda/kv_ring.cuh"
+#include "engine/ops/cuda/attention/kv_ring.cuh"
 
 namespace outrider {
 
-// If so, the warps of a warpgroup must call the products together.
+// If so, the warps of a warpgroup must call the matmuls together.
 template <int kHeadDim>
 inline constexpr bool kAttendsByWarpgroup = kHasWarpgroups&& kHeadDim >= 64;
 
@@ -30,7 +30,7 @@ __device__ void multiply_keys(Scores<kHeadDim>& scores,
         }
       }
     };
-    run_warpgroup_products(scores, queries, start, meanwhile);
+    run_wgmmas(scores, queries, start, meanwhile);
   } else {
     meanwhile();
     const int lane = threadIdx.x % kWarpSize;
@@ -97,7 +97,7 @@ __device__ void multiply_values(ValueSums<kHeadDim>& sums, bool adds,
         }
       }
     };
-    run_warpgroup_products(sums, rounded, start, meanwhile);
+    run_wgmmas(sums, rounded, start, meanwhile);
   } else {
     meanwhile();
     const int lane = threadIdx.x % kWarpSize;

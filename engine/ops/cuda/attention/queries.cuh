@@ -4,8 +4,8 @@
 
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
-#include "engine/ops/cuda/attention_math.cuh"
-#include "engine/ops/cuda/attention_plan.cuh"
+#include "engine/ops/cuda/attention/plan.cuh"
+#include "engine/ops/cuda/attention/softmax.cuh"
 
 namespace outrider {
 
@@ -83,7 +83,7 @@ template <int kHeadDim>
 class LaneQueries {
  public:
   static constexpr int kChunks = kPartColumns<kHeadDim> / 8;
-  // The operand a of the product with the keys. Outputs have the same layout.
+  // The operand a of the matmul with the keys. Outputs have the same layout.
   using Fragments = uint32_t[kChunks / 2][4];
 
   __device__ LaneQueries(const AttentionPlan& plan, int kv_head, int warp_query) : plan_(plan) {
@@ -121,7 +121,7 @@ class LaneQueries {
     }
   }
 
-  // In fours: see attention_fp8_warp.cuh.
+  // In fours: see fp8_warp.cuh.
   __device__ void load_fours(Fragments& fragments) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {

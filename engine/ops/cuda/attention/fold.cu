@@ -1,7 +1,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
-#include "engine/ops/cuda/attention_math.cuh"
-#include "engine/ops/cuda/attention_plan.cuh"
+#include "engine/ops/cuda/attention/plan.cuh"
+#include "engine/ops/cuda/attention/softmax.cuh"
 #include "engine/ops/cuda/quantize.cuh"
 
 namespace outrider {

@@ -1,12 +1,10 @@
-// Hopper's attention for many queries, with the bits of attention.cu. One warpgroup feeds a ring of
+// Hopper's attention for many queries, with the bits of decode.cuh. One warpgroup feeds a ring of
 // tiles through the copy engine, and two attend with 64 queries each. The tensor cores should never
-// wait for a softmax, so each of the two weighs a tile's scores while its product with the values
-// of the tile before still runs, and the two take turns to start their products.
+// wait for a softmax, so each of the two weighs a tile's scores while its matmul with the values
+// of the tile before still runs, and the two take turns to start their matmuls.
 
 #include "core/cuda/launch.cuh"
-#include "engine/ops/cuda/attention_prefill_tiles.cuh"
-#include "engine/ops/cuda/attention_queries.cuh"
-#include "engine/ops/cuda/fp8_page.cuh"
+#include "engine/ops/cuda/attention/prefill_loader.cuh"
 #include "engine/ops/cuda/gemm/wgmma.cuh"
 #include "engine/ops/cuda/named_barrier.cuh"
 
@@ -22,83 +20,6 @@ constexpr int kThreads = kAttendingThreads + kWarpgroupThreads;
 // Named barriers, each the first of one for each warpgroup.
 constexpr int kTurnBarrier = 1;
 constexpr int kOwnBarrier = kTurnBarrier + kAttendingWarpgroups;
-
-struct PrefillPlan {
-  CUtensorMap keys;
-  CUtensorMap values;
-  AttentionPlan attention;
-};
-
-// One thread loads page `number` of every tile, in the order of their use: each tile's keys before
-// the values of the tile before it. Past the end it repeats the last page.
-template <int kHeadDim>
-__device__ void load_pages(const PrefillPlan& plan, const QueryBlock& block, int number,
-                           TileStage<kHeadDim> ring) {
-  const KvLayer& kv = plan.attention.args.kv;
-  const Range keys = block.positions(kHeadTileRows);
-  const auto row_group_at = [&](int position) {
-    const unsigned index = min(position + number * kPageTokens, keys.end - 1);
-    const int page = read_early(kv.table.of(block.slot) + index / kPageTokens);
-    return (page * kv.heads + block.kv_head) * (kPageTokens / 8);
-  };
-  prefetch_description(number % 2 == 0 ? plan.keys : plan.values);
-  int row_group = row_group_at(keys.begin);
-  await_inputs();
-  ring.take().load_page(plan.keys, number, row_group);
-#pragma unroll 1
-  for (int position = keys.begin + kHeadTileRows; position < keys.end; position += kHeadTileRows) {
-    const int next = row_group_at(position);
-    ring.take().load_page(plan.keys, number, next);
-    ring.take().load_page(plan.values, number, row_group);
-    row_group = next;
-  }
-  ring.take().load_page(plan.values, number, row_group);
-}
-
-// The same for FP8, by a whole warp. It widens each page a few tiles after it has asked for it.
-template <int kHeadDim>
-__device__ void load_fp8_pages(const KvLayer& kv, const QueryBlock& block, int number,
-                               TileStage<kHeadDim> ring) {
-  using Page = Fp8Page<kPageTokens, kHeadDim, kHeadDim>;
-  constexpr int kAhead = kHeadTileStages<kHeadDim> / 2;
-  const Range keys = block.positions(kHeadTileRows);
-  const int tiles = 2 * ceil_div(keys.size(), kHeadTileRows);
-  const auto has_keys = [&](int tile) { return tile == 0 || (tile % 2 == 1 && tile + 1 < tiles); };
-  const auto position_of = [&](int tile) {
-    const int step = has_keys(tile) ? (tile + 1) / 2 : (tile - 1) / 2;
-    return keys.begin + step * kHeadTileRows + number * kPageTokens;
-  };
-  const auto page_of = [&](int tile) {
-    const unsigned position = min(position_of(tile), keys.end - 1);
-    return read_early(kv.table.of(block.slot) + position / kPageTokens);
-  };
-  const auto places_in = [&](const TileStage<kHeadDim>& stage) {
-    return [page = stage.tile().at(number * kPageTokens, 0)](int key, int chunk) {
-      return page + HeadTile<kHeadDim>::offset(key, chunk);
-    };
-  };
-  TileStage<kHeadDim> arrived = ring;
-  int page = page_of(0);
-  await_inputs();
-#pragma unroll 1
-  for (int tile = 0; tile < tiles + kAhead; ++tile) {
-    if (tile >= kAhead) {
-      const TileStage<kHeadDim> stage = arrived.take();
-      await_copies<kAhead - 1>();
-      Page::template widen<2>(places_in(stage));
-      stage.publish_page();
-    }
-    if (tile < tiles) {
-      const TileStage<kHeadDim> stage = ring.take();
-      stage.await_drained();
-      Page::copy(static_cast<const uint8_t*>(has_keys(tile) ? kv.keys : kv.values) +
-                     kv.offset_in(page, 0, block.kv_head),
-                 keys.end - position_of(tile), CachePolicy::read_again(), places_in(stage));
-      page = page_of(tile + 1);
-    }
-    commit_copies();
-  }
-}
 
 // One warpgroup's work.
 template <class T, int kHeadDim, bool kFp8>
@@ -207,7 +128,7 @@ class WarpgroupAttention {
 
   __device__ void start_scores(HeadTile<kHeadDim> keys) {
     pin(scores_);
-    open_products();
+    open_wgmmas();
 #pragma unroll
     for (int step = 0; step < kChunks / 2; ++step) {
       const uint64_t operand = keys.operand(0, 2 * step);
@@ -217,14 +138,14 @@ class WarpgroupAttention {
         start_wgmma<Operand>(scores_, own_.operand(0, 2 * step), operand, step > 0);
       }
     }
-    commit_products();
+    commit_wgmmas();
   }
 
   // For one step of the softmax.
   __device__ void start_values(HeadTile<kHeadDim> values, int step, bool continues) {
     pin(sums_);
     pin(weights_);
-    open_products();
+    open_wgmmas();
 #pragma unroll
     for (int i = step * kStepGroups / 2; i < (step + 1) * kStepGroups / 2; ++i) {
       const bool adds = continues || i > 0;
@@ -238,18 +159,18 @@ class WarpgroupAttention {
         }
       }
     }
-    commit_products();
+    commit_wgmmas();
   }
 
   __device__ void await_values() {
-    await_products<0>();
+    await_wgmmas<0>();
     pin(sums_);
     pin(weights_);
   }
 
-  // Awaits the product with the values, and then rescales. The branch seems to depend on the newest
+  // Awaits the matmul with the values, and then rescales. The branch seems to depend on the newest
   // weights, though no sum is negative. Otherwise the assembler moves the wait ahead of the
-  // exponentials that should overlap the product.
+  // exponentials that should overlap the matmul.
   __device__ void await_values(const Decay& decay) {
     if (__any_sync(kAllLanes, decay.is_needed || running_.sum[0] + running_.sum[1] < 0)) {
       await_values();
@@ -280,7 +201,7 @@ class WarpgroupAttention {
     const TileStage<kHeadDim> keys = ring_.take();
     keys.await();
     start_scores(keys.tile());
-    await_products<0>();
+    await_wgmmas<0>();
     pin(scores_);
     keys.release();
     mask(position);
@@ -305,7 +226,7 @@ class WarpgroupAttention {
     const bool closes = !kIsPlain && block_.any_segment_starts(position);
     SoftmaxStatistics closed;
     if (closes) closed = queries_.close(running_, position, false);
-    await_products<1>();
+    await_wgmmas<1>();
     pin(scores_);
     keys.release();
     if (!kIsPlain) mask(position);
@@ -342,7 +263,7 @@ class WarpgroupAttention {
   __device__ void store_outputs() {
     typename Queries::Fragments outputs;
     queries_.template make_outputs<T>(outputs, sums_);
-    if constexpr (!kHoldsQueries) publish();  // no product still reads them
+    if constexpr (!kHoldsQueries) publish();  // no matmul still reads them
 #pragma unroll
     for (int step = 0; step < kChunks / 2; ++step) {
       store_matrices(fragment_address(step), outputs[step]);
