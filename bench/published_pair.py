@@ -84,7 +84,7 @@ def accepted_length(replies: list[tuple[int, int]]) -> dict[str, float]:
 
 
 def measure_rules(options: argparse.Namespace) -> dict[str, float]:
-    figures = {}
+    figures: dict[str, float] = {}
     for rule in options.rule or RULES:
         drafter = {"model": options.draft, "num_speculative_tokens": 4, "lookup": False}
         flags = [
