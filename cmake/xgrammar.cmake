@@ -65,6 +65,8 @@ target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_
                                             XGRAMMAR_ENABLE_INTERNAL_CHECK=0)
 target_compile_options(xgrammar PRIVATE -w)
 target_link_libraries(xgrammar PRIVATE Threads::Threads)
+# It is written in C++17, and as C++20 clang refuses it.
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17)
 # Unity batches share the parsing of headers. One file repeats a name of another.
 set_target_properties(xgrammar PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8
                                           EXPORT_COMPILE_COMMANDS OFF)
