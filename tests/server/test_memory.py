@@ -2,6 +2,9 @@
 
 import re
 
+import httpx
+import pytest
+
 from bench import probes
 from bench.paths import REPOSITORY
 from bench.server import serve
@@ -72,3 +75,19 @@ def test_a_model_with_windows_reports_its_sliding_pool(build_dir, device, tmp_pa
         recomputed = metrics["prefix_cache_recomputed_tokens_total"]
         assert recomputed == 400 - replies[1].usage.cached_tokens
         assert metrics["sliding_cache_usage_perc"] == 0
+
+
+def test_fp8_kv_changes_the_logprobs_and_so_the_fingerprint(build_dir, device, tmp_path):
+    flags = ["--model", write_model(tmp_path, TinyModel()), "--device", device]
+    refused = run_outrider(build_dir, "check", *flags, "--kv-cache-dtype", "fp8_e5m2")
+    assert "kv_cache_dtype must be one of auto|fp8|fp8_e4m3" in refused.stderr
+
+    def answer(kv_cache_dtype):
+        with serve(build_dir, [*flags, "--kv-cache-dtype", kv_cache_dtype]) as server:
+            request = {"prompt": [7, 8, 9] * 9, "max_tokens": 1, "temperature": 0, "logprobs": 1}
+            reply = httpx.post(f"{server.http_url}/v1/completions", json=request).json()
+        return reply["system_fingerprint"], reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    wide, narrow = answer("auto"), answer("fp8")
+    assert wide[0] != narrow[0]
+    assert wide[1] != narrow[1] == pytest.approx(wide[1], abs=0.1)
