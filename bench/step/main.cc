@@ -11,6 +11,7 @@
 #include "bench/step/lone_rank.h"
 #include "bench/step/step_timer.h"
 #include "core/backend.h"
+#include "engine/error_context.h"
 #include "engine/model/blocks/experts.h"
 #include "engine/resolve.h"
 #include "engine/step/specs.h"
@@ -299,7 +300,8 @@ class StepBench {
     if (!wanted(name)) return;
     EngineConfig config = bench_config(folder, 1, {}, quantization);
     config.kv_cache_dtype = kv_type;
-    figures_[name] = check_row_invariance(*device_, config);
+    figures_[name] =
+        naming_model(name, folder, [&] { return check_row_invariance(*device_, config); });
   }
 
   void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {
