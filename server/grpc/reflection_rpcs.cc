@@ -92,8 +92,9 @@ ReflectionRpcs::ReflectionRpcs(Version version, std::vector<std::string> service
     : ByteService(version == Version::kV1 ? kReflectionV1 : kReflectionV1Alpha),
       services_(std::move(services)) {
   services_.insert(services_.end(), {kReflectionV1, kReflectionV1Alpha});
-  // Naming a symbol of the generated file makes the linker keep its descriptor.
-  [[maybe_unused]] static const auto* const volatile kept =
+  // Naming a symbol of the generated file makes the linker keep its descriptor. Clang would drop a
+  // static variable, even a volatile one.
+  [[maybe_unused]] const auto* const volatile kept =
       &descriptor_table_grpc_2freflection_2fv1_2freflection_2eproto;
   add_dialogue<Answer>("ServerReflectionInfo",
                        [this](Context*) { return new ReflectionCall(services_); });
