@@ -104,7 +104,7 @@ TEST(GrammarCompiler, ASlowGrammarHoldsUpNoOtherAndCanBeCancelled) {
 }
 
 TEST(GrammarCompiler, ANestingThatOverflowsTheStackIsOnlyRefused) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef OUTRIDER_WITH_SANITIZER
   GTEST_SKIP() << "a sanitizer would report the compiling process's crash";
 #endif
   GrammarCompiler compiler = tiny_compiler();
