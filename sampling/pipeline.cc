@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "sampling/passes/draw.h"
-#include "sampling/passes/head.h"
+#include "sampling/passes/peak.h"
 #include "sampling/passes/probabilities.h"
 #include "sampling/passes/rank.h"
 #include "sampling/passes/top_tokens.h"
@@ -35,7 +35,7 @@ Pipeline::Layout::Layout(Arena& arena, const PipelineOptions& options) {
   const size_t groups = size_t{1} * options.max_rows * groups_of(options.shard).size();
   const size_t messages = size_t{1} * options.max_rows * options.ranks;
   summaries = arena.take<GroupSummary>(groups);
-  heads = arena.take<uint32_t>(messages * HeadMail::width(kListedTopKStage));
+  peaks = arena.take<uint32_t>(messages * PeakMail::width(kListedTopKStage));
   histograms = arena.take<Mass>(messages * kBins);
   picks = arena.take<Pick>(messages);
   proposals = arena.take<ProposalLogits>(messages);
@@ -63,13 +63,13 @@ void Pipeline::require_fit(const FloatRows& rows) const {
 }
 
 template <class Pass, class T>
-void Pipeline::exchange(int teams, Pass pass, const Mailbox<T>& mail) {
+void Pipeline::exchange(int blocks, Pass pass, const Mailbox<T>& mail) {
   if (mail.ranks > 1) {
-    for_each_team(device_, teams, Pass{pass.send, pass.receive, true, false});
+    for_each_block(device_, blocks, Pass{pass.send, pass.receive, true, false});
     gather(mail);
     pass.sends = false;
   }
-  for_each_team(device_, teams, pass);
+  for_each_block(device_, blocks, pass);
 }
 
 // Small batches get small tiles, so that even one row fills a GPU.
@@ -97,10 +97,10 @@ RowBatch Pipeline::scan(const PlannedRows& planned) {
   return batch;
 }
 
-void Pipeline::share_heads(const RowBatch& batch, SamplerStages stages) {
-  const HeadMail mail{mailbox(memory_->heads, batch.count, HeadMail::width(stages))};
+void Pipeline::share_peaks(const RowBatch& batch, SamplerStages stages) {
+  const PeakMail mail{mailbox(memory_->peaks, batch.count, PeakMail::width(stages))};
   const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
-  exchange(batch.count, HeadPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
+  exchange(batch.count, PeakPass{{batch, mail}, {batch, mail, histograms}}, mail.words);
 }
 
 template <class Measure>
@@ -109,9 +109,9 @@ void Pipeline::search(const RowBatch& batch, Range rounds) {
   const auto histograms = mailbox(memory_->histograms, batch.count, kBins);
   for (int number = rounds.begin; number < rounds.end; ++number) {
     const SearchRound<Measure> round{batch, histograms, number};
-    for_each_team(device_, batch.count * split.tiles, Tally<Measure>{round, split});
+    for_each_block(device_, batch.count * split.tiles, Tally<Measure>{round, split});
     gather(histograms);
-    for_each_team(device_, batch.count, Narrow<Measure>{round});
+    for_each_block(device_, batch.count, Narrow<Measure>{round});
   }
 }
 
@@ -123,7 +123,7 @@ void Pipeline::draw(const RowBatch& batch, bool provisional, Pick* picks) {
 void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
   const auto runs = [&](SamplerStages stages) { return (planned.stages & stages) != 0; };
   const RowBatch batch = scan(planned);
-  if (runs(kHeadStages)) share_heads(batch, planned.stages);
+  if (runs(kPeakStages)) share_peaks(batch, planned.stages);
   if (runs(kSearchedTopKStage)) search<ByCount>(batch, {0, ByCount::kRounds});
   if (runs(kNucleusStage)) {
     search<ByMass>(batch, {0, 1});
@@ -134,14 +134,14 @@ void Pipeline::pick(const PlannedRows& planned, Pick* picks) {
 }
 
 void Pipeline::match_drafts(const Chains& chains) {
-  for_each_team(device_, chains.count, MatchDrafts{chains});
+  for_each_block(device_, chains.count, MatchDrafts{chains});
 }
 
 void Pipeline::test_ratios(const Chains& chains, int rows, const DraftRows& drafts) {
   const RatioRound round{chains, drafts, mailbox(memory_->proposals, rows), winners(chains.count)};
   exchange(chains.count, RatioPass{{round}, {round}}, round.proposals);
   race(Residuals{round}, chains.count);
-  for_each_team(device_, chains.count, CommitCorrections{round});
+  for_each_block(device_, chains.count, CommitCorrections{round});
 }
 
 void Pipeline::share_logprobs(const RowBatch& batch, Logprobs* logprobs) {
@@ -174,8 +174,8 @@ void Pipeline::list_top_tokens(const PlannedRows& planned, int k, TokenLogit* to
 
 void Pipeline::write_probabilities(const PlannedRows& planned, float* probabilities, int stride) {
   const Tiling split = tiling(planned.count);
-  for_each_team(device_, planned.count * split.tiles,
-                WriteProbabilities{planned.rows, shard_, split, probabilities, stride});
+  for_each_block(device_, planned.count * split.tiles,
+                 WriteProbabilities{planned.rows, shard_, split, probabilities, stride});
 }
 
 }  // namespace outrider

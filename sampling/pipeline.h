@@ -4,7 +4,7 @@
 // gathered or sorted. One call runs these passes, of which all but the scan are in passes/:
 //   plan     writes a Row for each row of logits: its controls, noise and penalties
 //   scan     reads every logit once, and summarises each group of 128 tokens
-//   head     finds the row's maximum and softmax sum, and applies min-p and a small top-k
+//   peak     finds the row's maximum and softmax sum, and applies min-p and a small top-k
 //   search   finds the threshold of top-p or a large top-k, with histograms
 //   draw     takes the Gumbel-max sample, or the argmax, of the tokens above that threshold
 //   verdict  compares the picks with the drafts; `ratio` does rejection sampling in its place
@@ -15,12 +15,12 @@
 //   floor   the lowest logit that top-k, top-p and min-p let through
 //   pick    the token chosen from a row
 //   chain   a sequence's rows in verification: that of its newest token, then one for each draft
-//   team    a thread block on the GPU, and one thread on the CPU (team.h)
+//   block   a thread block, which on the CPU has one thread (thread_block.h)
 
 #include "core/arena.h"
 #include "core/for_each.h"
 #include "distributed/communicator.h"
-#include "sampling/for_each_team.h"
+#include "sampling/for_each_block.h"
 #include "sampling/passes/logprobs.h"
 #include "sampling/passes/ratio.h"
 #include "sampling/primitives.h"
@@ -80,7 +80,7 @@ class Pipeline {
   template <class Entrants>
   void race(const Entrants& entrants, int rows, int tiles = 0) {
     const Tiling split = tiles > 0 ? Tiling{groups_of(shard_), tiles} : tiling(rows);
-    for_each_team(device_, rows * split.tiles, Race<Entrants>{entrants, split, winners(rows)});
+    for_each_block(device_, rows * split.tiles, Race<Entrants>{entrants, split, winners(rows)});
     gather(winners(rows));
   }
 
@@ -89,7 +89,7 @@ class Pipeline {
     Layout(Arena& arena, const PipelineOptions& options);
 
     GroupSummary* summaries;
-    uint32_t* heads;
+    uint32_t* peaks;
     Mass* histograms;
     Pick* picks;
     ProposalLogits* proposals;
@@ -99,7 +99,7 @@ class Pipeline {
   };
 
   RowBatch scan(const PlannedRows& planned);
-  void share_heads(const RowBatch& batch, SamplerStages stages);
+  void share_peaks(const RowBatch& batch, SamplerStages stages);
   template <class Measure>
   void search(const RowBatch& batch, Range rounds);
   void draw(const RowBatch& batch, bool provisional, Pick* picks);
@@ -119,7 +119,7 @@ class Pipeline {
   }
 
   template <class Pass, class T>
-  void exchange(int teams, Pass pass, const Mailbox<T>& mail);
+  void exchange(int blocks, Pass pass, const Mailbox<T>& mail);
 
   Device& device_;
   Communicator& communicator_;

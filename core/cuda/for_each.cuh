@@ -18,7 +18,7 @@ template <class Body>
 void cuda_for_each(Device& device, int count, const Body& body) {
   constexpr int kThreads = 128;
   launch(as_cuda(device), for_each_kernel<Body>,
-         {.grid = ceil_div(count, kThreads), .block = kThreads, .starts_early = true}, count, body);
+         {.grid = ceil_div(count, kThreads), .block = kThreads, .uses_pdl = true}, count, body);
 }
 
 }  // namespace outrider

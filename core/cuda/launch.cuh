@@ -10,10 +10,10 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   size_t shared_bytes = 0;
-  // Programmatic dependent launch: on Hopper and later the kernel may start while its predecessors
-  // still run. A thread must then call await_inputs() before it writes anything, or reads anything
-  // but weights and what read_early() is for. At least one must call it in any case.
-  bool starts_early = false;
+  // Programmatic dependent launch (PDL): on Hopper and later the kernel may start while its
+  // predecessors still run. A thread must then call await_inputs() before it writes anything, or
+  // reads anything but weights and what read_early() is for. At least one must call it in any case.
+  bool uses_pdl = false;
   unsigned cluster_blocks = 1;  // more needs Hopper or later
 };
 
@@ -60,7 +60,7 @@ void launch(CudaDevice& device, void (*kernel)(Parameters...), const LaunchShape
   if (shape.shared_bytes > 0) allow_shared_bytes(kernel, shape.shared_bytes);
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
-  if (shape.starts_early && device.overlaps_kernels()) {
+  if (shape.uses_pdl && device.overlaps_kernels()) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -1,7 +1,7 @@
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
 #include "sampling/scan.h"
-#include "sampling/team.h"
+#include "sampling/thread_block.h"
 
 namespace outrider {
 namespace {
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 void cuda_scan(Device& device, const RowBatch& batch) {
   const int blocks_per_row = ceil_div(batch.groups.size(), kGroupsPerBlock);
   launch(as_cuda(device), scan_kernel,
-         {.grid = batch.count * blocks_per_row, .block = kThreads, .starts_early = true}, batch,
+         {.grid = batch.count * blocks_per_row, .block = kThreads, .uses_pdl = true}, batch,
          blocks_per_row);
 }
 

@@ -40,16 +40,16 @@ struct NoisyArgmax {
   GroupSummaries summaries;
   Survey shard;
 
-  template <class Team>
-  OUTRIDER_PORTABLE Candidate find(Team& team) const {
-    Scratch& scratch = team.scratch();
-    if (team.leads()) scratch.pooled = 0;
-    Candidate best = pool_contenders(team, team.reduce(own_bar(team), Largest{}));
+  template <class Block>
+  OUTRIDER_PORTABLE Candidate find(Block& block) const {
+    Scratch& scratch = block.scratch();
+    if (block.leads()) scratch.pooled = 0;
+    Candidate best = pool_contenders(block, block.reduce(own_bar(block), Largest{}));
     const int pooled = smaller(static_cast<int>(scratch.pooled), int{kPoolCapacity});
-    for (int i = team.member(); i < pooled; i += team.size()) {
+    for (int i = block.thread(); i < pooled; i += block.size()) {
       best = larger(best, candidate_of(row, token_of(scratch.pool[i]), value_of(scratch.pool[i])));
     }
-    return team.reduce(best, Largest{});
+    return block.reduce(best, Largest{});
   }
 
   OUTRIDER_PORTABLE float bound(float logit, float lift) const {
@@ -59,10 +59,10 @@ struct NoisyArgmax {
 
   // A score that the winner is sure to reach. In a flat row the winner nearly always owns its
   // group's noise, and in a peaked or filtered row it tops its group, so this comes close.
-  template <class Team>
-  OUTRIDER_PORTABLE float own_bar(Team& team) const {
+  template <class Block>
+  OUTRIDER_PORTABLE float own_bar(Block& block) const {
     float bar = kLowestGumbel;
-    for_own_groups(team, summaries, [&](int /*group*/, const GroupSummary& summary) {
+    for_own_groups(block, summaries, [&](int /*group*/, const GroupSummary& summary) {
       bar = larger(bar, bound(summary.owner_logit, summary.least_lift()));
     });
     const float top = value_of(shard.own_top);
@@ -75,9 +75,9 @@ struct NoisyArgmax {
   }
 
   // Pools the tokens that could reach the bar, so that one warp can score those of many groups.
-  // Returns the member's best of any that do not fit.
-  template <class Team>
-  OUTRIDER_PORTABLE Candidate pool_contenders(Team& team, float bar) const {
+  // Returns the thread's best of any that do not fit.
+  template <class Block>
+  OUTRIDER_PORTABLE Candidate pool_contenders(Block& block, float bar) const {
     Candidate best;
     const auto wanted = [&](int group) {
       const GroupSummary summary = summaries[group];
@@ -87,34 +87,34 @@ struct NoisyArgmax {
       const float lift = summaries[first / kGroupSize].most_lift();
       for (int i = 0; i < kQuadSize; ++i) {
         if (bound(logits[i], lift) < bar) continue;
-        if (add_to_pool(team, standing_of(logits[i], first + i))) continue;
+        if (add_to_pool(block, standing_of(logits[i], first + i))) continue;
         best = larger(best, candidate_of(row, first + i, logits[i]));
       }
     };
-    visit_groups(team, row.source, summaries.groups, wanted, pool);
+    visit_groups(block, row.source, summaries.groups, wanted, pool);
     return best;
   }
 };
 
 struct SendPick {
-  static constexpr int kTeamSize = kRowTeamSize;
+  static constexpr int kBlockSize = kRowBlockSize;
 
   RowBatch batch;
   Mailbox<Pick> mail;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
-    const Row& row = team.cache(batch.rows[index]);
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
+    const Row& row = block.cache(batch.rows[index]);
     if (!row.open) return;
     const GroupSummaries summaries = batch.summaries_of(index);
-    const Survey shard = survey(team, summaries, row.controls.scale);
+    const Survey shard = survey(block, summaries, row.controls.scale);
     const LogitSummary summary = shard.summary;
     Candidate best;
     if (summary.usable()) {
-      best = row.controls.sampled ? NoisyArgmax{row, summaries, shard}.find(team)
+      best = row.controls.sampled ? NoisyArgmax{row, summaries, shard}.find(block)
                                   : candidate_of(row, token_of(shard.top), summary.peak);
     }
-    if (!team.leads()) return;
+    if (!block.leads()) return;
     *mail.own(index) = {best.id, best.logit,
                         summary.peak * row.controls.scale + logf(summary.mass)};
   }
@@ -128,9 +128,9 @@ struct ReceivePick {
   bool provisional = false;
   Pick* picks = nullptr;  // out [rows], optional
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
-    if (!team.leads()) return;
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
+    if (!block.leads()) return;
     Row& row = batch.rows[index];
     if (row.open) settle(row, merge(row, index));
     if (picks != nullptr) picks[index] = row.pick;

@@ -35,27 +35,27 @@ OUTRIDER_PORTABLE float chosen_logit_of(const Mailbox<ShardLogprobs>& mail, int 
 }
 
 struct SendLogprobs {
-  static constexpr int kTeamSize = kRowTeamSize;
+  static constexpr int kBlockSize = kRowBlockSize;
 
   RowBatch batch;
   Mailbox<ShardLogprobs> mail;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     const Row& row = batch.rows[index];
     if (!row.open) return;
     ShardLogprobs& part = *mail.own(index);
-    const LogitSummary summary = survey(team, batch.summaries_of(index), 1).summary;
+    const LogitSummary summary = survey(block, batch.summaries_of(index), 1).summary;
     const bool lists_top = summary.usable() && row.reported == nullptr;
-    if (lists_top && row.alternatives > 0) list_top(team, batch, index, row.alternatives);
-    for (int place = team.member(); place < row.alternatives; place += team.size()) {
-      part.top[place] = lists_top ? team.scratch().top[place] : 0;
+    if (lists_top && row.alternatives > 0) list_top(block, batch, index, row.alternatives);
+    for (int place = block.thread(); place < row.alternatives; place += block.size()) {
+      part.top[place] = lists_top ? block.scratch().top[place] : 0;
       if (row.reported != nullptr && row.source.shard.contains(row.reported[place])) {
         part.top[place] =
             standing_of(row.source.logit_of(row.reported[place]), row.reported[place]);
       }
     }
-    if (!team.leads()) return;
+    if (!block.leads()) return;
     part.summary = summary;
     part.chosen_logit = row.source.logit_of(row.committed);
   }
@@ -66,24 +66,24 @@ struct ReceiveLogprobs {
   Mailbox<ShardLogprobs> mail;
   Logprobs* logprobs = nullptr;  // out [rows]
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     const Row& row = batch.rows[index];
     Logprobs& report = logprobs[index];
-    if (team.leads()) report = {};
+    if (block.leads()) report = {};
     if (!row.open) return;
-    team.sync();
+    block.sync();
     const LogitSummary whole =
         merge_summaries(mail.ranks, 1, [&](int rank) { return mail.from(rank, index)->summary; });
     const auto logprob = [&](float logit) { return (logit - whole.peak) - logf(whole.mass); };
     const int wanted = row.alternatives;
-    for (int entry = team.member(); entry < mail.ranks * wanted; entry += team.size()) {
+    for (int entry = block.thread(); entry < mail.ranks * wanted; entry += block.size()) {
       const Standing standing = mail.from(entry / wanted, index)->top[entry % wanted];
       const int place = place_of(standing, index, wanted);
       if (standing == 0 || place >= wanted) continue;
       report.top[place] = {token_of(standing), logprob(value_of(standing))};
     }
-    if (team.leads()) report.chosen = {row.committed, logprob(chosen_logit_of(mail, index))};
+    if (block.leads()) report.chosen = {row.committed, logprob(chosen_logit_of(mail, index))};
   }
 
  private:

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "sampling/row.h"
-#include "sampling/team.h"
+#include "sampling/thread_block.h"
 
 namespace outrider {
 
 // Writes out finished rows: a greedy row is 1 at its pick, and a row without a pick is all 0.
 struct WriteProbabilities {
-  static constexpr int kTeamSize = kTileTeamSize;
+  static constexpr int kBlockSize = kTileBlockSize;
 
   const Row* rows = nullptr;
   Range shard;
@@ -15,15 +15,15 @@ struct WriteProbabilities {
   float* probabilities = nullptr;  // out [rows, stride]
   int stride = 0;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int tile) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int tile) const {
     const int index = tiling.row_of(tile);
     const Row& row = rows[index];
     const Range groups = tiling.groups_of(tile);
     const TokenId begin = larger(shard.begin, groups.begin * kGroupSize);
     const TokenId end = smaller(shard.end, groups.end * kGroupSize);
     float* columns = probabilities + int64_t{index} * stride;
-    for (TokenId token = begin + team.member(); token < end; token += team.size()) {
+    for (TokenId token = begin + block.thread(); token < end; token += block.size()) {
       columns[token - shard.begin] = probability(row, token);
     }
   }

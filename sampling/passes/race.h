@@ -6,32 +6,32 @@
 
 #include "sampling/mailbox.h"
 #include "sampling/noise.h"
-#include "sampling/team.h"
+#include "sampling/thread_block.h"
 
 namespace outrider {
 
 // `entrants.of(row)` gives a row's `runs`, its `noise`, and `weights(first token)` for a quad.
 template <class Entrants>
 struct Race {
-  static constexpr int kTeamSize = kTileTeamSize;
+  static constexpr int kBlockSize = kTileBlockSize;
 
   Entrants entrants;
   Tiling tiling;
   Mailbox<Standing> winners;  // this rank's start at zero
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int tile) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int tile) const {
     const int index = tiling.row_of(tile);
     const auto row = entrants.of(index);
     if (!row.runs) return;
     const Range groups = tiling.groups_of(tile);
     Standing best = 0;
-    for (TokenId first = groups.begin * kGroupSize + team.member() * kQuadSize;
-         first < groups.end * kGroupSize; first += team.size() * kQuadSize) {
+    for (TokenId first = groups.begin * kGroupSize + block.thread() * kQuadSize;
+         first < groups.end * kGroupSize; first += block.size() * kQuadSize) {
       best = improve(best, first, row.weights(first), row.noise);
     }
-    best = team.reduce(best, Largest{});
-    if (team.leads() && best != 0) team.raise_to(*winners.own(index), best);
+    best = block.reduce(best, Largest{});
+    if (block.leads() && best != 0) block.raise_to(*winners.own(index), best);
   }
 
  private:

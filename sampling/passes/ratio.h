@@ -40,7 +40,7 @@ struct ProposalLogits {
 
 // What the steps of the ratio rule share.
 struct RatioRound {
-  static constexpr int kTeamSize = kChainTeamSize;
+  static constexpr int kBlockSize = kChainBlockSize;
 
   Chains chains;
   DraftRows drafts;
@@ -49,9 +49,9 @@ struct RatioRound {
 };
 
 struct SendProposals : RatioRound {
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int chain) const {
-    for (int place = team.member(); place < chains.drafts_of(chain); place += team.size()) {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int chain) const {
+    for (int place = block.thread(); place < chains.drafts_of(chain); place += block.size()) {
       const Row& row = chains.row_of(chain, place);
       if (!row.controls.sampled) return;
       ProposalLogits logits{.target = row.source.logit_of(row.proposal)};
@@ -64,12 +64,12 @@ struct SendProposals : RatioRound {
 
 // Accepts each draft with probability min(1, p / q), and leaves a verdict to be corrected.
 struct TestRatios : RatioRound {
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int chain) const {
-    const Verdict verdict = chains.judge(team, chain, [&](const Row& row, int place) {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int chain) const {
+    const Verdict verdict = chains.judge(block, chain, [&](const Row& row, int place) {
       return row.controls.sampled ? accepts(row, chain, place) : row.pick.id == row.proposal;
     });
-    if (!team.leads()) return;
+    if (!block.leads()) return;
     chains.verdicts[chain] = verdict;
     *winners.own(chain) = 0;
   }
@@ -130,12 +130,12 @@ struct Residuals : RatioRound {
 
 // Where no race was run or the residual had no mass, the row's own sample from p stands.
 struct CommitCorrections : RatioRound {
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int chain) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int chain) const {
     Verdict verdict = chains.verdicts[chain];
     if (const TokenId winner = winner_of(winners, chain); winner != kNoToken) verdict.next = winner;
-    team.sync();
-    chains.commit(team, chain, verdict);
+    block.sync();
+    chains.commit(block, chain, verdict);
   }
 };
 

@@ -63,29 +63,29 @@ struct SearchRound {
 // Adds one tile to its row's histogram. The sums are integers, so any tiling gives the same.
 template <class Measure>
 struct Tally {
-  static constexpr int kTeamSize = kTileTeamSize;
+  static constexpr int kBlockSize = kTileBlockSize;
 
   SearchRound<Measure> round;
   Tiling tiling;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int tile) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int tile) const {
     const int index = tiling.row_of(tile);
     if (!round.batch.rows[index].awaits(Measure::kStage)) return;
-    Scratch& scratch = team.scratch();
-    for (int bin = team.member(); bin < kBins; bin += team.size()) {
+    Scratch& scratch = block.scratch();
+    for (int bin = block.thread(); bin < kBins; bin += block.size()) {
       scratch.bins_low[bin] = scratch.bins_high[bin] = 0;
     }
-    fill_bins(team, index, tiling.groups_of(tile));
-    for (int bin = team.member(); bin < kBins; bin += team.size()) {
+    fill_bins(block, index, tiling.groups_of(tile));
+    for (int bin = block.thread(); bin < kBins; bin += block.size()) {
       const Mass sum = Mass{scratch.bins_high[bin]} << 32 | scratch.bins_low[bin];
-      if (sum != 0) team.add_to(round.histograms.own(index)[bin], sum);
+      if (sum != 0) block.add_to(round.histograms.own(index)[bin], sum);
     }
   }
 
  private:
-  template <class Team>
-  OUTRIDER_PORTABLE void fill_bins(Team& team, int index, Range groups) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void fill_bins(Block& block, int index, Range groups) const {
     const Row& row = round.batch.rows[index];
     const Source source = row.source;
     const Measure measure(row);
@@ -94,45 +94,45 @@ struct Tally {
     const uint32_t base = round.search_of(row).base;
     const int shift = round.shift();
     visit_groups(
-        team, source, groups, [&](int group) { return summaries[group].peak >= floor; },
+        block, source, groups, [&](int group) { return summaries[group].peak >= floor; },
         [&](TokenId /*first*/, const Quad& logits) {
           for (const float logit : logits.values) {
             const uint32_t depth = measure.depth(logit);
             if (logit < floor || depth < base) continue;
-            add(team, (depth - base) >> shift, measure.amount(logit));
+            add(block, (depth - base) >> shift, measure.amount(logit));
           }
         });
   }
 
-  template <class Team>
-  OUTRIDER_PORTABLE static void add(Team& team, uint32_t bin, Mass amount) {
+  template <class Block>
+  OUTRIDER_PORTABLE static void add(Block& block, uint32_t bin, Mass amount) {
     if (amount == 0) return;
     const auto low = static_cast<uint32_t>(amount);
-    const uint32_t before = team.fetch_add(team.scratch().bins_low[bin], low);
+    const uint32_t before = block.fetch_add(block.scratch().bins_low[bin], low);
     const auto high = static_cast<uint32_t>((amount + before) >> 32);  // with the carry
-    if (high != 0) team.fetch_add(team.scratch().bins_high[bin], high);
+    if (high != 0) block.fetch_add(block.scratch().bins_high[bin], high);
   }
 };
 
 // Finds the bin in which a row reaches its goal, and raises the floor to that bin's end.
 template <class Measure>
 struct Narrow {
-  static constexpr int kTeamSize = kTileTeamSize;
+  static constexpr int kBlockSize = kTileBlockSize;
 
   SearchRound<Measure> round;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     Row& row = round.batch.rows[index];
     if (!row.awaits(Measure::kStage)) return;
     Search search = round.search_of(row);
-    constexpr int kShare = kBins / Team::size();
-    const int first_bin = team.member() * kShare;
+    constexpr int kShare = kBins / Block::size();
+    const int first_bin = block.thread() * kShare;
     Mass amounts[kShare];
     Mass share = 0;
     for (int i = 0; i < kShare; ++i) share += amounts[i] = take(index, first_bin + i);
-    if (round.number == 0) search.goal = Measure::goal(row, team.reduce(share, Sum{}));
-    search.kept += team.sum_before(share);
+    if (round.number == 0) search.goal = Measure::goal(row, block.reduce(share, Sum{}));
+    search.kept += block.sum_before(share);
     for (int i = 0; i < kShare; ++i) {
       const Mass through = search.kept + amounts[i];
       if (search.kept < search.goal && through >= search.goal) {

@@ -13,18 +13,18 @@ namespace outrider {
 inline constexpr Standing kSpoiledList = ~Standing{0};
 
 struct SendTopTokens {
-  static constexpr int kTeamSize = kRowTeamSize;
+  static constexpr int kBlockSize = kRowBlockSize;
 
   RowBatch batch;
   Mailbox<Standing> lists;  // k wide
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
-    const LogitSummary summary = survey(team, batch.summaries_of(index), 1).summary;
-    if (summary.usable()) list_top(team, batch, index, lists.width);
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
+    const LogitSummary summary = survey(block, batch.summaries_of(index), 1).summary;
+    if (summary.usable()) list_top(block, batch, index, lists.width);
     const Standing filler = std::isnan(summary.mass) ? kSpoiledList : 0;
-    for (int place = team.member(); place < lists.width; place += team.size()) {
-      lists.own(index)[place] = summary.usable() ? team.scratch().top[place] : filler;
+    for (int place = block.thread(); place < lists.width; place += block.size()) {
+      lists.own(index)[place] = summary.usable() ? block.scratch().top[place] : filler;
     }
   }
 };
@@ -33,18 +33,18 @@ struct ReceiveTopTokens {
   Mailbox<Standing> lists;
   TokenLogit* top = nullptr;  // out [rows, k]
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     const int k = lists.width;
     TokenLogit* out = top + int64_t{index} * k;
-    for (int place = team.member(); place < k; place += team.size()) {
+    for (int place = block.thread(); place < k; place += block.size()) {
       out[place] = {kNoToken, -kInfinity};
     }
     for (int rank = 0; rank < lists.ranks; ++rank) {
       if (*lists.from(rank, index) == kSpoiledList) return;
     }
-    team.sync();
-    for (int entry = team.member(); entry < lists.ranks * k; entry += team.size()) {
+    block.sync();
+    for (int entry = block.thread(); entry < lists.ranks * k; entry += block.size()) {
       const Standing standing = lists.from(entry / k, index)[entry % k];
       int place = 0;
       for (int rank = 0; rank < lists.ranks; ++rank) {

@@ -3,7 +3,7 @@
 // From the rows' picks to each sequence's verdict.
 
 #include "sampling/row.h"
-#include "sampling/team.h"
+#include "sampling/thread_block.h"
 
 namespace outrider {
 
@@ -25,33 +25,33 @@ struct Chains {
   OUTRIDER_PORTABLE Row& row_of(int chain, int place) const { return rows[index_of(chain, place)]; }
 
   // Keeps drafts while accepts(row, place) holds, and proposes the next row's own pick.
-  template <class Team, class Accepts>
-  OUTRIDER_PORTABLE Verdict judge(Team& team, int chain, const Accepts& accepts) const {
+  template <class Block, class Accepts>
+  OUTRIDER_PORTABLE Verdict judge(Block& block, int chain, const Accepts& accepts) const {
     const int first = index_of(chain, 0);
     int accepted = drafts_of(chain);
     if (accepted < 0) return {};
-    for (int place = team.member(); place < accepted; place += team.size()) {
+    for (int place = block.thread(); place < accepted; place += block.size()) {
       const Row& row = rows[first + place];
       if (row.pick.id == kNoToken || !accepts(row, place)) accepted = place;
     }
-    accepted = team.reduce(accepted, Smallest{});
+    accepted = block.reduce(accepted, Smallest{});
     return {accepted, rows[first + accepted].pick.id};
   }
 
   // Publishes a verdict, and enters its tokens in the request's history.
-  template <class Team>
-  OUTRIDER_PORTABLE void commit(Team& team, int chain, Verdict verdict) const {
-    if (team.leads()) verdicts[chain] = verdict;
+  template <class Block>
+  OUTRIDER_PORTABLE void commit(Block& block, int chain, Verdict verdict) const {
+    if (block.leads()) verdicts[chain] = verdict;
     if (drafts_of(chain) < 0) return;
     Row* row = &row_of(chain, 0);
     const Source source = row->source;
     const auto token_at = [&](int place) {
       return place < verdict.accepted ? row[place].proposal : verdict.next;
     };
-    for (int place = team.member(); place <= verdict.accepted; place += team.size()) {
+    for (int place = block.thread(); place <= verdict.accepted; place += block.size()) {
       row[place].committed = token_at(place);
     }
-    if (!team.leads() || !source.adjustment.applies()) return;
+    if (!block.leads() || !source.adjustment.applies()) return;
     for (int place = 0; place <= verdict.accepted; ++place) {
       const TokenId token = token_at(place);
       if (source.shard.contains(token)) source.adjustment.marks[token].count_one_more();
@@ -61,14 +61,14 @@ struct Chains {
 
 // The coupled rule, which for greedy rows is greedy verification.
 struct MatchDrafts {
-  static constexpr int kTeamSize = kChainTeamSize;
+  static constexpr int kBlockSize = kChainBlockSize;
 
   Chains chains;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int chain) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int chain) const {
     const auto matches = [](const Row& row, int /*place*/) { return row.pick.id == row.proposal; };
-    chains.commit(team, chain, chains.judge(team, chain, matches));
+    chains.commit(block, chain, chains.judge(block, chain, matches));
   }
 };
 

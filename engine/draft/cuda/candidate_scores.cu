@@ -54,8 +54,7 @@ __global__ void __launch_bounds__(kScoreWarps* kWarpSize)
 void cuda_score_candidates(Device& device, const CandidateScoreArgs& args) {
   with_element_type(args.successors.dtype, [&]<class T>(T) {
     launch(as_cuda(device), score_candidates_kernel<T>,
-           {.grid = args.scores.rows, .block = kScoreWarps * kWarpSize, .starts_early = true},
-           args);
+           {.grid = args.scores.rows, .block = kScoreWarps * kWarpSize, .uses_pdl = true}, args);
   });
 }
 

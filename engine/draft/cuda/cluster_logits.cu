@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kClusterThreads) cluster_logits_kernel(Cluster
 void cuda_cluster_logits(Device& device, const ClusterLogitArgs& args) {
   const auto shape = [&](int blocks) {
     return LaunchShape{
-        .grid = dim3(args.out.rows, blocks), .block = kClusterThreads, .starts_early = true};
+        .grid = dim3(args.out.rows, blocks), .block = kClusterThreads, .uses_pdl = true};
   };
   launch(as_cuda(device), choose_clusters_kernel, shape(ceil_div(args.scores.cols, kClusterWarps)),
          args);

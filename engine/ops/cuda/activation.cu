@@ -51,7 +51,7 @@ void launch_add_bias(CudaDevice& device, const LinearArgs& args) {
   with_element_type(args.in.dtype, [&]<class T>(T) {
     launch(device,
            args.out.dtype == DType::kFloat32 ? add_bias_kernel<T, float> : add_bias_kernel<T, T>,
-           {.grid = grid, .block = kThreads, .starts_early = true}, args);
+           {.grid = grid, .block = kThreads, .uses_pdl = true}, args);
   });
 }
 
@@ -59,7 +59,7 @@ void launch_glu(CudaDevice& device, const GluArgs& args) {
   const int packs = args.out.cols / kColumnUnit;
   const dim3 grid(args.out.rows, ceil_div(packs, kThreads));
   with_element_type(args.out.dtype, [&]<class T>(T) {
-    launch(device, glu_kernel<T>, {.grid = grid, .block = kThreads, .starts_early = true},
+    launch(device, glu_kernel<T>, {.grid = grid, .block = kThreads, .uses_pdl = true},
            static_cast<const Pack<T>*>(args.gate_up.data), static_cast<Pack<T>*>(args.out.data),
            packs, args.gating);
   });

@@ -63,14 +63,14 @@ __global__ void __launch_bounds__(kWarpSize) embedding_gate_kernel(EmbeddingGate
 }  // namespace
 
 void launch_embed(CudaDevice& device, const EmbedArgs& args) {
-  launch(device, embed_kernel, {.grid = args.batch.rows, .block = 256, .starts_early = true}, args,
+  launch(device, embed_kernel, {.grid = args.batch.rows, .block = 256, .uses_pdl = true}, args,
          static_cast<int>(args.out.row_bytes() / sizeof(uint4)));
 }
 
 void launch_embedding_gate(CudaDevice& device, const EmbeddingGateArgs& args) {
   with_element_type(args.out.dtype, [&]<class T>(T) {
     launch(device, embedding_gate_kernel<T>,
-           {.grid = args.batch.rows, .block = kWarpSize, .starts_early = true}, args);
+           {.grid = args.batch.rows, .block = kWarpSize, .uses_pdl = true}, args);
   });
 }
 

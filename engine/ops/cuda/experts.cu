@@ -308,7 +308,7 @@ void launch_route(CudaDevice& device, const RouteArgs& args) {
   const int rows = args.routing.rows;
   if (rows > kWarps) {
     launch(device, choose_kernel,
-           {.grid = ceil_div(rows, kWarps), .block = kThreads, .starts_early = true}, args);
+           {.grid = ceil_div(rows, kWarps), .block = kThreads, .uses_pdl = true}, args);
   }
   const int block_rows = rows > kWarps ? ceil_div(rows, 2 * device.multiprocessors()) : 1;
   int blocks = ceil_div(rows, block_rows) + (rows <= kWarps ? 1 : 0);
@@ -323,7 +323,7 @@ void launch_route(CudaDevice& device, const RouteArgs& args) {
     if (row_bytes > 0) blocks += args.routing.pairs() * prefetch.blocks_each;
   }
   with_element_type(args.in.dtype, [&]<class T>(T) {
-    const LaunchShape shape{.grid = blocks, .block = kThreads, .starts_early = true};
+    const LaunchShape shape{.grid = blocks, .block = kThreads, .uses_pdl = true};
     if (rows == 1) return launch(device, lone_row_kernel<T>, shape, args, prefetch);
     launch(device, sort_kernel<T>, shape, args, block_rows, prefetch);
   });
@@ -332,8 +332,8 @@ void launch_route(CudaDevice& device, const RouteArgs& args) {
 void launch_combine(CudaDevice& device, const CombineArgs& args) {
   const dim3 grid(args.routing.rows, ceil_div(args.out.cols, kCombineThreads * kColumnUnit));
   with_element_type(args.out.dtype, [&]<class T>(T) {
-    launch(device, combine_kernel<T>,
-           {.grid = grid, .block = kCombineThreads, .starts_early = true}, args);
+    launch(device, combine_kernel<T>, {.grid = grid, .block = kCombineThreads, .uses_pdl = true},
+           args);
   });
 }
 

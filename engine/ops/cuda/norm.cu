@@ -127,7 +127,7 @@ void launch_add_norm(CudaDevice& device, const AddNormArgs& args) {
     if (quads <= 8 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 8>;
     if (quads <= 3 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 3>;
     if (quads <= 2 * threads) kernel = add_norm_kernel<T, Gain, kPostNorms, 2>;
-    launch(device, kernel, {.grid = args.out.rows, .block = threads, .starts_early = true}, args);
+    launch(device, kernel, {.grid = args.out.rows, .block = threads, .uses_pdl = true}, args);
   };
   with_element_type(args.out.dtype, [&]<class T>(T) {
     if (args.post_norm.weight.present()) {

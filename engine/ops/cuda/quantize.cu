@@ -49,8 +49,7 @@ __global__ void quantize_weight_kernel(Matrix dense, Weight fp8) {
 void launch_quantize(CudaDevice& device, const Activations& rows) {
   const dim3 grid(rows.values.rows, ceil_div(rows.values.cols, kThreads * kColumnUnit));
   with_element_type(rows.values.dtype, [&]<class T>(T) {
-    launch(device, quantize_kernel<T>, {.grid = grid, .block = kThreads, .starts_early = true},
-           rows);
+    launch(device, quantize_kernel<T>, {.grid = grid, .block = kThreads, .uses_pdl = true}, rows);
   });
 }
 

@@ -194,7 +194,7 @@ void launch_rope(CudaDevice& device, const RopeArgs& args) {
                           args.rotation.present() ? args.rotation.cols / kCudaRotationUnit : 0};
   with_element_type(args.qkv.dtype, [&]<class T>(T) {
     launch(device, args.norms_values ? rope_kernel<T, true> : rope_kernel<T, false>,
-           {.grid = grid, .block = kThreads, .starts_early = true}, args, layout);
+           {.grid = grid, .block = kThreads, .uses_pdl = true}, args, layout);
   });
 }
 

@@ -98,7 +98,7 @@ void launch_blocks(CudaDevice& device, const LinearArgs& args) {
          {.grid = dim3(ceil_div(args.out.cols, 16 * kTiles), ceil_div(args.in.rows, 8 * kOctets)),
           .block = kThreads,
           .shared_bytes = sizeof(float4) * kThreads * kTiles * kOctets,
-          .starts_early = true},
+          .uses_pdl = true},
          args, round_up(ceil_div(args.in.cols, kWarps), kStepInputs));
 }
 

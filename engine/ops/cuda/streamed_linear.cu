@@ -249,7 +249,7 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
       .grid = dim3(ceil_div(args.weight.rows, outputs), ceil_div(args.out.rows, kRows)),
       .block = kCopyThreads + strip.multiplying_warps() * kWarpSize,
       .shared_bytes = static_cast<size_t>(strip.stages * strip.stage_bytes()),
-      .starts_early = true};
+      .uses_pdl = true};
   with_element_type(args.weight.dtype, [&]<class T>(T) {
     launch(device, streamed_linear_kernel<T, kRows, kChunks>, shape, args, strip);
   });

@@ -211,7 +211,7 @@ void launch_tiles(CudaDevice& device, const LinearArgs& args, const Matrix& out)
   const LaunchShape shape{.grid = pairs * kPairBlocks,
                           .block = kThreads,
                           .shared_bytes = kSharedBytes,
-                          .starts_early = true,
+                          .uses_pdl = true,
                           .cluster_blocks = kPairBlocks};
   with_element_type(
       out.dtype, [&]<class T>(T) { launch(device, tiled_linear_kernel<T, kGated>, shape, gemm); });

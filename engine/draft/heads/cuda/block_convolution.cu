@@ -56,7 +56,7 @@ void cuda_convolve_blocks(Device& device, const BlockConvolutionArgs& args) {
   with_element_type(args.in.dtype, [&]<class T>(T) {
     const dim3 grid(args.in.rows, ceil_div(args.in.cols, kConvolutionThreads * Pack<T>::kSize));
     launch(as_cuda(device), convolve_blocks_kernel<T>,
-           {.grid = grid, .block = kConvolutionThreads, .starts_early = true}, args);
+           {.grid = grid, .block = kConvolutionThreads, .uses_pdl = true}, args);
   });
 }
 

@@ -61,7 +61,7 @@ bool CudaAttention::run_by_warps(AttentionPlan plan) const {
              {.grid = dim3(blocks, count_splits(plan, blocks, kResidentFp8Warps)),
               .block = kWarpSize,
               .shared_bytes = kFp8WarpStages * Fp8Tile<kHeadDim>::kBytes,
-              .starts_early = true},
+              .uses_pdl = true},
              plan);
     }
   });
@@ -83,19 +83,19 @@ void CudaAttention::run(const AttentionArgs& args) const {
   const int query_heads = args.queries.cols / head_dim;
   const int group = query_heads / args.kv.heads;
   const int span_queries = args.batch.max_span_rows * group;
-  const auto shared_bytes = [&](int teams) {
-    return ring_stages(head_dim, teams, has_warpgroups_) *
+  const auto shared_bytes = [&](int q_tiles) {
+    return ring_stages(head_dim, q_tiles, has_warpgroups_) *
                kv_tile_bytes(head_dim, has_warpgroups_) +
            exchange_bytes(head_dim, has_warpgroups_);
   };
   const bool two_fit = head_parts(head_dim) == 1 && shared_bytes(2) <= max_shared_bytes();
-  const int teams = span_queries > kWarpgroupQueries && two_fit ? 2 : 1;
+  const int q_tiles = span_queries > kWarpgroupQueries && two_fit ? 2 : 1;
   const SegmentRule segments(args.kv.heads);
   const AttentionPlan plan{
       .args = args,
       .query_heads = query_heads,
       .group = group,
-      .blocks_per_span = ceil_div(span_queries, teams * kWarpgroupQueries),
+      .blocks_per_span = ceil_div(span_queries, q_tiles * kWarpgroupQueries),
       .scale = std::numbers::log2e_v<float> /
                (args.scale != 0 ? 1 / args.scale : std::sqrt(static_cast<float>(head_dim))),
       .segments = segments,
@@ -104,17 +104,17 @@ void CudaAttention::run(const AttentionArgs& args) const {
   if (run_by_warps(plan)) return;
 
   const int blocks = args.batch.span_count * plan.blocks_per_span * args.kv.heads;
-  const int warpgroups = teams * head_parts(head_dim);
+  const int warpgroups = q_tiles * head_parts(head_dim);
   const int splits = count_splits(plan, blocks, kResidentWarpgroups / warpgroups);
   const bool prefills =
-      splits == 1 && teams == 2 && has_warpgroups_ && has_prefill_kernel(head_dim);
+      splits == 1 && q_tiles == 2 && has_warpgroups_ && has_prefill_kernel(head_dim);
   if (prefills) {
     launch_prefill_attention(device_, plan);
   } else {
     const LaunchShape shape{.grid = dim3(blocks, splits),
                             .block = warpgroups * kWarpgroupThreads,
-                            .shared_bytes = static_cast<size_t>(shared_bytes(teams)),
-                            .starts_early = true};
+                            .shared_bytes = static_cast<size_t>(shared_bytes(q_tiles)),
+                            .uses_pdl = true};
     with_head_type(args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
       const auto kernel = args.kv.is_fp8 ? kernel_for<T, kHeadDim, true>(splits)
                                          : kernel_for<T, kHeadDim, false>(splits);

@@ -13,11 +13,11 @@ namespace outrider {
 // As many as a multiprocessor has registers for, in one block or in two.
 inline constexpr int kResidentWarpgroups = 2;
 
-// A block has one or two teams, each with a warpgroup's queries and a warpgroup for each part of
-// the head. A second team lags, and so holds on to one more tile.
-__host__ __device__ constexpr int ring_stages(int head_dim, int teams,
+// A block has one or two Q tiles, each of 64 queries with a warpgroup for each part of the head.
+// The warps of a second Q tile lag, and so hold on to one more KV tile.
+__host__ __device__ constexpr int ring_stages(int head_dim, int q_tiles,
                                               bool has_warpgroups = kHasWarpgroups) {
-  return tiles_ahead(head_dim, has_warpgroups) + teams;
+  return tiles_ahead(head_dim, has_warpgroups) + q_tiles;
 }
 
 // This block's share of the positions: whole segments, as many keys as the others.
@@ -37,9 +37,9 @@ __device__ void only_copy(KvRing<kHeadDim, kFp8>& ring) {
   }
 }
 
-// Gives `finish` the segments as they close, but returns the last. A second team awaits each tile
-// half a turn early, so that one works on the softmax while the other has the tensor cores. Both
-// finish a segment between the same two barriers, so neither waits for the other to.
+// Gives `finish` the segments as they close, but returns the last. A second Q tile awaits each KV
+// tile half a turn early, so that one works on the softmax while the other has the tensor cores.
+// Both finish a segment between the same two barriers, so neither waits for the other to.
 template <class T, int kHeadDim, class Ring, class Finish>
 __device__ SoftmaxStatistics attend(ValueSums<kHeadDim>& sums, Ring& ring, const QueryBlock& block,
                                     const LaneQueries<kHeadDim>& queries,
@@ -94,14 +94,14 @@ __global__ void __launch_bounds__(kResidentWarpgroups* kWarpgroupThreads)
   using Operand = AttentionOperand<T, kFp8>;
   constexpr bool kHasParts = head_parts(kHeadDim) > 1;
   release_successor();
-  const int teams = kHasParts ? 1 : blockDim.x / kWarpgroupThreads;
-  QueryBlock block(plan, teams * kWarpgroupQueries);
+  const int q_tiles = kHasParts ? 1 : blockDim.x / kWarpgroupThreads;
+  QueryBlock block(plan, q_tiles * kWarpgroupQueries);
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
-  const int team = kHasParts ? 0 : warp / kWarpgroupWarps;
-  const int team_query = block.first_query + team * kWarpgroupQueries;
+  const int q_tile = kHasParts ? 0 : warp / kWarpgroupWarps;
+  const int tile_query = block.first_query + q_tile * kWarpgroupQueries;
   // In decoding one warp has all the queries. Varying which spreads the work over the schedulers.
   const int warp_query =
-      team_query + (warp + block.number + block.kv_head) % kWarpgroupWarps * kWarpQueries;
+      tile_query + (warp + block.number + block.kv_head) % kWarpgroupWarps * kWarpQueries;
   LaneQueries<kHeadDim> queries(plan, block.kv_head, warp_query);
 
   if (!block.locate(plan)) return leave_idle();
@@ -111,9 +111,9 @@ __global__ void __launch_bounds__(kResidentWarpgroups* kWarpgroupThreads)
   if (keys.begin >= keys.end) return leave_idle();
 
   extern __shared__ __align__(1024) std::byte memory[];
-  const int stages = ring_stages(kHeadDim, teams);
-  const CachePolicy policy = teams == 1 && plan.blocks_per_span == 1 ? CachePolicy::read_once()
-                                                                     : CachePolicy::read_again();
+  const int stages = ring_stages(kHeadDim, q_tiles);
+  const CachePolicy policy = q_tiles == 1 && plan.blocks_per_span == 1 ? CachePolicy::read_once()
+                                                                       : CachePolicy::read_again();
   KvRing<kHeadDim, kFp8> ring(shared_address(memory), kHasParts ? warp / kWarpgroupWarps : 0,
                               stages, plan.args.kv, {block.slot, block.kv_head, keys, policy});
   if (kSplit) ring.prefetch();
@@ -126,12 +126,12 @@ __global__ void __launch_bounds__(kResidentWarpgroups* kWarpgroupThreads)
   ring.start();
   if (kFp8) convert_to_float16(fragments, plan.args.queries.dtype);
   const int span_queries = block.span.rows * plan.group;
-  if ((kAttendsByWarpgroup<kHeadDim> ? team_query : warp_query) >= span_queries) {
+  if ((kAttendsByWarpgroup<kHeadDim> ? tile_query : warp_query) >= span_queries) {
     return only_copy(ring);
   }
   ValueSums<kHeadDim> sums = {};
   const SoftmaxStatistics last =
-      attend<Operand>(sums, ring, block, queries, fragments, plan.scale, team > 0,
+      attend<Operand>(sums, ring, block, queries, fragments, plan.scale, q_tile > 0,
                       reinterpret_cast<float4*>(memory + stages * kv_tile_bytes(kHeadDim)),
                       [&](const SoftmaxStatistics& closed, int end) {
                         if (kSplit) {

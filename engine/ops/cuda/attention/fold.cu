@@ -109,8 +109,8 @@ void launch_attention_fold(CudaDevice& device, const AttentionPlan& plan) {
   const AttentionArgs& args = plan.args;
   const dim3 grid(args.out.cols / warp_columns(args.kv.head_dim), args.batch.rows);
   with_head_type(args.kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
-    launch(device, fold_kernel<T, kHeadDim>,
-           {.grid = grid, .block = kWarpSize, .starts_early = true}, plan);
+    launch(device, fold_kernel<T, kHeadDim>, {.grid = grid, .block = kWarpSize, .uses_pdl = true},
+           plan);
   });
 }
 

@@ -125,7 +125,7 @@ class KvRing {
   using Stored = std::conditional_t<kFp8, uint8_t, uint16_t>;
   using Page = Fp8Page<kWarpKeys, kPartColumns<kHeadDim>, kHeadDim>;
 
-  // Two teams share the copying of a tile.
+  // The warpgroups of two Q tiles share the copying.
   __device__ static bool takes_keys() {
     return head_parts(kHeadDim) > 1 || threadIdx.x < kWarpgroupThreads;
   }

@@ -369,7 +369,7 @@ void launch_prefill_attention(CudaDevice& device, const AttentionPlan& attention
              {.grid = blocks,
               .block = kThreads,
               .shared_bytes = kTiles * HeadTile<kHeadDim>::kBytes,
-              .starts_early = true},
+              .uses_pdl = true},
              plan);
     }
   });

@@ -276,7 +276,7 @@ void launch_whole(CudaDevice& device, const DeltaPlan& plan, int runs) {
          {.grid = grid_for(plan, runs),
           .block = kDeltaThreads,
           .shared_bytes = sizeof(typename PagePreparer<T>::Memory),
-          .starts_early = true},
+          .uses_pdl = true},
          plan);
 }
 
@@ -290,15 +290,14 @@ void launch_prefills(CudaDevice& device, const DeltaNetArgs& args) {
                         sizeof(DeltaPage) * head_pages <= args.scratch_bytes &&
                         head_pages < 2 * runs.most_pages * device.multiprocessors();
   if (prepares) {
-    launch(
-        device, prepare_kernel<T>,
-        {.grid = grid_for(plan, runs.prefill_pages), .block = kDeltaThreads, .starts_early = true},
-        plan);
+    launch(device, prepare_kernel<T>,
+           {.grid = grid_for(plan, runs.prefill_pages), .block = kDeltaThreads, .uses_pdl = true},
+           plan);
     launch(device, prepared_kernel<T>,
            {.grid = grid_for(plan, runs.prefill_count),
             .block = 2 * kDeltaThreads,
             .shared_bytes = kStages * sizeof(PreparedStage<T>),
-            .starts_early = true},
+            .uses_pdl = true},
            plan);
   } else {
     launch_whole<T>(device, plan, runs.prefill_count);
@@ -306,8 +305,7 @@ void launch_prefills(CudaDevice& device, const DeltaNetArgs& args) {
   constexpr int kKeepThreads = 64;
   const int blocks = ceil_div(plan.ring_cols, kKeepThreads * kColumnUnit);
   launch(device, keep_kernel<T>,
-         {.grid = dim3(blocks, runs.prefill_count), .block = kKeepThreads, .starts_early = true},
-         plan);
+         {.grid = dim3(blocks, runs.prefill_count), .block = kKeepThreads, .uses_pdl = true}, plan);
 }
 
 }  // namespace

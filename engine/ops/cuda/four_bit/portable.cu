@@ -145,7 +145,7 @@ void launch_blocks(CudaDevice& device, const Gemm& gemm) {
          {.grid = dim3(count_row_blocks<kRows>(gemm), ceil_div(gemm.out.cols, plan.block_outputs)),
           .block = kThreads,
           .shared_bytes = kStages * sizeof(Stage),
-          .starts_early = true},
+          .uses_pdl = true},
          plan);
 }
 

@@ -298,7 +298,7 @@ void launch_strips(CudaDevice& device, const Gemm& gemm) {
   const LaunchShape shape{.grid = dim3(plan.row_blocks, plan.shares),
                           .block = plan.warps * kWarpSize,
                           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
-                          .starts_early = true};
+                          .uses_pdl = true};
   with_element_type(gemm.in.dtype, [&]<class T>(T) {
     with_codec<T>(gemm.weight, [&]<class Codec>(CodecKind<Codec>) {
       const auto kernel = streamed_four_bit_kernel<Codec, kOctets>;

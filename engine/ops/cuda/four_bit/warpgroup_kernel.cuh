@@ -201,7 +201,7 @@ bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const FourBitTilin
          {.grid = std::min(row_units * plan.column_units, device.multiprocessors()),
           .block = plan.warps * kWarpSize + Shape::kLoaderThreads,
           .shared_bytes = static_cast<size_t>(shared_bytes),
-          .starts_early = true},
+          .uses_pdl = true},
          plan);
   return true;
 }

@@ -75,7 +75,7 @@ void launch_portable_gemm(CudaDevice& device, const LinearArgs& args) {
   const LaunchShape shape{.grid = dim3(count_row_blocks<kBlockRows>(args),
                                        ceil_div(args.out.cols, kWarps * kWarpOutputs)),
                           .block = kWarps * kWarpSize,
-                          .starts_early = true};
+                          .uses_pdl = true};
   with_element_type(args.in.dtype,
                     [&]<class T>(T) { launch(device, portable_gemm_kernel<T>, shape, args); });
 }

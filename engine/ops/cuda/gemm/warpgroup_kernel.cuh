@@ -90,7 +90,7 @@ bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const GemmTiling& 
          {.grid = blocks,
           .block = Shape::kThreads,
           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
-          .starts_early = true,
+          .uses_pdl = true,
           .cluster_blocks = static_cast<unsigned>(plan.launched_cluster)},
          plan);
   return true;

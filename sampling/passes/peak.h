@@ -1,16 +1,15 @@
 #pragma once
 
-// The first all-gather of a row that has filters or needs probabilities. "Head" here is the top of
-// the row's distribution, and has nothing to do with the LM head or a draft head. The pass finds
-// the row's peak and mass, and applies min-p. For a small top-k it also applies top-k and top-p,
-// from lists of each rank's best logits.
+// The first all-gather of a row that has filters or needs probabilities. The pass finds the row's
+// peak and mass, and applies min-p. For a small top-k it also applies top-k and top-p, from lists
+// of each rank's best logits.
 
 #include "sampling/mailbox.h"
 #include "sampling/passes/top_list.h"
 
 namespace outrider {
 
-inline constexpr SamplerStages kHeadStages = ~(kLogprobsStage | kPenaltyStage);
+inline constexpr SamplerStages kPeakStages = ~(kLogprobsStage | kPenaltyStage);
 
 struct TopLogits {
   float logits[kMaxListedTopK];  // the first top_k count: descending, then -inf
@@ -18,7 +17,7 @@ struct TopLogits {
 };
 
 // A LogitSummary for each row, followed by its TopLogits if the batch has kListedTopKStage.
-struct HeadMail {
+struct PeakMail {
   Mailbox<uint32_t> words;
 
   static constexpr int width(SamplerStages stages) {
@@ -33,48 +32,48 @@ struct HeadMail {
   }
 };
 
-struct SendHead {
-  static constexpr int kTeamSize = kRowTeamSize;
+struct SendPeak {
+  static constexpr int kBlockSize = kRowBlockSize;
 
   RowBatch batch;
-  HeadMail mail;
+  PeakMail mail;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     const Row& row = batch.rows[index];
-    if (!row.awaits(kHeadStages)) return;
+    if (!row.awaits(kPeakStages)) return;
     const LogitSummary summary =
-        survey(team, batch.summaries_of(index), row.controls.scale).summary;
-    if (team.leads()) mail.summary(mail.words.rank, index) = summary;
+        survey(block, batch.summaries_of(index), row.controls.scale).summary;
+    if (block.leads()) mail.summary(mail.words.rank, index) = summary;
     if (!row.awaits(kListedTopKStage)) return;
 
     const int k = row.controls.top_k;
-    const Standing* top = team.scratch().top;
+    const Standing* top = block.scratch().top;
     TopLogits& list = mail.list(mail.words.rank, index);
     int ties = 0;
     if (summary.usable()) {
-      list_top(team, batch, index, k);
-      ties = count_ties_after(team, batch, index, top[k - 1]);
+      list_top(block, batch, index, k);
+      ties = count_ties_after(block, batch, index, top[k - 1]);
     }
-    for (int place = team.member(); place < k; place += team.size()) {
+    for (int place = block.thread(); place < k; place += block.size()) {
       list.logits[place] = summary.usable() ? value_of(top[place]) : -kInfinity;
     }
-    if (team.leads()) list.unlisted_ties = ties;
+    if (block.leads()) list.unlisted_ties = ties;
   }
 };
 
 // All ranks' lists of one row. They hold every logit above the k-th best, and count its ties.
 struct MergedLists {
-  const HeadMail& mail;
+  const PeakMail& mail;
   int index;
   int k;
 
   // The lowest listed logit from `floor` on for which the amounts of all higher ones stay below
   // `goal`.
-  template <class Team, class Amount>
-  OUTRIDER_PORTABLE float cut(Team& team, float floor, Mass goal, const Amount& amount) const {
+  template <class Block, class Amount>
+  OUTRIDER_PORTABLE float cut(Block& block, float floor, Mass goal, const Amount& amount) const {
     float lowest = kInfinity;
-    for (int entry = team.member(); entry < mail.words.ranks * k; entry += team.size()) {
+    for (int entry = block.thread(); entry < mail.words.ranks * k; entry += block.size()) {
       const float logit = mail.list(entry / k, index).logits[entry % k];
       if (logit < floor) continue;
       Mass above = 0;
@@ -84,50 +83,51 @@ struct MergedLists {
       }
       if (above < goal) lowest = smaller(lowest, logit);
     }
-    return team.reduce(lowest, Smallest{});
+    return block.reduce(lowest, Smallest{});
   }
 
   // The sum of the amounts of all tokens from `floor` on, which is no lower than the k-th best.
-  template <class Team, class Amount>
-  OUTRIDER_PORTABLE Mass total(Team& team, float floor, const Amount& amount) const {
+  template <class Block, class Amount>
+  OUTRIDER_PORTABLE Mass total(Block& block, float floor, const Amount& amount) const {
     Mass sum = 0;
-    for (int entry = team.member(); entry < mail.words.ranks * k; entry += team.size()) {
+    for (int entry = block.thread(); entry < mail.words.ranks * k; entry += block.size()) {
       const TopLogits& list = mail.list(entry / k, index);
       const float logit = list.logits[entry % k];
       const Mass copies = entry % k == k - 1 ? 1 + list.unlisted_ties : 1;
       if (logit >= floor) sum += copies * amount(logit);
     }
-    return team.reduce(sum, Sum{});
+    return block.reduce(sum, Sum{});
   }
 };
 
-struct ReceiveHead {
+struct ReceivePeak {
   RowBatch batch;
-  HeadMail mail;
+  PeakMail mail;
   Mailbox<Mass> histograms;  // cleared here for the searches that follow
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
     Row& row = batch.rows[index];
-    if (!row.awaits(kHeadStages)) return;
+    if (!row.awaits(kPeakStages)) return;
     const LogitSummary whole = merge_summaries(mail.words.ranks, row.controls.scale,
                                                [&](int rank) { return mail.summary(rank, index); });
     Distribution distribution{.floor = larger(kLowestLogit, whole.peak - row.controls.min_p_gap),
                               .peak = whole.peak,
                               .mass = whole.mass};
-    if (whole.usable() && row.awaits(kListedTopKStage)) apply_lists(team, index, distribution);
+    if (whole.usable() && row.awaits(kListedTopKStage)) apply_lists(block, index, distribution);
     if (row.awaits(kSearchedTopKStage | kNucleusStage)) {
-      for (int bin = team.member(); bin < kBins; bin += team.size()) histograms.own(index)[bin] = 0;
+      for (int bin = block.thread(); bin < kBins; bin += block.size())
+        histograms.own(index)[bin] = 0;
     }
-    team.sync();
-    if (!team.leads()) return;
+    block.sync();
+    if (!block.leads()) return;
     row.distribution = distribution;
     row.open = whole.usable();
   }
 
  private:
-  template <class Team>
-  OUTRIDER_PORTABLE void apply_lists(Team& team, int index, Distribution& distribution) const {
+  template <class Block>
+  OUTRIDER_PORTABLE void apply_lists(Block& block, int index, Distribution& distribution) const {
     const Controls& controls = batch.rows[index].controls;
     const MergedLists lists{mail, index, controls.top_k};
     const auto count = [](float /*logit*/) { return Mass{1}; };
@@ -135,16 +135,16 @@ struct ReceiveHead {
       return mass_of(logit, distribution.peak, controls.scale);
     };
     float& floor = distribution.floor;
-    floor = lists.cut(team, floor, controls.top_k, count);
-    Mass mass = lists.total(team, floor, weigh);
+    floor = lists.cut(block, floor, controls.top_k, count);
+    Mass mass = lists.total(block, floor, weigh);
     if (controls.top_p < 1) {
-      floor = lists.cut(team, floor, nucleus_mass(mass, controls.top_p), weigh);
-      mass = lists.total(team, floor, weigh);
+      floor = lists.cut(block, floor, nucleus_mass(mass, controls.top_p), weigh);
+      mass = lists.total(block, floor, weigh);
     }
     distribution.mass = static_cast<float>(mass) / kMassOfPeak;
   }
 };
 
-using HeadPass = Exchange<SendHead, ReceiveHead>;
+using PeakPass = Exchange<SendPeak, ReceivePeak>;
 
 }  // namespace outrider

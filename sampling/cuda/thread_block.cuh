@@ -4,13 +4,13 @@
 
 #include "core/cuda/launch.cuh"
 #include "core/cuda/warp.cuh"
-#include "sampling/team.h"
+#include "sampling/thread_block.h"
 
 namespace outrider {
 
-// A thread block as a team. cpu/team.h documents the members.
+// CpuBlock documents the interface.
 template <int kSize>
-class BlockTeam {
+class CudaBlock {
  public:
   static constexpr int kWarps = kSize / kWarpSize;
 
@@ -20,10 +20,10 @@ class BlockTeam {
     uint64_t cached[kWarpSize];
   };
 
-  __device__ explicit BlockTeam(Shared& shared) : shared_(shared) {}
+  __device__ explicit CudaBlock(Shared& shared) : shared_(shared) {}
 
   __device__ static constexpr int size() { return kSize; }
-  __device__ static int member() { return threadIdx.x; }
+  __device__ static int thread() { return threadIdx.x; }
   __device__ static bool leads() { return threadIdx.x == 0; }
   __device__ Scratch& scratch() { return shared_.scratch; }
   __device__ static void sync() { __syncthreads(); }
@@ -33,8 +33,8 @@ class BlockTeam {
   __device__ const T& cache(const T& value) {
     static_assert(sizeof(T) <= sizeof(shared_.cached) && alignof(T) == sizeof(uint64_t));
     sync();
-    if (member() < sizeof(T) / sizeof(uint64_t)) {
-      shared_.cached[member()] = reinterpret_cast<const uint64_t*>(&value)[member()];
+    if (thread() < sizeof(T) / sizeof(uint64_t)) {
+      shared_.cached[thread()] = reinterpret_cast<const uint64_t*>(&value)[thread()];
     }
     sync();
     return *reinterpret_cast<const T*>(shared_.cached);
@@ -98,7 +98,7 @@ class BlockTeam {
     return uint64_t{high} << 32 | __reduce_max_sync(kAllLanes, low);
   }
 
-  // Shows the whole team each warp's last value.
+  // Shows the whole block each warp's last value.
   template <class T>
   __device__ const T* publish(const T& value) {
     static_assert(sizeof(T) <= sizeof(uint4));
@@ -115,27 +115,27 @@ class BlockTeam {
 inline constexpr int kResidentThreads = 1024;  // per multiprocessor, so 64 registers each
 // GPUs for data centres hold 32 blocks on a multiprocessor, and the others 16 or 24.
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-inline constexpr int kMaxResidentTeams = 32;
+inline constexpr int kMaxResidentBlocks = 32;
 #else
-inline constexpr int kMaxResidentTeams = 16;
+inline constexpr int kMaxResidentBlocks = 16;
 #endif
 
 template <class Body>
-__global__ void __launch_bounds__(Body::kTeamSize,
-                                  std::min(kMaxResidentTeams, kResidentThreads / Body::kTeamSize))
-    team_kernel(const __grid_constant__ Body body) {
-  using Team = BlockTeam<Body::kTeamSize>;
-  __shared__ typename Team::Shared shared;
-  Team team(shared);
+__global__ void __launch_bounds__(Body::kBlockSize,
+                                  std::min(kMaxResidentBlocks, kResidentThreads / Body::kBlockSize))
+    pass_kernel(const __grid_constant__ Body body) {
+  using Block = CudaBlock<Body::kBlockSize>;
+  __shared__ typename Block::Shared shared;
+  Block block(shared);
   release_successor();
   await_inputs();
-  body(team, static_cast<int>(blockIdx.x));
+  body(block, static_cast<int>(blockIdx.x));
 }
 
 template <class Body>
-void cuda_for_each_team(Device& device, int count, const Body& body) {
-  launch(as_cuda(device), team_kernel<Body>,
-         {.grid = count, .block = Body::kTeamSize, .starts_early = true}, body);
+void cuda_for_each_block(Device& device, int count, const Body& body) {
+  launch(as_cuda(device), pass_kernel<Body>,
+         {.grid = count, .block = Body::kBlockSize, .uses_pdl = true}, body);
 }
 
 }  // namespace outrider

@@ -1,25 +1,25 @@
 #pragma once
 
-// A pass is written once, for a team of threads that works on one row or tile: a thread block on
-// the GPU, and a single thread on the CPU. All members must make the same calls to sync(),
-// cache(), reduce() and sum_before().
+// A pass is written once, for a thread block that works on one row or tile. On the CPU a block has
+// a single thread. All threads must make the same calls to sync(), cache(), reduce() and
+// sum_before().
 
 #include "sampling/controls.h"
 #include "sampling/tokens.h"
 
 namespace outrider {
 
-// Team sizes on the GPU. They fix the order of floating-point sums, so no batch may change them.
-inline constexpr int kRowTeamSize = 512;
-inline constexpr int kTileTeamSize = 256;
-inline constexpr int kChainTeamSize = 32;
+// Block sizes on the GPU. They fix the order of floating-point sums, so no batch may change them.
+inline constexpr int kRowBlockSize = 512;
+inline constexpr int kTileBlockSize = 256;
+inline constexpr int kChainBlockSize = 32;
 
 inline constexpr int kQueueCapacity = 2048;
 inline constexpr int kPoolCapacity = 512;
 inline constexpr int kBinBits = 9;
 inline constexpr int kBins = 1 << kBinBits;
 
-// The memory that a team shares. It starts undefined.
+// The memory that a block shares. It starts undefined.
 struct Scratch {
   uint32_t queued;
   uint16_t queue[kQueueCapacity];  // groups to visit
@@ -53,7 +53,7 @@ struct Smallest {
   }
 };
 
-// A row's groups, cut into equal runs for several teams.
+// A row's groups, cut into equal runs for several blocks.
 struct Tiling {
   Range groups;
   int tiles = 1;
@@ -69,18 +69,18 @@ struct Tiling {
 // The parts of a pass before and after an all-gather. A lone rank runs both in one launch.
 template <class Send, class Receive>
 struct Exchange {
-  static constexpr int kTeamSize = Send::kTeamSize;
+  static constexpr int kBlockSize = Send::kBlockSize;
 
   Send send;
   Receive receive;
   bool sends = true;
   bool receives = true;
 
-  template <class Team>
-  OUTRIDER_PORTABLE void operator()(Team& team, int index) const {
-    if (sends) send(team, index);
-    team.sync();
-    if (receives) receive(team, index);
+  template <class Block>
+  OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
+    if (sends) send(block, index);
+    block.sync();
+    if (receives) receive(block, index);
   }
 };
 
