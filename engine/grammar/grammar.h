@@ -5,11 +5,16 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/portable.h"
 
 namespace outrider {
+
+// The special token round each string in Gemma 4's tool calls, and so in a structural tag's style
+// "gemma". cmake/xgrammar_fixes.cmake marks it there.
+inline constexpr std::string_view kGemmaQuote = R"(<|"|>)";
 
 struct Vocabulary {
   std::vector<std::string> bytes;  // what each id decodes to; a special token's is its name

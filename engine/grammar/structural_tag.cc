@@ -9,9 +9,6 @@ namespace {
 
 using TagJson = nlohmann::ordered_json;  // a schema's properties are generated in their order
 
-// XGrammar writes it round each string of the style "gemma". cmake/xgrammar_fixes.cmake marks it.
-constexpr const char* kGemmaQuote = R"(<|"|>)";
-
 bool holds_literals(const std::string& key) {
   return key != "json_schema" && key != "grammar" && key != "pattern";
 }
@@ -41,8 +38,8 @@ std::string TagWriter::rewrite(const std::string& tag) {
     if (!node.is_structured()) continue;
     for (const auto& item : node.items()) {
       if (item.key() == "style" && item.value() == "gemma") {
-        require(mark(kGemmaQuote) != kGemmaQuote, "the style gemma needs the special token ",
-                kGemmaQuote);
+        require(mark(std::string(kGemmaQuote)) != kGemmaQuote,
+                "the style gemma needs the special token ", kGemmaQuote);
       }
       if (holds_literals(item.key())) open.push_back(&item.value());
     }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "engine/grammar/grammar.h"
 #include "server/reply/tools.h"
 
 // Gemma 4 writes call:N{K:V}. That is JSON, but a key has no quotes, and a string is raw text
@@ -11,7 +12,6 @@
 namespace outrider {
 
 inline constexpr std::string_view kGemmaCall = "call:";
-inline constexpr std::string_view kGemmaQuote = R"(<|"|>)";
 
 // `quote` is kGemmaQuote as it stands in `text`, which MarkerCodes decides.
 std::optional<ToolCall> read_gemma_call(std::string_view text, std::string_view quote);
