@@ -19,7 +19,8 @@ class FakeEngine final : public Engine {
  public:
   RequestHandle submit(Request request, OutputSink sink) override {
     const std::lock_guard lock(mutex_);
-    if (refusal_) throw Error(*refusal_);
+    // A copy would share its message by a count inside libstdc++, which TSan does not see.
+    if (refusal_) throw Error(refusal_->code(), refusal_->what());
     submitted_.push_back({std::move(request), std::move(sink)});
     changed_.notify_all();
     return submitted_.size() - 1;
