@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "bench/step/traced_ops.h"
 #include "core/hash.h"
 #include "engine/model/batch_buffers.h"
 #include "engine/model/decoder.h"
@@ -15,7 +16,7 @@
 namespace outrider {
 namespace {
 
-constexpr int kMaxRows = 2048;
+constexpr int kMaxRows = kMaxInvarianceRows;
 constexpr int kProbeTokens = 300;
 constexpr int kComparedRows = 8;
 constexpr int kSlotPages = kMaxRows / kPageTokens;
@@ -28,11 +29,19 @@ ModelSpec all_rows_spec(const EngineConfig& config) {
   return spec;
 }
 
+// A batch of the probe's positions amid rows of two other sequences.
+struct Placement {
+  int rows_before = 0;
+  Range positions;
+  int rows_after = 0;
+};
+
 class ProbedModel {
  public:
-  ProbedModel(Device& device, const EngineConfig& config)
+  ProbedModel(Device& device, Ops& ops, const EngineConfig& config)
       : device_(device),
-        decoder_({device, *communicator_, *ops_}, all_rows_spec(config)),
+        ops_(device, ops),
+        decoder_({device, *communicator_, ops_}, all_rows_spec(config)),
         logits_(device, DType::kFloat32, kMaxRows, decoder_.shard().vocab_width) {
     std::vector<int32_t> numbers(tokens_.size());
     std::iota(numbers.begin(), numbers.end(), 0);
@@ -57,8 +66,9 @@ class ProbedModel {
     forward(std::array{Chunk{kProbe, {kSave.position, position}}});
   }
 
-  // The logits of the probe's last positions, up to kComparedRows, amid rows of other sequences.
-  std::vector<float> run(int rows_before, Range positions, int rows_after) {
+  // The logits of the probe's last positions, up to kComparedRows.
+  std::vector<float> run(const Placement& placement) {
+    const auto& [rows_before, positions, rows_after] = placement;
     for (const Role role : {kBefore, kAfter}) decoder_.admit_state(role, role);
     const Chunk chunks[] = {
         {kBefore, {0, rows_before}}, {kProbe, positions}, {kAfter, {0, rows_after}}};
@@ -70,6 +80,14 @@ class ProbedModel {
     device_.copy(values.data(), kept.data, kept.bytes());
     device_.synchronize();
     return values;
+  }
+
+  // What each op makes of the probe's last position.
+  std::vector<OpResult> trace(const Placement& placement) {
+    rewind(placement.positions.begin);
+    ops_.start_trace(placement.rows_before + placement.positions.size() - 1);
+    run(placement);
+    return ops_.finish_trace();
   }
 
  private:
@@ -84,7 +102,7 @@ class ProbedModel {
 
   Device& device_;
   std::unique_ptr<Communicator> communicator_ = make_communicator(device_);
-  std::unique_ptr<Ops> ops_ = make_ops(device_);
+  TracedOps ops_;
   Decoder decoder_;
   MatrixBuffer logits_;
   BatchBuffers buffers_{device_, kMaxRows};
@@ -98,7 +116,7 @@ std::vector<float> one_row_at_a_time(ProbedModel& model) {
   std::vector<float> previous;
   model.rewind(0);
   for (int position = 0; position < kProbeTokens; ++position) {
-    std::vector<float> row = model.run(0, {position, position + 1}, 0);
+    std::vector<float> row = model.run({.positions = {position, position + 1}});
     ensure(std::ranges::all_of(row, [](float x) { return std::isfinite(x); }) && row != previous,
            "the logits at position ", position, " would make the comparison meaningless");
     if (position >= kProbeTokens - kComparedRows) {
@@ -109,23 +127,46 @@ std::vector<float> one_row_at_a_time(ProbedModel& model) {
   return last_rows;
 }
 
+bool agrees(ProbedModel& model, const Placement& placement, std::span<const float> standard) {
+  model.rewind(placement.positions.begin);
+  const std::vector<float> got = model.run(placement);
+  return std::memcmp(got.data(), standard.last(got.size()).data(), std::span(got).size_bytes()) ==
+         0;
+}
+
+// Another order of sums differs in every run, and at one op. A race does so only now and then, and
+// one between kernels not at all in a trace.
+std::string diagnose(ProbedModel& model, const Placement& placement) {
+  constexpr int kRuns = 8;
+  const std::vector<float> standard = one_row_at_a_time(model);  // which also mends the probe's KV
+  const std::vector<OpResult> alone = model.trace({.positions = {kProbeTokens - 1, kProbeTokens}});
+  const std::vector<OpResult> batched = model.trace(placement);
+  int failures = 0;
+  for (int run = 0; run < kRuns; ++run) failures += agrees(model, placement, standard) ? 0 : 1;
+  const auto first = std::ranges::mismatch(alone, batched).in1;
+  return concat(", and so in ", failures, " of ", kRuns, " more runs. With a wait after each, ",
+                first == alone.end() ? "no op differs"
+                                     : concat("the first op to differ is number ",
+                                              first - alone.begin(), ": ", first->op));
+}
+
 }  // namespace
 
-int check_row_invariance(Device& device, const EngineConfig& config) {
-  ProbedModel model(device, config);
+int check_row_invariance(Device& device, Ops& ops, const EngineConfig& config) {
+  ProbedModel model(device, ops, config);
   const std::vector<float> standard = one_row_at_a_time(model);
   int compared = 0;
   for (const int rows :
-       {2, 5, 8, 9, 16, 17, 32, 33, 64, 100, 129, 256, 300, 512, 1000, 1280, 2048}) {
+       {2, 5, 8, 9, 16, 17, 32, 33, 64, 100, 129, 256, 300, 512, 1000, 1280, kMaxRows}) {
     for (const int own : {1, 5, 16, kProbeTokens}) {
       const int others = rows - own;
       if (others < 0) continue;
       for (const int before : {0, others / 2, others}) {
-        model.rewind(kProbeTokens - own);
-        const auto got = model.run(before, {kProbeTokens - own, kProbeTokens}, others - before);
-        const float* expected = &standard[standard.size() - got.size()];
-        ensure(std::memcmp(got.data(), expected, got.size() * sizeof(float)) == 0, own,
-               " rows from row ", before, " of ", rows, " have other logits than alone");
+        const Placement placement{before, {kProbeTokens - own, kProbeTokens}, others - before};
+        if (!agrees(model, placement, standard)) {
+          fail(ErrorCode::kInternal, own, " rows from row ", before, " of ", rows,
+               " have other logits than alone", diagnose(model, placement));
+        }
         compared += std::min(own, kComparedRows);
       }
     }

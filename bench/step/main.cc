@@ -300,8 +300,8 @@ class StepBench {
     if (!wanted(name)) return;
     EngineConfig config = bench_config(folder, 1, {}, quantization);
     config.kv_cache_dtype = kv_type;
-    figures_[name] =
-        naming_model(name, folder, [&] { return check_row_invariance(*device_, config); });
+    figures_[name] = naming_model(
+        name, folder, [&] { return check_row_invariance(*device_, *make_ops(*device_), config); });
   }
 
   void time_shard(const std::string& name, int ranks, const SpeculationOptions& speculation) {

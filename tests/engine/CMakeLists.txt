@@ -14,8 +14,8 @@ outrider_test(engine
           fit_test.cc resolve_test.cc
           draft/lookup_test.cc draft/methods_test.cc step/faults_test.cc step/prefix_cache_test.cc
           step/promise_test.cc step/ratio_rule_test.cc step/recurrent_test.cc
-          step/scoring_test.cc step/sliding_test.cc
-  LIBRARIES outrider::engine_test_support)
+          step/scoring_test.cc step/sliding_test.cc step/full_shape_check_test.cc
+  LIBRARIES outrider::engine_test_support outrider::invariance)
 target_compile_definitions(engine_test PRIVATE OUTRIDER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 outrider_test(grammar
