@@ -93,8 +93,11 @@ void Completion::submit(ApiCall call) {
   reply_weight_ = weight(request.alternatives());
   scored_weight_ = request.prompt_logprobs ? weight(*request.prompt_logprobs) : 0;
   echoed_weight_ = call.echoes_prompts ? 1 : 0;
-  untaken_choices_ = open_choices_ = request.replies();
-  backlog_ = ReplyBacklog(open_choices_, is_streamed_ ? kEventTokens : SIZE_MAX);
+  {
+    const std::lock_guard lock(mutex_);  // since unread_.add(), cut_off() may run at any time
+    untaken_choices_ = open_choices_ = request.replies();
+    backlog_ = ReplyBacklog(open_choices_, is_streamed_ ? kEventTokens : SIZE_MAX);
+  }
   Ticket ticket = context_.service.generate(std::move(call.request),
                                             std::bind_front(&Completion::receive, this));
   update([&] {
