@@ -1,6 +1,7 @@
 """Rounds of mixed traffic against a server whose KV pool is far too small for it."""
 
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ from bench.soak.transcript import TIMEOUT_S, Call, Transcript, read_to_the_end
 from bench.soak.workload import CONTEXT_TOKENS, MAX_DRAFTS, Conduct, Request, Visit, Workload
 
 CLIENTS = 48
-REQUESTS_PER_ROUND = 400  # the server drops an HTTP client that stalls for over a minute
+REQUESTS_PER_ROUND = 400
+LONGEST_STALL_S = 40  # the server drops an HTTP client that stalls for over a minute
 HYBRID_STATES = 8  # about as many requests as the KV pool can hold, so that both run short
 SLIDING_TOKENS = 256  # likewise
 
@@ -88,32 +90,45 @@ class Soak:
         self._server = server
         self._clients = clients
         self._references = references
+        self._stalled: list[tuple[float, Visit, Call]] = []  # each with the time when it began
+        self._stalled_lock = threading.Lock()
         self.tally: Counter[str] = Counter()
 
     def run_round(self, visits: list[Visit]) -> None:
-        """Stalled clients stay so until all others are served and the engine has emptied."""
+        """Clients stall until the engine has emptied, or on a slow machine for LONGEST_STALL_S."""
         self._cached_marker_tokens()
         expect(self._cached_marker_tokens() > 0, "the marker did not enter the prefix cache")
         with ThreadPoolExecutor(CLIENTS) as pool:
-            calls = list(pool.map(self._begin, visits))
+            list(pool.map(self._begin, visits))
         probes.await_idle(self._server, TIMEOUT_S)
-        for visit, call in zip(visits, calls, strict=True):
-            if visit.conduct.stalls:
-                self._end(visit, call)
+        stalls = sum(visit.conduct.stalls for visit in visits)
+        self.tally["stalls ended early"] += stalls - len(self._stalled)
+        self._end_stalls(longer_than_s=0)
         self.tally.update(f"clients that {visit.conduct.value}" for visit in visits)
         expect(self._cached_marker_tokens() == 0, "the traffic evicted nothing from the cache")
         self.tally["rounds that evicted a cached prompt"] += 1
         probes.await_idle(self._server, TIMEOUT_S)
 
-    def _begin(self, visit: Visit) -> Call:
+    def _begin(self, visit: Visit) -> None:
         call = self._clients.send(visit)
         if visit.conduct is not Conduct.READS:
             for _ in range(visit.parts_to_read):
                 if not call.read_part():
                     break
-        if not visit.conduct.stalls:
+        if visit.conduct.stalls:
+            with self._stalled_lock:
+                self._stalled.append((time.monotonic(), visit, call))
+        else:
             self._end(visit, call)
-        return call
+        self._end_stalls(LONGEST_STALL_S)
+
+    def _end_stalls(self, longer_than_s: float) -> None:
+        with self._stalled_lock:
+            latest_s = time.monotonic() - longer_than_s
+            due = [stall for stall in self._stalled if stall[0] <= latest_s]
+            del self._stalled[: len(due)]
+        for _, visit, call in due:
+            self._end(visit, call)
 
     def _end(self, visit: Visit, call: Call) -> None:
         reference = self._references[visit.request]

@@ -32,6 +32,13 @@ def test_mixed_traffic_with_recurrent_or_sliding_layers(kind, build_dir, device,
     assert results.number("prefix_hit_tokens") > 0
 
 
+def test_stalls_that_would_outlast_the_servers_patience_end_early_and_are_counted(rig, monkeypatch):
+    monkeypatch.setattr(mixed, "LONGEST_STALL_S", 0)
+    results = Results()
+    mixed.run(rig, requests=200, seed=1, results=results)
+    assert results.number("stalls ended early") == 4
+
+
 def test_one_wrong_token_fails_the_soak(rig, monkeypatch):
     ask_alone = mixed.ask_alone
 
