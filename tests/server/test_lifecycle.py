@@ -150,7 +150,8 @@ def test_a_step_hangs_while_heartbeats_go_on(build_dir, watched, ranks):
         with main_thread_held(pids[-1]):
             code, message = failure_of(lambda: list(stream))
             assert code == StatusCode.UNAVAILABLE
-            assert re.match(rf"a step has made no progress for 2.0 s on .*{pids[-1]}", message)
+            limit = r"2\.0" if ranks == 1 else r"2\.\d"  # several get their time on the links too
+            assert re.match(rf"a step has made no progress for {limit} s on .*{pids[-1]}", message)
             assert_server_fails(server, message, pids)
 
 
