@@ -38,6 +38,10 @@ def status_of(server, key: str) -> int:
     return int(re.search(rf"{key}:\s+(\d+) kB", status)[1]) << 10
 
 
+def has_thread_sanitizer(build_dir: Path) -> bool:
+    return b"__tsan_init" in (build_dir / "outrider").read_bytes()
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     model = TinyModel(layers=1, vocab_size=TOKENIZER_SIZE + 1, max_positions=CONTEXT_TOKENS)
@@ -63,7 +67,8 @@ def capped(build_dir, device, folder):
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
         before = status_of(server, "VmRSS")
         yield server
-        assert status_of(server, "VmHWM") - before < HEADROOM_BYTES * 0.85
+        if not has_thread_sanitizer(build_dir):  # whose shadow multiplies resident memory
+            assert status_of(server, "VmHWM") - before < HEADROOM_BYTES * 0.85
         await_idle(server, timeout_s=20)
         assert server.client.generate(prompt="The", stopping={"max_tokens": 2}).token_ids
 
