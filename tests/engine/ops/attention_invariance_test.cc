@@ -45,6 +45,15 @@ class Arrangements {
     }
   }
 
+  // So a few rows also meet the kernel for prefill.
+  void check_beside_a_prompt() {
+    const Piece prompt{1, 0, lengths_[1]};
+    for (const int rows : {1, 5, 9}) {
+      check("before a prompt", {across_an_edge(rows), prompt});
+      check("after a prompt", {prompt, {0, test_.positions.end - rows, rows}});
+    }
+  }
+
   void check_company() {
     for (const int others : {1, 2, 7, 30, 70, 140, kMaxOthers}) {
       for (const int rows : {1, 6}) {
@@ -116,6 +125,7 @@ void check_invariance(Rig& rig, const InvarianceCase& test) {
   arrangements.check_chunks();
   arrangements.check_decoding();
   arrangements.check_verification();
+  arrangements.check_beside_a_prompt();
   arrangements.check_company();
 }
 

@@ -225,6 +225,13 @@ TEST_P(OpsTest, ExpertsAreAccurateAndRowInvariant) {
   }
 }
 
+// As in gpt-oss: rows end in half a tile, and a thread block takes several experts in turn.
+TEST_P(OpsTest, FourBitExpertsAreRowInvariantInMoreTilesThanMultiprocessors) {
+  if (on_cpu()) GTEST_SKIP() << "the CPU has no thread blocks";
+  const ExpertsCase test{32, 4, 1344, 576, 200, true, {}, 0, false, kFourBitKinds[5], true};
+  run_large_case(test.name(), [&](Rig& rig) { check_experts(rig, test); });
+}
+
 TEST_P(OpsTest, ScoresThatAreNotNumbersSpoilOnlyTheirOwnRow) {
   run_case("experts", [](Rig& rig) {
     ExpertsProblem problem(rig, {6, 3, 32, 16, 4, true});
