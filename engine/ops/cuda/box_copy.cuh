@@ -30,6 +30,14 @@ __device__ inline void arrive_in_block(PhaseBarrier& barrier, int block) {
       : "memory");
 }
 
+// Comes between a warp's loads from a stage and the arrival that lets the copy engine refill it.
+// While other blocks keep the load unit busy, the arrival would overtake those loads, which then
+// read the next contents. So the warp first stores a `digest` that depends on all of them, to a
+// `sink` that nobody reads. fence.proxy.async would also wait for loads from global memory.
+__device__ inline void await_shared_loads(uint32_t digest, uint32_t sink) {
+  asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(sink), "r"(digest) : "memory");
+}
+
 // Writes four values to the same place in one of the cluster's blocks, and counts their bytes at
 // its barrier.
 __device__ inline void send_to_block(int block, const float4* place, const float (&four)[4],

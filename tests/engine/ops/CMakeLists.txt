@@ -5,6 +5,7 @@ outrider_test(ops
           norm_test.cc rope_test.cc
   LIBRARIES outrider::cache outrider::ops)
 if(OUTRIDER_WITH_CUDA)
-  target_sources(ops_test PRIVATE cuda/four_bit_test.cc cuda/gemm_test.cc cuda/dense_gemm_test.cc)
+  target_sources(ops_test PRIVATE
+    cuda/crowding_test.cc cuda/dense_gemm_test.cc cuda/four_bit_test.cc cuda/gemm_test.cc)
 endif()
 set_target_properties(ops_test PROPERTIES UNITY_BUILD_BATCH_SIZE 9)

@@ -306,9 +306,6 @@ class WarpgroupAttention {
   ValueSums<kHeadDim> sums_ = {};
 };
 
-// The compiler keeps the result in a uniform register, and cannot choose to compute it again.
-__device__ uint32_t uniform(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
-
 // Grid: QueryBlocks.
 template <class T, int kHeadDim, bool kFp8>
 __global__ void __launch_bounds__(kThreads, 1)

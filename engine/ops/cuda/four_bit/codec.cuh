@@ -3,7 +3,7 @@
 // A codec holds one lane's share of a four-bit tile (four_bit.h), and widens it step by step into
 // the tensor cores' operand a. A step is 16 inputs. The operand's rows r and r + 8 are the tile's
 // rows 2r and 2r + 1. Decoding is as fast as memory only if a step takes about 20 instructions, so
-// all of it is done on pairs of values.
+// all of it is done on pairs of values. Its digest() is for await_shared_loads().
 
 #include "engine/ops/cuda/tensor_core.cuh"
 #include "engine/ops/weight.h"
@@ -74,6 +74,15 @@ class TileCodes {
     load_words<4>(words_ + 4, own + kWarpSize * kChunkBytes);
   }
 
+  // A value that depends on each load of the codes and of these.
+  template <int kWords>
+  __device__ uint32_t digest_with(const uint32_t (&words)[kWords], int words_to_a_load = 1) const {
+    uint32_t digest = words_[0] ^ words_[4];
+#pragma unroll
+    for (int i = 0; i < kWords; i += words_to_a_load) digest ^= words[i];
+    return digest;
+  }
+
   uint32_t words_[kTileSteps];
 };
 
@@ -99,6 +108,8 @@ class Int4Codec : public TileCodes {
                    : "memory");
     }
   }
+
+  __device__ uint32_t digest() const { return digest_with(scales_) + digest_with(zeros_); }
 
   __device__ void widen(int step, uint32_t (&a)[4]) const {
     const int part = step * kParts / kTileSteps;
@@ -152,6 +163,8 @@ class SymmetricInt4Codec : public TileCodes {
     }
   }
 
+  __device__ uint32_t digest() const { return digest_with(scales_); }
+
   __device__ void widen(int step, uint32_t (&a)[4]) const {
     const auto times = [&](uint32_t factors) {
       return same_bits<uint32_t>(
@@ -184,6 +197,8 @@ class Fp4Codec : public TileCodes {
     load_codes(tile);
     load_words<kGroups / 2>(scales_, tile + FourBitTile{false, kGroups}.scale_byte(first_row(), 0));
   }
+
+  __device__ uint32_t digest() const { return digest_with(scales_, kGroups / 2); }
 
   __device__ void widen(int step, uint32_t (&a)[4]) const {
     const int group = step * kGroups / kTileSteps;

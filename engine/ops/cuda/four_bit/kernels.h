@@ -8,8 +8,9 @@
 
 namespace outrider {
 
-// For any GPU: the first for a few rows, and the second for many.
-void launch_streamed_four_bit(CudaDevice& device, const Gemm& gemm);
+// For any GPU: the first for a few rows, and the second for many. A `cluster` needs Hopper, and is
+// a wish: see StreamPlan.
+void launch_streamed_four_bit(CudaDevice& device, const Gemm& gemm, int cluster = 1);
 void launch_portable_four_bit(CudaDevice& device, const Gemm& gemm);
 
 // For Hopper: see has_tiled_linear(). The tiling must suit.

@@ -20,29 +20,29 @@ struct WarpTask {
       : warp(index),
         strips(plan.own_strips().size()),
         chain_warps(strips * plan.halves),
-        chain(warp / chain_warps),
-        mate(warp - chain * chain_warps),
+        own_chain(warp / chain_warps),
+        chain(own_chain + (plan.cluster > 1 ? blockIdx.x * plan.block_chains : 0)),
+        mate(warp - own_chain * chain_warps),
         is_up(mate >= strips),
         strip(plan.own_strips().begin + mate - (is_up ? strips : 0)) {}
 
   int warp;
   int strips;  // of the block
   int chain_warps;
+  int own_chain;  // its number among the block's
   int chain;
   int mate;  // its number among the chain's warps
   bool is_up;
   int strip;
 };
 
-// The compiler would work an address out afresh in every turn, from slow special registers.
-__device__ uint32_t kept(uint32_t value) { return __shfl_sync(kAllLanes, value, 0); }
-
-// A warp's weights, a turn at a time. Each stage of its ring has a barrier after its tiles.
+// A warp's weights, a turn at a time. Each stage of its ring has a barrier and a sink after its
+// tiles.
 class WeightStream {
  public:
   __device__ WeightStream(const StreamPlan& plan, uint32_t memory, int expert, const WarpTask& task)
       : plan_(plan),
-        ring_(kept(memory + plan.ring_offset(task.warp))),
+        ring_(uniform(memory + plan.ring_offset(task.warp))),
         stage_(ring_),
         end_(ring_ + plan.ring_bytes) {
     const FourBitChains& chains = plan.chains;
@@ -66,8 +66,9 @@ class WeightStream {
   __device__ uint32_t tile(int index) const { return stage_ + index * plan_.tile_bytes; }
   __device__ void await_turn() const { barrier_of(stage_).await_phase(lap_); }
 
-  // Once the turn's tiles are in registers.
-  __device__ void advance() {
+  // Takes the digest of the turn's tiles, which must have been asked for.
+  __device__ void advance(uint32_t digest) {
+    await_shared_loads(digest, stage_ + plan_.turn_bytes + sizeof(PhaseBarrier));
     __syncwarp();
     if (bytes_left_ > 0) fetch(stage_);
     stage_ += plan_.stage_bytes;
@@ -118,7 +119,7 @@ class InputStream {
  public:
   __device__ InputStream(const StreamPlan& plan, uint32_t memory, RowTile rows,
                          const WarpTask& task)
-      : plan_(plan), task_(task), memory_(kept(memory + task.chain * plan.chain_pitch)) {
+      : plan_(plan), task_(task), memory_(uniform(memory + task.own_chain * plan.chain_pitch)) {
     const bool by_turns = plan.phase_turns >= task.chain_warps || rows.rows == 1;
     const int first_row = by_turns ? 0 : task.mate;
     row_step_ = by_turns ? 1 : task.chain_warps;
@@ -143,7 +144,7 @@ class InputStream {
   // Returns where the next phase's first row is.
   __device__ uint32_t await_phase() {
     await_copies<kInputBuffers - 2>();
-    meet(2 + task_.chain, task_.chain_warps);
+    meet(2 + task_.own_chain, task_.chain_warps);
     fetch();
     return memory_ + buffer_;
   }
@@ -232,7 +233,7 @@ __device__ void multiply_chain(float (&sums)[kOctets][4], const StreamPlan& plan
       // In half a turn the second tile has zeros for inputs, and any sound weights will do.
       odd.load(weights.tile(tiles_left > 1 ? 1 : 0), plan.gemm.weight, plan.layout);
       multiply_tile(sums, even, places);
-      weights.advance();
+      weights.advance(even.digest() ^ odd.digest());
       tiles_left -= kTurnTiles;
       if (tiles_left > 0) weights.await_turn();
       even.load(weights.tile(0), plan.gemm.weight, plan.layout);
@@ -241,18 +242,63 @@ __device__ void multiply_chain(float (&sums)[kOctets][4], const StreamPlan& plan
   }
 }
 
-// A strip's first warp adds up its chains, and stores them. Each warp's sums pass through its ring.
-template <class Codec, int kOctets>
-__device__ void multiply_strips(const StreamPlan& plan, std::byte* memory, RowTile rows,
-                                const WarpTask& task) {
-  WeightStream weights(plan, shared_address(memory), rows.expert, task);
-  InputStream inputs(plan, shared_address(memory), rows, task);
-  const LaneOutputs<Codec, 2> outputs(plan.gemm,
-                                      {rows, task.strip * FourBitTile::kRows, plan.gemm.out.cols});
-  inputs.start();
-  release_successor();
-  float sums[2][kOctets][4] = {};
-  multiply_chain<Codec>(sums[0], plan, weights, inputs, rows.rows);
+// Where the sums of a strip's chains meet in a cluster. Its blocks take the strips in turn.
+class Inbox {
+ public:
+  __device__ Inbox(const StreamPlan& plan, std::byte* memory, const WarpTask& task)
+      : plan_(plan),
+        task_(task),
+        block_(task.mate % plan.cluster),
+        bytes_(memory + plan.inboxes_offset + task.mate / plan.cluster * plan.inbox_bytes) {}
+
+  __device__ void open() const {
+    if (is_own() && is_elected()) {
+      barrier().initialise(1);
+      arrive_expecting(barrier(), plan_.inbox_bytes - kChunkBytes);
+      publish_to_warpgroups();
+    }
+    __syncwarp();
+    synchronise_cluster();
+  }
+
+  // Returns whether this warp now has the strip's sums.
+  template <int kOctets>
+  __device__ bool add_chains(float (&sums)[kOctets][4]) const {
+    const auto place_of = [&](int chain, int octet) {
+      return reinterpret_cast<float4*>(bytes_) + (chain * kOctets + octet) * kWarpSize + lane();
+    };
+#pragma unroll
+    for (int octet = 0; octet < kOctets; ++octet)
+      send_to_block(block_, place_of(task_.chain, octet), sums[octet], barrier());
+    if (!is_own()) return false;
+    barrier().await_phase(0);
+#pragma unroll
+    for (int octet = 0; octet < kOctets; ++octet) {
+      memcpy(sums[octet], place_of(0, octet), sizeof(float4));
+#pragma unroll 1
+      for (int chain = 1; chain < plan_.chains.count; ++chain)
+        add_four(sums[octet], *place_of(chain, octet));
+    }
+    return true;
+  }
+
+ private:
+  __device__ bool is_own() const { return task_.own_chain == 0 && block_ == blockIdx.x; }
+  __device__ PhaseBarrier& barrier() const {
+    return *reinterpret_cast<PhaseBarrier*>(bytes_ + plan_.inbox_bytes - kChunkBytes);
+  }
+
+  const StreamPlan& plan_;
+  const WarpTask& task_;
+  int block_;
+  std::byte* bytes_;
+};
+
+// The same within a block, where a strip's first warp adds up its gates' chains and its ups'. Each
+// warp's sums pass through its ring.
+template <int kOctets>
+__device__ bool add_chains(float (&sums)[2][kOctets][4], const StreamPlan& plan, std::byte* memory,
+                           const WarpTask& task) {
   const auto place_of = [&](int of_warp, int octet) -> float4& {
     return reinterpret_cast<float4*>(memory +
                                      plan.ring_offset(of_warp))[octet * kWarpSize + lane()];
@@ -261,7 +307,7 @@ __device__ void multiply_strips(const StreamPlan& plan, std::byte* memory, RowTi
   for (int octet = 0; octet < kOctets; ++octet)
     place_of(task.warp, octet) = same_bits<float4>(sums[0][octet]);
   meet(1, task.chain_warps * plan.chains.count);
-  if (task.warp >= task.strips) return;
+  if (task.warp >= task.strips) return false;
 #pragma unroll 1
   for (int chain = 0; chain < plan.chains.count; ++chain) {
     const int warp = task.warp + chain * task.chain_warps;
@@ -271,10 +317,28 @@ __device__ void multiply_strips(const StreamPlan& plan, std::byte* memory, RowTi
       if (plan.gemm.gated) add_four(sums[1][octet], place_of(warp + task.strips, octet));
     }
   }
-  outputs.store(sums);
+  return true;
 }
 
-// Grid: (blocks of rows, shares of the strips).
+template <class Codec, int kOctets>
+__device__ void multiply_strips(const StreamPlan& plan, std::byte* memory, RowTile rows,
+                                const WarpTask& task) {
+  WeightStream weights(plan, shared_address(memory), rows.expert, task);
+  InputStream inputs(plan, shared_address(memory), rows, task);
+  const LaneOutputs<Codec, 2> outputs(plan.gemm,
+                                      {rows, task.strip * FourBitTile::kRows, plan.gemm.out.cols});
+  const Inbox inbox(plan, memory, task);
+  if (kHasWarpgroups && plan.cluster > 1) inbox.open();
+  inputs.start();
+  release_successor();
+  float sums[2][kOctets][4] = {};
+  multiply_chain<Codec>(sums[0], plan, weights, inputs, rows.rows);
+  const bool has_sums = kHasWarpgroups && plan.cluster > 1 ? inbox.add_chains(sums[0])
+                                                           : add_chains(sums, plan, memory, task);
+  if (has_sums) outputs.store(sums);
+}
+
+// Grid: (blocks of rows or of a cluster, shares of the strips).
 template <class Codec, int kOctets>
 __global__ void __launch_bounds__(kMaxStripWarps* kWarpSize, kOctets == 1 ? 2 : 1)
     streamed_four_bit_kernel(const __grid_constant__ StreamPlan plan) {
@@ -283,9 +347,10 @@ __global__ void __launch_bounds__(kMaxStripWarps* kWarpSize, kOctets == 1 ? 2 : 
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
   const WarpTask task(plan, warp);
   if (plan.gemm.awaits_routing()) await_inputs();
-  const RowTile rows = row_block<8 * kOctets>(plan.gemm);
+  const RowTile rows =
+      plan.cluster > 1 ? RowTile{0, 0, plan.gemm.in.rows} : row_block<8 * kOctets>(plan.gemm);
   // The vote tells the compiler that no lane diverges.
-  if (__all_sync(kAllLanes, rows.rows > 0 && task.chain < plan.chains.count)) {
+  if (__all_sync(kAllLanes, rows.rows > 0 && task.own_chain < plan.block_chains)) {
     multiply_strips<Codec, kOctets>(plan, memory, rows, task);
   } else if (blockIdx.x == 0 && blockIdx.y == 0) {
     await_inputs();
@@ -293,12 +358,13 @@ __global__ void __launch_bounds__(kMaxStripWarps* kWarpSize, kOctets == 1 ? 2 : 
 }
 
 template <int kOctets>
-void launch_strips(CudaDevice& device, const Gemm& gemm) {
-  const StreamPlan plan = plan_stream<8 * kOctets>(gemm, device.multiprocessors());
-  const LaunchShape shape{.grid = dim3(plan.row_blocks, plan.shares),
+void launch_strips(CudaDevice& device, const Gemm& gemm, int cluster) {
+  const StreamPlan plan = plan_stream<8 * kOctets>(gemm, device.multiprocessors(), cluster);
+  const LaunchShape shape{.grid = dim3(plan.row_blocks * plan.cluster, plan.shares),
                           .block = plan.warps * kWarpSize,
                           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
-                          .uses_pdl = true};
+                          .uses_pdl = true,
+                          .cluster_blocks = static_cast<unsigned>(plan.cluster)};
   with_element_type(gemm.in.dtype, [&]<class T>(T) {
     with_codec<T>(gemm.weight, [&]<class Codec>(CodecKind<Codec>) {
       const auto kernel = streamed_four_bit_kernel<Codec, kOctets>;
@@ -312,8 +378,8 @@ void launch_strips(CudaDevice& device, const Gemm& gemm) {
 
 }  // namespace
 
-void launch_streamed_four_bit(CudaDevice& device, const Gemm& gemm) {
-  usual_tile_rows(gemm) <= 8 ? launch_strips<1>(device, gemm) : launch_strips<2>(device, gemm);
+void launch_streamed_four_bit(CudaDevice& device, const Gemm& gemm, int cluster) {
+  (usual_tile_rows(gemm) <= 8 ? launch_strips<1> : launch_strips<2>)(device, gemm, cluster);
 }
 
 }  // namespace outrider

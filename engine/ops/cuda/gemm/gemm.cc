@@ -65,7 +65,9 @@ Fp8Rows CudaGemm::fp8_inputs(const LinearArgs& args) const {
 bool CudaGemm::launch(Gemm gemm) const {
   if (gemm.weight.is_four_bit()) {
     if (usual_tile_rows(gemm) <= (has_warpgroups_ ? 16 : 32)) {
-      launch_streamed_four_bit(device_, gemm);
+      // Clusters of four would not find a multiprocessor for each block.
+      const bool narrows = gemm.weight.outputs() <= gemm.weight.cols;
+      launch_streamed_four_bit(device_, gemm, has_warpgroups_ && narrows ? 2 : 1);
     } else if (has_warpgroups_) {
       launch_warpgroup_four_bit(device_, gemm,
                                 choose_four_bit_tiling(gemm, device_.multiprocessors()));

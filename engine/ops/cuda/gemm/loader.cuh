@@ -1,8 +1,8 @@
 #pragma once
 
-// The thread that feeds the ring. Weights do not wait for the kernel before this one. A lone thread
-// runs slowly, and the copies' "memory" clobbers keep the compiler from hoisting anything out of
-// its loop. So whatever can be is worked out beforehand, into members.
+// The two threads that feed the ring. The one with the weights does not wait for the kernel before
+// this one. A lone thread runs slowly, and the copies' "memory" clobbers keep the compiler from
+// hoisting anything out of its loop. So whatever can be is worked out beforehand.
 
 #include "core/cuda/launch.cuh"
 #include "engine/ops/cuda/gemm/plan.cuh"
@@ -42,96 +42,75 @@ class OperandLoader {
   int own_run_;
 };
 
-template <class Shape>
-class GemmLoader {
- public:
-  __device__ explicit GemmLoader(const GemmRing<Shape>& ring)
-      : plan_(ring.plan),
-        ring_(ring),
-        weights_(ring.plan.weight,
-                 ring.plan.rereads_weights ? CachePolicy::read_again() : CachePolicy::read_once()),
-        inputs_(ring.plan.in, CachePolicy::read_again()) {}
+// Calls body(tile, whether it is the last) for this thread block's tiles. Each is looked up while
+// the one before it loads.
+template <class Shape, class Body>
+__device__ void for_each_tile(const GemmPlan& plan, const Body& body) {
+  if (plan.gemm.awaits_routing()) await_inputs();
+  int unit = plan.first_unit();
+  Tile next;
+  for (bool has_next = plan.find_tile<Shape>(unit, next); has_next;) {
+    const Tile tile = next;
+    unit += plan.unit_step();
+    has_next = plan.find_tile<Shape>(unit, next);
+    body(tile, !has_next);
+  }
+}
 
-  __device__ void run() {
-    prefetch_description(plan_.in.map);
-    prefetch_description(plan_.weight.map);
-    if (Shape::kFp8) prefetch_description(plan_.in_scales);
-    if (plan_.gemm.awaits_routing()) await_inputs();
-    int unit = plan_.first_unit();
-    Tile next;
-    bool has_next = plan_.find_tile<Shape>(unit, next);
-    for (bool is_first = true; has_next; is_first = false) {
-      begin(next);
-      const int started_runs = is_first ? start_early() : 0;
-      unit += plan_.unit_step();
-      has_next = plan_.find_tile<Shape>(unit, next);
-      await_inputs();
+// An expert's rows come in as many boxes as they need. Box rows are then a power of two.
+__device__ inline int loaded_rows(const GemmPlan& plan, const Tile& tile) {
+  if (!plan.gemm.routing.present()) return plan.stage_rows;
+  return (tile.rows + plan.in.box_rows - 1) & -plan.in.box_rows;
+}
+
+// This opens each stage, for the inputs too. Runs past a row's end arrive as zeros.
+template <class Shape>
+__device__ void load_weights(GemmRing<Shape> ring) {
+  const GemmPlan& plan = ring.plan;
+  const OperandLoader loader(
+      plan.weight, plan.rereads_weights ? CachePolicy::read_again() : CachePolicy::read_once());
+  prefetch_description(plan.weight.map);
+  for_each_tile<Shape>(plan, [&](const Tile& tile, bool) {
+    const int stage_bytes =
+        Shape::kWeightBytes + Shape::kRuns * (loaded_rows(plan, tile) * kRunBytes +
+                                              (Shape::kFp8 ? plan.stage_rows * sizeof(float) : 0));
 #pragma unroll 1
-      for (int run = 0; run < plan_.runs; run += Shape::kRuns, ring_.advance()) {
-        if (ring_.lap > 0) ring_.drained().await_phase(ring_.lap - 1);
-        if (run >= started_runs) load_weights(ring_, run);
-        load_inputs(run);
-        if (run == plan_.release_run && !has_next) release_successor();
+    for (int run = 0; run < plan.runs; run += Shape::kRuns, ring.advance()) {
+      if (ring.lap > 0) ring.drained().await_phase(ring.lap - 1);
+      arrive_expecting(ring.filled(), stage_bytes);
+#pragma unroll
+      for (int panel = 0; panel < Shape::kPanels; ++panel) {
+        loader.load(ring.weights(0, panel), Shape::kPanelBytes,
+                    tile.weight_row + panel * plan.panel_distance, run, ring.filled());
       }
     }
-  }
+  });
+}
 
- private:
-  // An expert's rows come in as many boxes as they need. Box rows are then a power of two.
-  __device__ void begin(const Tile& tile) {
-    const bool grouped = plan_.gemm.routing.present();
-    const int rows =
-        grouped ? (tile.rows + plan_.in.box_rows - 1) & -plan_.in.box_rows : plan_.stage_rows;
-    first_row_ = tile.first_row;
-    weight_row_ = tile.weight_row;
-    boxed_rows_ = grouped ? rows : 1;
-    stage_bytes_ =
-        Shape::kWeightBytes +
-        Shape::kRuns * (rows * kRunBytes + (Shape::kFp8 ? plan_.stage_rows * sizeof(float) : 0));
-  }
-
-  // Fills the ring with weights, and returns how many runs that is.
-  __device__ int start_early() {
-    int run = 0;
+template <class Shape>
+__device__ void load_inputs(GemmRing<Shape> ring) {
+  const GemmPlan& plan = ring.plan;
+  const OperandLoader loader(plan.in, CachePolicy::read_again());
+  prefetch_description(plan.in.map);
+  if (Shape::kFp8) prefetch_description(plan.in_scales);
+  for_each_tile<Shape>(plan, [&](const Tile& tile, bool is_last) {
+    const int boxed_rows = plan.gemm.routing.present() ? loaded_rows(plan, tile) : 1;
+    await_inputs();
 #pragma unroll 1
-    for (auto ring = ring_; ring.lap == 0 && run < plan_.runs;
-         ring.advance(), run += Shape::kRuns) {
-      load_weights(ring, run);
-    }
-    return run;
-  }
-
-  // This opens the stage, for the inputs too. Runs past a row's end arrive as zeros.
-  __device__ void load_weights(const GemmRing<Shape>& ring, int first_run) const {
-    arrive_expecting(ring.filled(), stage_bytes_);
-#pragma unroll
-    for (int panel = 0; panel < Shape::kPanels; ++panel) {
-      weights_.load(ring.weights(0, panel), Shape::kPanelBytes,
-                    weight_row_ + panel * plan_.panel_distance, first_run, ring.filled());
-    }
-  }
-
-  __device__ void load_inputs(int first_run) const {
-    int row = 0;
+    for (int run = 0; run < plan.runs; run += Shape::kRuns, ring.advance()) {
+      if (ring.lap > 0) ring.drained().await_phase(ring.lap - 1);
+      int row = 0;
 #pragma unroll 1
-    do {
-      inputs_.load(ring_.inputs(0) + row * kRunBytes, plan_.stage_rows * kRunBytes,
-                   first_row_ + row, first_run, ring_.filled());
-      row += plan_.in.box_rows;
-    } while (row < boxed_rows_);
-    if (Shape::kFp8)
-      load_box(ring_.scales(0), {plan_.in_scales, first_run, first_row_}, ring_.filled());
-  }
-
-  const GemmPlan& plan_;
-  GemmRing<Shape> ring_;
-  OperandLoader weights_;
-  OperandLoader inputs_;
-  // Of the tile in hand.
-  int first_row_;
-  int weight_row_;
-  int boxed_rows_;
-  int stage_bytes_;
-};
+      do {
+        loader.load(ring.inputs(0) + row * kRunBytes, plan.stage_rows * kRunBytes,
+                    tile.first_row + row, run, ring.filled());
+        row += plan.in.box_rows;
+      } while (row < boxed_rows);
+      if (Shape::kFp8)
+        load_box(ring.scales(0), {plan.in_scales, run, tile.first_row}, ring.filled());
+      if (run == plan.release_run && is_last) release_successor();
+    }
+  });
+}
 
 }  // namespace outrider

@@ -8,6 +8,7 @@
 //   zero, and the runs are folded in order: sum = fma(run's sum, row's scale * block's scale, sum).
 
 #include "engine/ops/cuda/gemm/epilogue.cuh"
+#include "engine/ops/cuda/gemm/relay.cuh"
 
 namespace outrider {
 
@@ -69,18 +70,23 @@ __device__ void multiply_16bit(typename Shape::Sums& sums, GemmRing<Shape>& ring
 template <class Shape>
 class BlockScales {
  public:
-  __device__ BlockScales(const GemmPlan& plan, const Tile& tile)
-      : plan_(plan), weight_row_(tile.weight_row) {
+  __device__ BlockScales(const GemmPlan& plan, const Tile& tile) : plan_(plan) {
+    const Weight& weight = plan.gemm.weight;
 #pragma unroll
-    for (float& next : next_) next = 1;
+    for (int panel = 0; panel < Shape::kPanels; ++panel) {
+      next_[panel] = 1;
+      const int row = min(weight.rows - 1, tile.weight_row + panel * plan.panel_distance);
+      offsets_[panel] = row / weight.block_rows * plan.runs;
+    }
     if (Shape::kFp8) load_next(0);
   }
 
   __device__ void refresh(int run) {
-    if (run % kWarpSize != 0) return;
+    if (run < next_run_) return;
 #pragma unroll
     for (int panel = 0; panel < Shape::kPanels; ++panel) held_[panel] = next_[panel];
-    load_next(run + kWarpSize);
+    next_run_ += kWarpSize;
+    load_next(next_run_);
   }
 
   __device__ float of(int run, int panel) const {
@@ -94,15 +100,15 @@ class BlockScales {
     const int own_run = min(first_run + static_cast<int>(threadIdx.x % kWarpSize), plan_.runs - 1);
 #pragma unroll
     for (int panel = 0; panel < Shape::kPanels; ++panel) {
-      const int row = min(weight.rows - 1, weight_row_ + panel * plan_.panel_distance);
       asm volatile("ld.global.nc.f32 %0, [%1];"
                    : "=f"(next_[panel])
-                   : "l"(weight.scales_of(row) + own_run));
+                   : "l"(weight.scales + offsets_[panel] + own_run));
     }
   }
 
   const GemmPlan& plan_;
-  int weight_row_;
+  int offsets_[Shape::kPanels];
+  int next_run_ = 0;  // the first of next_
   float held_[Shape::kPanels] = {};
   float next_[Shape::kPanels];
 };
@@ -147,10 +153,12 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
                          operands.weights(part / kPanels, part % kPanels, offset), offset > 0);
       }
       commit_wgmmas();
+      uint32_t digest = 0;
 #pragma unroll
       for (int i = 0; i < 2 * Shape::kRuns && turn == 0; ++i) {
         row_scales[i / 2][i % 2] =
             load_shared_float(ring.scales(i / 2) + (own_row() + i % 2 * 8) * sizeof(float));
+        digest ^= __float_as_uint(row_scales[i / 2][i % 2]);
       }
       float scales[kParts][2];
 #pragma unroll
@@ -160,6 +168,7 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
         scales[i][0] = row_scales[run][0] * block_scale;
         scales[i][1] = row_scales[run][1] * block_scale;
       }
+      if (turn == 0) ring.await_scales(digest);
       await_wgmmas<0>();
 #pragma unroll
       for (auto& part : parts) pin(part);
@@ -181,12 +190,12 @@ __device__ void multiply_fp8(typename Shape::Sums& sums, GemmRing<Shape>& ring,
 // few input rows its columns. A lone warp is slow to issue instructions, and this has far fewer.
 template <class Shape>
 __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>& ring,
-                                     BlockScales<Shape>& block_scales) {
+                                     BlockScales<Shape>& block_scales, const Relay<Shape>& relay) {
   constexpr int kRuns = Shape::kRuns;
   constexpr int kParts = kRuns * Shape::kPanels;
   constexpr int kOctets = Shape::kRows / 8;
   float parts[kParts][kOctets][4] = {};
-  for (int first = 0; first < ring.plan.runs; first += kRuns, ring.advance()) {
+  for (int first = relay.first(ring); first < ring.plan.runs; first = relay.next(ring, first)) {
     block_scales.refresh(first);
     const StageOperands<Shape> operands(ring, 0);
     ring.filled().await_phase(ring.lap);
@@ -202,19 +211,26 @@ __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>
     }
     commit_wgmmas();
     float scales[kParts][kOctets][2];
+    uint32_t digest = 0;
 #pragma unroll
-    for (int i = 0; i < kParts * kOctets; ++i) {
-      const int part = i / kOctets;
-      const float block_scale = block_scales.of(first + part % kRuns, part / kRuns);
+    for (int i = 0; i < kRuns * kOctets; ++i) {
+      const int run = i / kOctets;
       const float2 row_scales = load_shared_floats(
-          ring.scales(part % kRuns) + (i % kOctets * 8 + 2 * place_in_quad()) * sizeof(float));
-      scales[part][i % kOctets][0] = row_scales.x * block_scale;
-      scales[part][i % kOctets][1] = row_scales.y * block_scale;
+          ring.scales(run) + (i % kOctets * 8 + 2 * place_in_quad()) * sizeof(float));
+      digest ^= __float_as_uint(row_scales.x);
+#pragma unroll
+      for (int panel = 0; panel < Shape::kPanels; ++panel) {
+        const float block_scale = block_scales.of(first + run, panel);
+        scales[panel * kRuns + run][i % kOctets][0] = row_scales.x * block_scale;
+        scales[panel * kRuns + run][i % kOctets][1] = row_scales.y * block_scale;
+      }
     }
+    ring.await_scales(digest);
     await_wgmmas<0>();
 #pragma unroll
     for (auto& part : parts) pin(part);
     ring.release(ring.drained());
+    relay.take(sums, first);
 #pragma unroll
     for (int i = 0; i < kParts * kOctets * 4; ++i) {
       const int part = i / (4 * kOctets);
@@ -223,6 +239,7 @@ __device__ void multiply_fp8_swapped(typename Shape::Sums& sums, GemmRing<Shape>
       if (part % kRuns > 0 && first + part % kRuns >= ring.plan.runs) continue;
       sum = fmaf(parts[part][octet][i % 4], scales[part][octet][i % 2], sum);
     }
+    relay.pass(sums, first);
   }
 }
 

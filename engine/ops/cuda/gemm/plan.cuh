@@ -38,8 +38,11 @@ struct TileShape {
   // The widest tile needs more registers than its warps can start with, and takes them from a whole
   // warpgroup of loaders.
   static constexpr bool kMovesRegisters = kFp8 && Warpgroups * Panel * Panels == 512;
-  static constexpr int kThreads =
-      Warpgroups * kWarpgroupThreads + (kMovesRegisters ? kWarpgroupThreads : kWarpSize);
+  static constexpr int kLoaderThreads = kMovesRegisters ? kWarpgroupThreads : 2 * kWarpSize;
+  static constexpr int kSums = Panels * (SwappedRows > 0 ? SwappedRows : Panel) / 2;  // of a thread
+  static constexpr bool kCanRelay = kFp8 && SwappedRows > 0;
+  static constexpr int kMaxThreads =
+      (kCanRelay ? 2 : Warpgroups) * kWarpgroupThreads + kLoaderThreads;
 
   using Sums = float[Panels][(SwappedRows > 0 ? SwappedRows : Panel) / 8][4];
 };
@@ -69,6 +72,7 @@ struct GemmBarriers {
   PhaseBarrier filled[kMaxRingStages];
   PhaseBarrier drained[kMaxRingStages];
   GroupTops::Barriers tops_arrived;
+  uint32_t sinks[2 * kWarpgroupWarps];  // for await_shared_loads()
 };
 // Static shared memory comes in units of the ring's alignment.
 inline constexpr int kBarrierBytes = 1024;
@@ -93,6 +97,8 @@ struct GemmPlan {
   int stage_bytes;
   int stages;
   int shared_bytes;
+  int blocks;
+  bool relays;
   bool rereads_weights;
   int release_run;  // of a block's last tile; -1 to release the successor at the start
 
@@ -139,7 +145,7 @@ inline GemmOperand plan_operand(void* data, int rows, size_t row_bytes, int stag
 }
 
 template <class Shape>
-GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
+GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling, int multiprocessors) {
   const Routing& routing = gemm.routing;
   const Weight& weight = gemm.weight;
   GemmPlan plan{.gemm = gemm,
@@ -169,8 +175,15 @@ GemmPlan plan_gemm(const Gemm& gemm, const GemmTiling& tiling) {
   if (Shape::kSwappedRows > 0) plan.stage_rows = box_rows = Shape::kSwappedRows;
   plan.rereads_weights = routing.present() ? Shape::kWarpgroups > 1 : plan.row_units > 1;
   plan.stage_bytes = Shape::kRuns * plan.stage_rows * kRunBytes + Shape::kWeightBytes;
-  const int tail_bytes =
-      std::max<int>(Shape::kSlackBytes, shares_groups ? sizeof(GroupTops::Places) : 0);
+  const int row_units =
+      routing.present() ? std::min(plan.row_units, routing.pairs()) : plan.row_units;
+  const int tiles = row_units * plan.column_units * plan.cluster;
+  const int resident = tiling.blocks_per_sm * multiprocessors;
+  plan.blocks = std::min(tiles, resident - resident % plan.launched_cluster);
+  plan.relays = Shape::kCanRelay && tiling.relays && plan.blocks == tiles;
+  const int tail_bytes = std::max<int>(
+      Shape::kSlackBytes, (shares_groups || plan.relays ? sizeof(GroupTops::Places) : 0) +
+                              (plan.relays ? Shape::kSums * kWarpgroupThreads * sizeof(float) : 0));
   const int room = std::min(tiling.ring_kib << 10, max_shared_bytes() - kBarrierBytes - tail_bytes);
   plan.stages = std::clamp(room / (plan.stage_bytes + Shape::kScaleBytes), 2, kMaxRingStages);
   plan.shared_bytes = plan.stages * (plan.stage_bytes + Shape::kScaleBytes) + tail_bytes;
@@ -218,6 +231,8 @@ struct GemmRing {
   __device__ uint32_t tail() const {
     return memory + plan.stages * (plan.stage_bytes + Shape::kScaleBytes);
   }
+  // And then the sums that a Relay hands over.
+  __device__ uint32_t relay() const { return tail() + sizeof(GroupTops::Places); }
   __device__ PhaseBarrier& filled() const { return barriers.filled[stage]; }
   __device__ PhaseBarrier& drained() const { return barriers.drained[stage]; }
 
@@ -225,6 +240,11 @@ struct GemmRing {
     if (++stage < plan.stages) return;
     stage = 0;
     ++lap;
+  }
+
+  // For a warp that has read a stage's scales.
+  __device__ void await_scales(uint32_t digest) const {
+    await_shared_loads(digest, shared_address(barriers.sinks + threadIdx.x / kWarpSize));
   }
 
   // Tells every block of the cluster that this warp is done with a stage.

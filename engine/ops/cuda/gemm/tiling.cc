@@ -101,6 +101,7 @@ void share_multiprocessors(const Gemm& gemm, int tiles, int multiprocessors, Gem
     const bool is_middling = bytes > kShortStreamBytes && bytes <= kLongStreamBytes;
     tiling.ring_kib = is_sparse && is_middling ? kPairedRingKib : kLoneRingKib;
     tiling.releases_late |= is_sparse && is_middling;
+    tiling.relays = true;
   }
 }
 

@@ -36,6 +36,9 @@ struct GemmTiling {
   int swapped_rows = 0;
   // The next kernel starts only when the last loads are under way. Not for experts.
   bool releases_late = false;
+  // A second warpgroup takes every other stage: see relay.cuh. It counts only for swapped FP8 tiles
+  // that each have a block.
+  bool relays = false;
 };
 
 // Whether the kernel is compiled for this tiling, and can run the GEMM with it.

@@ -1,7 +1,7 @@
 #pragma once
 
 // Hopper's GEMM for FP8 weights, for experts, and for a few dozen rows in 16 bits. Thread blocks
-// stay resident and take tiles in turn. In each, one thread feeds a ring of stages through the copy
+// stay resident and take tiles in turn. In each, two threads feed a ring of stages through the copy
 // engine (loader.cuh), and one or two warpgroups multiply (multiply.cuh) and store (epilogue.cuh).
 
 #include "engine/ops/cuda/gemm/kernels.h"
@@ -26,13 +26,15 @@ __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
     await_inputs();
     if (plan.release_run < 0) release_successor();
     typename Shape::Sums sums = {};
+    const Relay<Shape> relay(ring, warpgroup);
     if constexpr (Shape::kFp8 && Shape::kSwappedRows > 0) {
-      multiply_fp8_swapped(sums, ring, block_scales);
+      multiply_fp8_swapped(sums, ring, block_scales, relay);
     } else if constexpr (Shape::kFp8) {
       multiply_fp8(sums, ring, block_scales, warpgroup);
     } else {
       multiply_16bit(sums, ring, warpgroup);
     }
+    if (!relay.has_result()) break;
     if constexpr (Shape::kSwappedRows > 0) {
       epilogue.store(sums, tops);
     } else {
@@ -43,7 +45,7 @@ __device__ void multiply_tiles(GemmRing<Shape> ring, int warpgroup) {
 }
 
 template <class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, 1)
+__global__ void __launch_bounds__(Shape::kMaxThreads, 1)
     warpgroup_gemm_kernel(const __grid_constant__ GemmPlan plan) {
   if constexpr (kHasWarpgroups) {
     extern __shared__ __align__(1024) std::byte memory[];
@@ -57,12 +59,15 @@ __global__ void __launch_bounds__(Shape::kThreads, 1)
       publish_to_warpgroups();
     }
     plan.launched_cluster > 1 ? synchronise_cluster() : __syncthreads();
-    const GemmRing<Shape> ring{plan, shared_address(memory), barriers};
-    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    const GemmRing<Shape> ring{
+        plan, uniform(shared_address(memory)),
+        *static_cast<GemmBarriers*>(__cvta_shared_to_generic(uniform(shared_address(&barriers))))};
+    const int warp = uniform(threadIdx.x / kWarpSize);
     const int warpgroup = warp / kWarpgroupWarps;
-    if (warpgroup == Shape::kWarpgroups) {
+    if (warpgroup == Shape::kWarpgroups + (Shape::kCanRelay && plan.relays)) {
       if constexpr (Shape::kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (warp % kWarpgroupWarps == 0 && is_elected()) GemmLoader<Shape>(ring).run();
+      if (warp % kWarpgroupWarps == 0 && is_elected()) load_weights(ring);
+      if (warp % kWarpgroupWarps == 1 && is_elected()) load_inputs(ring);
       __syncwarp();
     } else {
       if constexpr (Shape::kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
@@ -80,15 +85,10 @@ bool launch_if_tiled_so(CudaDevice& device, const Gemm& gemm, const GemmTiling& 
       tiling.panels != Shape::kPanels || tiling.swapped_rows != Shape::kSwappedRows) {
     return false;
   }
-  const GemmPlan plan = plan_gemm<Shape>(gemm, tiling);
-  const int row_units =
-      gemm.routing.present() ? std::min(plan.row_units, gemm.routing.pairs()) : plan.row_units;
-  const int resident = tiling.blocks_per_sm * device.multiprocessors();
-  const int blocks = std::min(row_units * plan.column_units * plan.cluster,
-                              resident - resident % plan.launched_cluster);
+  const GemmPlan plan = plan_gemm<Shape>(gemm, tiling, device.multiprocessors());
   launch(device, warpgroup_gemm_kernel<Shape>,
-         {.grid = blocks,
-          .block = Shape::kThreads,
+         {.grid = plan.blocks,
+          .block = (Shape::kWarpgroups + plan.relays) * kWarpgroupThreads + Shape::kLoaderThreads,
           .shared_bytes = static_cast<size_t>(plan.shared_bytes),
           .uses_pdl = true,
           .cluster_blocks = static_cast<unsigned>(plan.launched_cluster)},

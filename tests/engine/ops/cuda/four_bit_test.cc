@@ -33,11 +33,14 @@ void check_four_bit_tilings(Rig& rig, int rows, int outputs, int inputs, const F
       const Table got = rig.read(gemm.out);
       for (int row = 0; row < count; ++row) rig.expect_same(got, row, expected[row]);
     };
-    for (const int count : {1, 7, rows}) {
-      rig.now_checking(concat(gated ? "gated " : "", count, " rows streamed"));
+    for (const int count : {1, 7, std::min(rows, 13), rows}) {
       Gemm few = gemm;
       few.in.rows = count;
-      expect_same(count, [&] { launch_streamed_four_bit(device, few); });
+      for (int cluster = 1; cluster <= (has_tiled_linear() ? 4 : 1); cluster *= 2) {
+        rig.now_checking(
+            concat(gated ? "gated " : "", count, " rows streamed, cluster of ", cluster));
+        expect_same(count, [&] { launch_streamed_four_bit(device, few, cluster); });
+      }
     }
     for (const FourBitTiling& tiling : all_four_bit_tilings()) {
       if (!has_tiled_linear() || !suits(tiling, gemm)) continue;
@@ -56,7 +59,7 @@ TEST_P(FourBitKernels, GiveTheSameBitsWithEveryTiling) {
     run_case(kind.name(), [&](Rig& rig) { check_four_bit_tilings(rig, 137, 288, 1184, kind); });
   }
   run_case("four chains",
-           [](Rig& rig) { check_four_bit_tilings(rig, 7, 160, 8576, kFourBitKinds[0]); });
+           [](Rig& rig) { check_four_bit_tilings(rig, 13, 2368, 8576, kFourBitKinds[0]); });
   run_case("many tiles",
            [](Rig& rig) { check_four_bit_tilings(rig, 19, 17440, 48, kFourBitKinds[4]); });
 }

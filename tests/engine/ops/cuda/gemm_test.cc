@@ -21,6 +21,10 @@ std::vector<GemmTiling> all_tilings() {
       }
     }
   }
+  for (GemmTiling tiling : std::vector(tilings)) {
+    tiling.relays = true;
+    if (tiling.swapped_rows > 0) tilings.push_back(tiling);
+  }
   return tilings;
 }
 
@@ -47,7 +51,7 @@ void check_tilings(Rig& rig, int rows, int outputs, int inputs, Fp8Blocks blocks
       rig.now_checking(concat(each.gated ? "gated " : "", 64 * tiling.warpgroups, " x ",
                               tiling.panels, " x ", tiling.panel, ", cluster of ", tiling.cluster,
                               tiling.shares_weights ? " sharing weights" : "", ", swapped ",
-                              tiling.swapped_rows));
+                              tiling.swapped_rows, tiling.relays ? ", in relay" : ""));
       rig.clear(each.out);
       // The second starts while the first runs.
       for (int run = 0; run < 2; ++run) launch_warpgroup_gemm(device, each, tiling);
