@@ -53,7 +53,8 @@ class CudaOps final : public Ops {
   }
 
   void linear_pair(const LinearArgs& large, const LinearArgs& small) override {
-    const bool streams = small.in.rows <= kStreamedRows && is_plain(small.weight);
+    const int most_rows = is_plain(large.weight) ? kStreamedRows : 2 * kStreamedRows;
+    const bool streams = small.in.rows <= most_rows && is_plain(small.weight);
     if (streams && is_plain(large.weight)) {
       launch_streamed_linear(device_, large, Pairing::kLeads);
     } else if (!streams || !gemm_.run_leading(large)) {

@@ -259,10 +259,10 @@ void check_linear_pair(Rig& rig, const LinearCase& test) {
 }
 
 TEST_P(OpsTest, LinearPairEqualsItsTwoGemms) {
-  const std::vector<int> counts = {1, 9, 32, 40};
+  const std::vector<int> counts = {1, 9, 32, 40, 64, 70};
   for (const LinearCase& test :
-       {LinearCase{512, 1024, 40, counts}, LinearCase{512, 1024, 40, counts, {{128, 128}}},
-        LinearCase{512, 1024, 40, counts, {}, kFourBitKinds[0]}}) {
+       {LinearCase{512, 1024, 70, counts}, LinearCase{512, 1024, 70, counts, {{128, 128}}},
+        LinearCase{512, 1024, 70, counts, {}, kFourBitKinds[0]}}) {
     run_large_case(test.name(), [&](Rig& rig) { check_linear_pair(rig, test); });
   }
 }
