@@ -135,14 +135,16 @@ bool Scheduler::may_pass(const Sequence& sequence) const {
 void Scheduler::prefill_short_prompts(Planning& planning) {
   ShortLane lane = short_lane();
   if (lane.leader == nullptr) return;
-  const int held_back = ceil_div(planning.prefill_room, 2);
-  planning.prefill_room -= held_back;
+  // These halves go before a round number of rows.
+  const int lane_rows = config_.max_num_batched_tokens / 2;
+  const int room = std::exchange(planning.prefill_room, lane_rows);
   const auto joins = [&](Sequence& sequence) { return may_join(lane, sequence); };
   // Those that are much shorter than all in the lane, then the lane, and then others.
   if (!lane.running.empty()) start_out_of_turn(planning, joins);
   for (Sequence* sequence : std::exchange(lane.running, {})) advance(*sequence, planning);
   start_out_of_turn(planning, joins);
-  planning.prefill_room += held_back;
+  const int taken = lane_rows - planning.prefill_room;
+  planning.prefill_room = std::max(room - taken, config_.max_num_batched_tokens - lane_rows);
 }
 
 void Scheduler::prefill_in_turn(Planning& planning) {

@@ -78,6 +78,10 @@ DraftChoice DraftPolicy::probe_when_due(const DecodeLoad& load) {
   return probe;
 }
 
+DraftChoice DraftPolicy::expected(const DecodeLoad& load) const {
+  return adaptive_ && load.willing > 0 ? best(load) : DraftChoice{load.max_depth};
+}
+
 DraftChoice DraftPolicy::choose(const DecodeLoad& load) {
   if (!adaptive_ || load.willing == 0) return {load.max_depth};
   const DraftChoice choice = best(load);

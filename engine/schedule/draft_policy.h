@@ -20,6 +20,11 @@ struct DraftChoice {
   int depth = 0;
   int rows = 0;  // for the target, anchors included; 0 verifies every draft
   int max_drafting = std::numeric_limits<int>::max();  // how many sequences get drafts
+
+  int rows_for(int sequences) const {
+    const int all = sequences * (depth + 1);
+    return rows > 0 && rows < all ? rows : all;
+  }
 };
 
 // Adaptive draft length. Chooses the depth (drafts for each sequence) and the rows to verify that
@@ -31,6 +36,8 @@ class DraftPolicy {
   DraftPolicy(const EngineConfig& config, StepCosts costs);
 
   DraftChoice choose(const DecodeLoad& load);
+  // What choose() would return, unless it is time to probe.
+  DraftChoice expected(const DecodeLoad& load) const;
   bool is_drafting() const { return idle_steps_ == 0 && probes_ == 0; }
 
   // Takes one sequence of step number `step` that was asked for `wanted` drafts.

@@ -46,9 +46,10 @@ struct ScoredChunk {
   int32_t alternatives = 0;
 };
 
-inline int count_rows(std::span<const ScoredChunk> chunks) {
+template <class Chunks>
+int count_rows(const Chunks& chunks) {
   int rows = 0;
-  for (const ScoredChunk& chunk : chunks) rows += chunk.positions.size();
+  for (const auto& chunk : chunks) rows += chunk.positions.size();
   return rows;
 }
 

@@ -85,6 +85,7 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
       grant_sliding_pages(sequence, planning.plan);
     }
   }
+  reserve_decode_rows(planning);
   prefill_short_prompts(planning);
   prefill_in_turn(planning);
   const bool prefills = !planning.plan.prefills.empty() || !planning.plan.drafter_prefills.empty();
@@ -125,7 +126,9 @@ void Scheduler::advance(Sequence& sequence, Planning& planning) {
   if (sequence.length() > config_.max_draft_len) sequence.max_drafts = 0;
   grant_pages(sequence, planning.plan);
   grant_sliding_pages(sequence, planning.plan);
-  if (sequence.is_decoding || prefill(sequence, planning)) planning.decoding.push_back(&sequence);
+  if (!sequence.is_decoding && !prefill(sequence, planning)) return;
+  planning.decoding.push_back(&sequence);
+  planning.prefill_room = std::max(0, planning.prefill_room - planning.joining_rows);
 }
 
 void Scheduler::grant_pages(Sequence& sequence, StepPlan& plan) {
@@ -188,7 +191,7 @@ int Scheduler::drafts_possible(const Sequence& sequence) const {
   return drafter_.reads_features && !sequence.is_decoding ? 0 : sequence.max_drafts;
 }
 
-void Scheduler::plan_decodes(Planning& planning) {
+DecodeLoad Scheduler::decode_load(const Planning& planning) const {
   DecodeLoad load{.sequences = static_cast<int>(planning.decoding.size())};
   for (const Sequence* sequence : planning.decoding) {
     load.willing += drafts_possible(*sequence) > 0 ? 1 : 0;
@@ -196,8 +199,34 @@ void Scheduler::plan_decodes(Planning& planning) {
     load.context_tokens += sequence->length();
     load.window_tokens += std::min(sequence->length(), window_);
   }
+  return load;
+}
+
+// A GPU multiplies rows in large tiles, and tiles in waves, so 2,050 rows can take a sixth longer
+// than 2,048. Prompts therefore get what decoding leaves of a round number of rows: a multiple of
+// half the budget, which leaves them more than that half.
+void Scheduler::reserve_decode_rows(Planning& planning) const {
+  constexpr int kSmallestRoundedBudget = 512;
+  const int budget = config_.max_num_batched_tokens;
+  const bool has_prompts = !waiting_.empty() || planning.decoding.size() < running_.size();
+  if (budget < kSmallestRoundedBudget || !has_prompts) return;
+  const DecodeLoad load = decode_load(planning);
+  const DraftChoice choice = policy_.expected(load);
+  const int rows = choice.rows_for(load.sequences);
+  planning.prefill_room = budget - rows % (budget / 2);
+  planning.most_rows = rows + planning.prefill_room;
+  planning.joining_rows = choice.rows > 0 ? 1 : choice.depth + 1;
+}
+
+void Scheduler::plan_decodes(Planning& planning) {
+  const DecodeLoad load = decode_load(planning);
   DraftChoice choice = policy_.choose(load);
   StepPlan& plan = planning.plan;
+  const int rows_left = planning.most_rows - count_rows(plan.prefills);
+  if (config_.speculation.adaptive && !plan.prefills.empty() && rows_left > load.sequences &&
+      rows_left < choice.rows_for(load.sequences)) {
+    choice.rows = rows_left;
+  }
   plan.verify_rows = choice.rows;
   if (choice.rows > 0) plan.chances = policy_.chances();
 

@@ -7,8 +7,8 @@
 //
 // plan() goes in this order:
 //   1. Free the KV behind sliding windows, and preempt until the running sequences' pages fit.
-//   2. Give each decoding sequence its pages.
-//   3. Share max_num_batched_tokens among prompts, and admit waiting sequences (admission.cc).
+//   2. Give each decoding sequence its pages, and set its rows aside.
+//   3. Share the step's other rows among prompts, and admit waiting sequences (admission.cc).
 //   4. Choose the recurrent states (snapshots.cc) or windows (windows.cc) to keep in the cache.
 //   5. Choose the number of drafts (draft_policy.h).
 //
@@ -99,6 +99,9 @@ class Scheduler {
     std::vector<PlannedChunk> chunks;
     int reserved_slots = 0;  // for sequences that wait for this step's snapshots
     PageCounts reserved_pages;
+    // From reserve_decode_rows().
+    int most_rows = INT32_MAX;  // of prompts and decoding together
+    int joining_rows = 0;       // for each sequence whose prompt ends in this step
   };
 
   // The first prefilling sequence in turn, and the much shorter prompts that may take half of its
@@ -154,6 +157,8 @@ class Scheduler {
   static void score(Sequence& sequence, Planning& planning);
   bool prefill_drafter(Sequence& sequence, int end, Planning& planning);
   int drafts_possible(const Sequence& sequence) const;
+  DecodeLoad decode_load(const Planning& planning) const;
+  void reserve_decode_rows(Planning& planning) const;
   void plan_decodes(Planning& planning);
   void charge_for_masks(const StepResult& result);
   Output commit(Sequence& sequence, const DecodeResult& result);

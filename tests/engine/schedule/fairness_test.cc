@@ -69,13 +69,14 @@ class Server {
   std::map<RequestHandle, int> tokens;
   std::vector<RequestHandle> finished;
   std::vector<int> prefill_rows;  // of each step
+  int full_steps = 0;             // counting the rows that decode
 
  private:
   void launch() {
     while (const auto plan = scheduler.plan()) {
       in_flight_.push_back({plan->number, {plan->decodes.size(), {.tokens = {1}}}});
-      prefill_rows.push_back(0);
-      for (const Chunk& chunk : plan->prefills) prefill_rows.back() += chunk.positions.size();
+      prefill_rows.push_back(count_rows(plan->prefills));
+      full_steps += prefill_rows.back() + std::ssize(plan->decodes) >= kStepRows ? 1 : 0;
     }
   }
 
@@ -169,7 +170,7 @@ TEST(Fairness, PromptsOfOneLengthKeepTheirOrderAndFillEveryStep) {
     for (int request = 0; request < 300; ++request) server.ask(length, 2);
     server.drain();
     EXPECT_TRUE(std::ranges::is_sorted(server.finished));
-    EXPECT_EQ(std::ranges::count(server.prefill_rows, kStepRows), 300 * (length - 1) / kStepRows);
+    EXPECT_EQ(server.full_steps, 300 * (length + 1) / kStepRows);
     EXPECT_EQ(server.scheduler.load().preemptions, 0);
   }
 }

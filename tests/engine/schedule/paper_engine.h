@@ -42,7 +42,7 @@ class PaperEngine {
     int rows = 0;
     for (; steps > 0; --steps) {
       while (const auto plan = scheduler.plan()) {
-        for (const Chunk& chunk : plan->prefills) rows += chunk.positions.size();
+        rows += count_rows(plan->prefills);
         in_flight_.push_back(device_.run(*plan));
       }
       if (in_flight_.empty()) break;

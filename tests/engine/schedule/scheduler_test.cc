@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/engine/schedule/paper_device.h"
+#include "tests/engine/schedule/paper_engine.h"
 #include "tests/support/errors.h"
 
 namespace outrider {
@@ -17,8 +17,8 @@ EngineConfig small_config() { return paper_config(DraftMethod::kDraftModel); }
 struct Drained {
   Drained(Scheduler& scheduler, PaperDevice& device) {
     while (const auto plan = scheduler.plan()) {
-      for (const Chunk& chunk : plan->prefills) prefilled += chunk.positions.size();
-      for (const Chunk& chunk : plan->drafter_prefills) drafter_prefilled += chunk.positions.size();
+      prefilled += count_rows(plan->prefills);
+      drafter_prefilled += count_rows(plan->drafter_prefills);
       peak_kv_tokens = std::max(peak_kv_tokens, scheduler.load().kv_tokens_in_use);
       for (const auto& [handle, output] : scheduler.retire(device.run(*plan))) {
         cached_tokens[handle].push_back(output.cached_tokens);
@@ -42,6 +42,47 @@ TEST(Scheduler, APlanStaysSmallHoweverMuchItsAdmissionsCarry) {
   }
   EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.size(), 2);
   EXPECT_EQ(scheduler.plan().value_or(StepPlan{}).admissions.size(), 1);
+}
+
+// The target's rows in each step that leaves a prompt for later.
+std::vector<int> rows_of_full_steps(DraftMethod method, bool is_adaptive) {
+  constexpr int kRequests = 120;
+  EngineConfig config = paper_config(method);
+  config.max_model_len = config.max_draft_len = 1024;
+  config.max_num_seqs = kRequests;
+  config.max_num_batched_tokens = 512;
+  config.speculation.adaptive = is_adaptive;
+  const CacheSizes sizes{kRequests * config.max_model_len / kPageTokens};
+  const StepCosts costs{.verify = {{1, 1}, {128, 1.1}, {1024, 4}},
+                        .draft_one = {{1, 0.01}, {128, 0.02}},
+                        .draft_all = {{1, 0.04}, {128, 0.08}}};
+  Scheduler scheduler(config, sizes, costs);
+  PaperDevice device(config, sizes, 1);
+  for (int i = 0; i < kRequests; ++i) scheduler.add({.prompt = text_of(i, 100), .max_tokens = 300});
+  std::vector<int> rows;
+  for (auto plan = scheduler.plan(); plan && scheduler.load().waiting > 0;
+       plan = scheduler.plan()) {
+    DraftChoice choice{.rows = plan->verify_rows};
+    for (const Decode& decode : plan->decodes)
+      choice.depth = std::max(choice.depth, decode.max_drafts);
+    rows.push_back(count_rows(plan->prefills) +
+                   choice.rows_for(static_cast<int>(plan->decodes.size())));
+    scheduler.retire(device.run(*plan));
+  }
+  return rows;
+}
+
+// A prompt whose end just fills the step can add its own few rows.
+TEST(Scheduler, PromptsAndDecodingMakeARoundNumberOfRows) {
+  for (const auto& [method, is_adaptive] : {std::pair{DraftMethod::kNone, false},
+                                            {DraftMethod::kMtp, false},
+                                            {DraftMethod::kMtp, true}}) {
+    const std::vector<int> rows = rows_of_full_steps(method, is_adaptive);
+    const auto is_round = [](int count) { return count >= 512 - 32 && (count + 32) % 256 <= 32; };
+    EXPECT_GT(rows.size(), 20);
+    EXPECT_GE(std::ranges::count_if(rows, is_round), std::ssize(rows) - 2)
+        << testing::PrintToString(rows);
+  }
 }
 
 TEST(Scheduler, ChoicesThatArriveTogetherShareTheirPrompt) {
