@@ -138,7 +138,7 @@ GemmTiling one_warpgroup_tiling(GemmTiling tiling, const Gemm& gemm, int multipr
     tiling.cluster = 2;
     tiling.ring_kib = kWholeRingKib;
     tiling.releases_late = is_16bit;
-  } else if (is_16bit && outputs == 256) {
+  } else if (outputs == 256) {
     // Two blocks of half the width keep more multiprocessors reading.
     tiling.panel = 64;
     tiling.blocks_per_sm = 2;
