@@ -54,6 +54,10 @@ EngineConfig world_config(DraftMethod method, Layers layers, uint64_t seed) {
   config.enable_prefix_caching = seed % 7 != 6;
   if (seed % 5 == 4) config.max_model_len = 512;  // so that requests can differ much in size
   if (layers == Layers::kSliding) config.max_model_len = 384;  // far past every window
+  if (seed % 11 == 2) {  // so that decoding rows count against the step's
+    config.max_num_batched_tokens = 512;
+    config.max_model_len = 1536;
+  }
   if (method != DraftMethod::kDraftModel) config.max_draft_len = config.max_model_len;
   if (method == DraftMethod::kDraftModel && layers == Layers::kSliding) config.max_draft_len = 300;
   return config;
