@@ -142,7 +142,7 @@ class RankedEngine final : public Engine {
     if (launched_.empty()) step_began_ = Clock::now();
     StepReport& report = launched_.emplace_back();
     report.decoding_sequences = static_cast<int>(plan.decodes.size());
-    for (const Chunk& chunk : plan.prefills) report.prefill_tokens += chunk.positions.size();
+    report.prefill_tokens += count_rows(plan.prefills);
     ranks_->broadcast(std::move(plan));
   }
 

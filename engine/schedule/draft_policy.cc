@@ -79,12 +79,12 @@ DraftChoice DraftPolicy::probe_when_due(const DecodeLoad& load) {
 }
 
 DraftChoice DraftPolicy::expected(const DecodeLoad& load) const {
-  return adaptive_ && load.willing > 0 ? best(load) : DraftChoice{load.max_depth};
+  return adapts_to(load) ? best(load) : DraftChoice{load.max_depth};
 }
 
 DraftChoice DraftPolicy::choose(const DecodeLoad& load) {
-  if (!adaptive_ || load.willing == 0) return {load.max_depth};
-  const DraftChoice choice = best(load);
+  const DraftChoice choice = expected(load);
+  if (!adapts_to(load)) return choice;
   if (choice.depth == 0) return probe_when_due(load);
   idle_steps_ = 0;
   probes_ = 0;

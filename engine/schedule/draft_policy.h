@@ -45,6 +45,7 @@ class DraftPolicy {
   DraftChances chances() const { return acceptance_.chances(); }
 
  private:
+  bool adapts_to(const DecodeLoad& load) const { return adaptive_ && load.willing > 0; }
   int padded_sequences(const DecodeLoad& load) const;
   double seconds(const DecodeLoad& load, const DraftChoice& choice) const;
   DraftChoice best(const DecodeLoad& load) const;

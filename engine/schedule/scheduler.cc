@@ -202,8 +202,8 @@ DecodeLoad Scheduler::decode_load(const Planning& planning) const {
   return load;
 }
 
-// A GPU multiplies rows in large tiles, and tiles in waves, so 2,050 rows can take a sixth longer
-// than 2,048. Prompts therefore get what decoding leaves of a round number of rows: a multiple of
+// A GPU multiplies rows in large tiles, and tiles in waves: cuBLASLt gets 2,050 rows as 2,304.
+// Prompts therefore get what decoding leaves of a round number of rows: a multiple of
 // half the budget, which leaves them more than that half.
 void Scheduler::reserve_decode_rows(Planning& planning) const {
   constexpr int kSmallestRoundedBudget = 512;

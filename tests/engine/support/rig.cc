@@ -37,10 +37,8 @@ void add_output(Reply& reply, const Output& output) {
 
 void count_prefill(Outcome& outcome, const StepPlan& plan) {
   outcome.saves += static_cast<int>(plan.saves.size());
-  for (const Chunk& chunk : plan.prefills) outcome.prefill_rows += chunk.positions.size();
-  for (const Chunk& chunk : plan.drafter_prefills) {
-    outcome.drafter_prefill_rows += chunk.positions.size();
-  }
+  outcome.prefill_rows += count_rows(plan.prefills);
+  outcome.drafter_prefill_rows += count_rows(plan.drafter_prefills);
 }
 
 SamplingParams varied_sampling(int index) {
