@@ -30,6 +30,7 @@ struct LogitSummary {
   OUTRIDER_PORTABLE bool usable() const { return mass > 0; }
   // What to weigh against, so that -inf weighs 0 even if there is nothing else.
   OUTRIDER_PORTABLE float origin() const { return peak == -kInfinity ? 0 : peak; }
+  OUTRIDER_PORTABLE float logsumexp(float scale) const { return peak * scale + logf(mass); }
   OUTRIDER_PORTABLE float mass_under(const LogitSummary& whole, float scale) const {
     return mass * weight_of(peak, whole.origin(), scale);
   }

@@ -25,8 +25,8 @@ struct Scratch {
   uint16_t queue[kQueueCapacity];  // groups to visit
 
   uint32_t pooled;
-  Standing pool[kPoolCapacity];  // tokens set aside for a closer look
-  Standing top[kMaxListedTopK];
+  Standing pool[kPoolCapacity];      // tokens set aside for a closer look
+  Standing top[kMaxListedTopK + 1];  // one more shows whether the last is tied
 
   uint32_t bins_low[kBins];  // a histogram, in halves since only 32-bit shared atomics are fast
   uint32_t bins_high[kBins];

@@ -115,8 +115,7 @@ struct SendPick {
                                   : candidate_of(row, token_of(shard.top), summary.peak);
     }
     if (!block.leads()) return;
-    *mail.own(index) = {best.id, best.logit,
-                        summary.peak * row.controls.scale + logf(summary.mass)};
+    *mail.own(index) = {best.id, best.logit, summary.logsumexp(row.controls.scale)};
   }
 };
 
@@ -130,25 +129,27 @@ struct ReceivePick {
 
   template <class Block>
   OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
-    if (!block.leads()) return;
     Row& row = batch.rows[index];
-    if (row.open) settle(row, merge(row, index));
+    const Pick pick = mail.ranks > 1 && row.open ? merge(block, row, index) : *mail.own(index);
+    if (!block.leads()) return;
+    if (row.open) settle(row, pick);
     if (picks != nullptr) picks[index] = row.pick;
   }
 
  private:
-  OUTRIDER_PORTABLE Pick merge(const Row& row, int index) const {
-    if (mail.ranks == 1) return *mail.own(index);
+  // Each rank's candidate has a thread, since its noise takes a microsecond to draw.
+  template <class Block>
+  OUTRIDER_PORTABLE Pick merge(Block& block, const Row& row, int index) const {
     Candidate best;
-    for (int rank = 0; rank < mail.ranks; ++rank) {
+    for (int rank = block.thread(); rank < mail.ranks; rank += block.size()) {
       const Pick part = *mail.from(rank, index);
-      if (std::isnan(part.logsumexp)) return {};
       if (part.id != kNoToken) best = larger(best, candidate_of(row, part.id, part.logit));
     }
+    best = block.reduce(best, Largest{});
     const LogitSummary whole = merge_summaries(mail.ranks, 1, [&](int rank) {
       return LogitSummary{mail.from(rank, index)->logsumexp, 1};
     });
-    return {best.id, best.logit, whole.peak + logf(whole.mass)};
+    return std::isnan(whole.mass) ? Pick{} : Pick{best.id, best.logit, whole.logsumexp(1)};
   }
 
   OUTRIDER_PORTABLE void settle(Row& row, const Pick& pick) const {

@@ -2,33 +2,34 @@
 
 // The first all-gather of a row that has filters or needs probabilities. The pass finds the row's
 // peak and mass, and applies min-p. For a small top-k it also applies top-k and top-p, from lists
-// of each rank's best logits.
+// of each rank's best tokens, and then draws the row's token from those.
 
 #include "sampling/mailbox.h"
+#include "sampling/passes/draw.h"
 #include "sampling/passes/top_list.h"
 
 namespace outrider {
 
 inline constexpr SamplerStages kPeakStages = ~(kLogprobsStage | kPenaltyStage);
 
-struct TopLogits {
-  float logits[kMaxListedTopK];  // the first top_k count: descending, then -inf
-  int32_t unlisted_ties;         // further tokens that equal the last of those
+struct TopList {
+  Standing top[kMaxListedTopK];  // the first top_k count: descending, then zeros
+  int32_t unlisted_ties;         // further tokens with the logit of the last of those
 };
 
-// A LogitSummary for each row, followed by its TopLogits if the batch has kListedTopKStage.
+// A LogitSummary for each row, followed by its TopList if the batch has kListedTopKStage.
 struct PeakMail {
   Mailbox<uint32_t> words;
 
   static constexpr int width(SamplerStages stages) {
-    const size_t list_bytes = (stages & kListedTopKStage) != 0 ? sizeof(TopLogits) : 0;
+    const size_t list_bytes = (stages & kListedTopKStage) != 0 ? sizeof(TopList) : 0;
     return static_cast<int>((sizeof(LogitSummary) + list_bytes) / sizeof(uint32_t));
   }
   OUTRIDER_PORTABLE LogitSummary& summary(int rank, int row) const {
     return *reinterpret_cast<LogitSummary*>(words.from(rank, row));
   }
-  OUTRIDER_PORTABLE TopLogits& list(int rank, int row) const {
-    return *reinterpret_cast<TopLogits*>(&summary(rank, row) + 1);
+  OUTRIDER_PORTABLE TopList& list(int rank, int row) const {
+    return *reinterpret_cast<TopList*>(&summary(rank, row) + 1);
   }
 };
 
@@ -40,7 +41,7 @@ struct SendPeak {
 
   template <class Block>
   OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
-    const Row& row = batch.rows[index];
+    const Row& row = block.cache(batch.rows[index]);
     if (!row.awaits(kPeakStages)) return;
     const LogitSummary summary =
         survey(block, batch.summaries_of(index), row.controls.scale).summary;
@@ -49,55 +50,117 @@ struct SendPeak {
 
     const int k = row.controls.top_k;
     const Standing* top = block.scratch().top;
-    TopLogits& list = mail.list(mail.words.rank, index);
+    TopList& list = mail.list(mail.words.rank, index);
     int ties = 0;
     if (summary.usable()) {
-      list_top(block, batch, index, k);
-      ties = count_ties_after(block, batch, index, top[k - 1]);
+      list_top(block, batch, index, k + 1);
+      if (value_of(top[k]) == value_of(top[k - 1]))
+        ties = count_ties_after(block, batch, index, top[k - 1]);
     }
     for (int place = block.thread(); place < k; place += block.size()) {
-      list.logits[place] = summary.usable() ? value_of(top[place]) : -kInfinity;
+      list.top[place] = summary.usable() ? top[place] : 0;
     }
     if (block.leads()) list.unlisted_ties = ties;
   }
 };
 
-// All ranks' lists of one row. They hold every logit above the k-th best, and count its ties.
-struct MergedLists {
-  const PeakMail& mail;
-  int index;
-  int k;
-
-  // The lowest listed logit from `floor` on for which the amounts of all higher ones stay below
-  // `goal`.
-  template <class Block, class Amount>
-  OUTRIDER_PORTABLE float cut(Block& block, float floor, Mass goal, const Amount& amount) const {
-    float lowest = kInfinity;
-    for (int entry = block.thread(); entry < mail.words.ranks * k; entry += block.size()) {
-      const float logit = mail.list(entry / k, index).logits[entry % k];
-      if (logit < floor) continue;
-      Mass above = 0;
-      for (int rank = 0; rank < mail.words.ranks; ++rank) {
-        const float* logits = mail.list(rank, index).logits;
-        for (int i = 0; i < k && logits[i] > logit; ++i) above += amount(logits[i]);
-      }
-      if (above < goal) lowest = smaller(lowest, logit);
+// The k best tokens of a row over all ranks, in scratch.top.
+template <class Block>
+class MergedList {
+ public:
+  OUTRIDER_PORTABLE MergedList(Block& block, const PeakMail& mail, int index, int k)
+      : block_(block), top_(block.scratch().top), k_(k), ties_(mail.list(0, index).unlisted_ties) {
+    static_assert(2 * kMaxListedTopK <= kPoolCapacity);
+    Standing* pool = block.scratch().pool;
+    for_own_places([&](int place) { top_[place] = mail.list(0, index).top[place]; });
+    for (int rank = 1; rank < mail.words.ranks; ++rank) {
+      for_own_places([&](int place) {
+        pool[place] = top_[place];
+        pool[k + place] = mail.list(rank, index).top[place];
+      });
+      keep_best(block, 2 * k, k);
     }
-    return block.reduce(lowest, Smallest{});
+    block.sync();
+    if (mail.words.ranks > 1) ties_ = count_ties(mail, index);
   }
 
-  // The sum of the amounts of all tokens from `floor` on, which is no lower than the k-th best.
-  template <class Block, class Amount>
-  OUTRIDER_PORTABLE Mass total(Block& block, float floor, const Amount& amount) const {
+  OUTRIDER_PORTABLE float logit(int place) const { return value_of(top_[place]); }
+
+  // Applies top-k and top-p to a distribution that has its peak and the floor of min-p.
+  OUTRIDER_PORTABLE void filter(const Controls& controls, Distribution& distribution) const {
+    Mass* masses = block_.scratch().pool;
+    for_own_places([&](int place) {
+      masses[place] = mass_of(logit(place), distribution.peak, controls.scale);
+    });
+    float& floor = distribution.floor;
+    floor = larger(floor, logit(k_ - 1));
+    Mass mass = mass_from(floor);
+    if (controls.top_p < 1) {
+      floor = nucleus_floor(floor, nucleus_mass(mass, controls.top_p));
+      mass = mass_from(floor);
+    }
+    distribution.mass = static_cast<float>(mass) / kMassOfPeak;
+  }
+
+  // Whether every token from `floor` on is listed.
+  OUTRIDER_PORTABLE bool is_complete(float floor) const {
+    return ties_ == 0 || logit(k_ - 1) < floor;
+  }
+
+  OUTRIDER_PORTABLE Candidate draw(const Row& row, float floor) const {
+    Candidate best;
+    for_own_places([&](int place) {
+      if (logit(place) < floor) return;
+      best = larger(best, candidate_of(row, token_of(top_[place]), logit(place)));
+    });
+    return block_.reduce(best, Largest{});
+  }
+
+ private:
+  template <class Each>
+  OUTRIDER_PORTABLE void for_own_places(const Each& each) const {
+    for (int place = block_.thread(); place < k_; place += block_.size()) each(place);
+  }
+
+  // The tokens beyond the list that have its last logit.
+  OUTRIDER_PORTABLE int count_ties(const PeakMail& mail, int index) const {
+    const Standing last = top_[k_ - 1];
+    int ties = 0;
+    for (int entry = block_.thread(); entry < mail.words.ranks * k_; entry += block_.size()) {
+      const TopList& list = mail.list(entry / k_, index);
+      const Standing standing = list.top[entry % k_];
+      if (value_of(standing) != value_of(last)) continue;
+      ties += int{standing < last} + (entry % k_ == k_ - 1 ? list.unlisted_ties : 0);
+    }
+    return block_.reduce(ties, Sum{});
+  }
+
+  // These two read the listed tokens' masses from scratch.pool.
+  OUTRIDER_PORTABLE Mass mass_from(float floor) const {
     Mass sum = 0;
-    for (int entry = block.thread(); entry < mail.words.ranks * k; entry += block.size()) {
-      const TopLogits& list = mail.list(entry / k, index);
-      const float logit = list.logits[entry % k];
-      const Mass copies = entry % k == k - 1 ? 1 + list.unlisted_ties : 1;
-      if (logit >= floor) sum += copies * amount(logit);
-    }
-    return block.reduce(sum, Sum{});
+    for_own_places([&](int place) {
+      const Mass copies = place == k_ - 1 ? 1 + ties_ : 1;
+      if (logit(place) >= floor) sum += copies * block_.scratch().pool[place];
+    });
+    return block_.reduce(sum, Sum{});
   }
+
+  // The lowest logit from `floor` on for which the mass of all higher ones stays below `goal`. Of
+  // equal logits the first in the list decides.
+  OUTRIDER_PORTABLE float nucleus_floor(float floor, Mass goal) const {
+    float lowest = kInfinity;
+    for_own_places([&](int place) {
+      Mass before = 0;
+      for (int i = 0; i < place; ++i) before += block_.scratch().pool[i];
+      if (logit(place) >= floor && before < goal) lowest = smaller(lowest, logit(place));
+    });
+    return block_.reduce(lowest, Smallest{});
+  }
+
+  Block& block_;
+  Standing* top_;
+  int k_;
+  int ties_;
 };
 
 struct ReceivePeak {
@@ -107,41 +170,29 @@ struct ReceivePeak {
 
   template <class Block>
   OUTRIDER_PORTABLE void operator()(Block& block, int index) const {
-    Row& row = batch.rows[index];
+    const Row& row = block.cache(batch.rows[index]);
     if (!row.awaits(kPeakStages)) return;
-    const LogitSummary whole = merge_summaries(mail.words.ranks, row.controls.scale,
+    const float scale = row.controls.scale;
+    const LogitSummary whole = merge_summaries(mail.words.ranks, scale,
                                                [&](int rank) { return mail.summary(rank, index); });
     Distribution distribution{.floor = larger(kLowestLogit, whole.peak - row.controls.min_p_gap),
                               .peak = whole.peak,
                               .mass = whole.mass};
-    if (whole.usable() && row.awaits(kListedTopKStage)) apply_lists(block, index, distribution);
+    Candidate drawn;
+    if (whole.usable() && row.awaits(kListedTopKStage)) {
+      const MergedList<Block> list(block, mail, index, row.controls.top_k);
+      list.filter(row.controls, distribution);
+      if (list.is_complete(distribution.floor)) drawn = list.draw(row, distribution.floor);
+    }
     if (row.awaits(kSearchedTopKStage | kNucleusStage)) {
       for (int bin = block.thread(); bin < kBins; bin += block.size())
         histograms.own(index)[bin] = 0;
     }
-    block.sync();
     if (!block.leads()) return;
-    row.distribution = distribution;
-    row.open = whole.usable();
-  }
-
- private:
-  template <class Block>
-  OUTRIDER_PORTABLE void apply_lists(Block& block, int index, Distribution& distribution) const {
-    const Controls& controls = batch.rows[index].controls;
-    const MergedLists lists{mail, index, controls.top_k};
-    const auto count = [](float /*logit*/) { return Mass{1}; };
-    const auto weigh = [&](float logit) {
-      return mass_of(logit, distribution.peak, controls.scale);
-    };
-    float& floor = distribution.floor;
-    floor = lists.cut(block, floor, controls.top_k, count);
-    Mass mass = lists.total(block, floor, weigh);
-    if (controls.top_p < 1) {
-      floor = lists.cut(block, floor, nucleus_mass(mass, controls.top_p), weigh);
-      mass = lists.total(block, floor, weigh);
-    }
-    distribution.mass = static_cast<float>(mass) / kMassOfPeak;
+    Row& result = batch.rows[index];
+    result.distribution = distribution;
+    result.open = whole.usable() && drawn.id == kNoToken;
+    if (drawn.id != kNoToken) result.pick = {drawn.id, drawn.logit * scale, whole.logsumexp(scale)};
   }
 };
 

@@ -44,7 +44,7 @@ OUTRIDER_PORTABLE Standing bar_from_peaks(Block& block, const RowBatch& batch, i
 // Leaves the k best tokens above -inf in scratch.top, as keep_best does. The row holds no NaN.
 template <class Block>
 OUTRIDER_PORTABLE void list_top(Block& block, const RowBatch& batch, int index, int k) {
-  static_assert(4 * kMaxListedTopK <= kPoolCapacity);
+  static_assert(4 * (kMaxListedTopK + 1) <= kPoolCapacity);
   Scratch& scratch = block.scratch();
   const Source source = batch.rows[index].source;
   const auto summaries = batch.summaries_of(index);

@@ -91,7 +91,7 @@ TEST_P(ArgmaxTest, OtherRowsSendTheDocumentedSummaries) {
   };
   expect({.temperature = 0.8F, .repetition_penalty = 1.2F, .logit_bias = {{3, 1}}}, {12});
   expect({.min_p = 0.1F}, {8, 12});
-  expect({.top_k = 64, .top_p = 0.9F, .min_p = 0.1F}, {268, 12});
+  expect({.top_k = 64, .top_p = 0.9F, .min_p = 0.1F}, {528, 12});
   expect({.top_p = 0.9F}, {8, 4096, 12, 4096, 4096, 12});
   expect({.top_k = 65}, {8, 4096, 4096, 4096, 4096, 12});
 }

@@ -111,6 +111,19 @@ TEST_P(ControlsTest, AllTiesAtAThresholdAreKept) {
   EXPECT_THAT(rig.probabilities(rows_by_slot({tied}))[0], testing::Contains(0.0F).Times(1));
 }
 
+// With few distinct logits the k-th is often tied, within a shard or across shards. The token is
+// drawn from the lists only if they hold every tie that is kept.
+TEST_P(ControlsTest, TiesAtTheEndOfAListCanBeDrawn) {
+  std::mt19937 random(5);
+  std::vector<RowCase> cases;
+  for (int i = 0; i < 96; ++i) {
+    Logits row = normal_logits(700, 1, random);
+    for (float& logit : row) logit = std::round(4 * logit) / 4;
+    cases.push_back({row, {.top_k = 1 + i % 12, .top_p = i % 5 == 0 ? 0.7F : 1, .seed = random()}});
+  }
+  CaseChecker(cases).check_at_all_shard_counts(GetParam());
+}
+
 TEST_P(ControlsTest, ARowWithNanOrInfinityOrNoAllowedTokenHasNoPick) {
   constexpr int kVocabSize = 1003;
   std::vector<RowCase> cases = random_cases(50, kVocabSize);
