@@ -1,5 +1,7 @@
 #include "engine/step/step_receipt.h"
 
+#include "core/for_each.h"
+
 namespace outrider {
 
 StepReceipt::StepReceipt(Device& device, const SpeculativeStep& step)
@@ -17,7 +19,8 @@ void StepReceipt::request(const StepPlan& plan, const StepShape& shape) {
   has_logprobs_ = plan.wants_logprobs;
   mask_reports_.clear();
   if (shape.constrained) mask_reports_ = step_.masks().reports();
-  device_.copy(records_.get(), step_.records().data(), decodes_ * sizeof(StepRecord));
+  for_each(device_, static_cast<int>(decodes_),
+           SendRecord{step_.records().data(), static_cast<StepRecord*>(records_.get())});
   if (has_logprobs_) {
     device_.copy(logprobs_.get(), step_.logprobs().data(), shape.rows * sizeof(Logprobs));
   }

@@ -63,6 +63,17 @@ struct StepRecord {
   DraftGrades grades;
 };
 
+// Writes a record to pinned host memory. A GPU's copy engine would hold the next step up for 10 µs
+// longer.
+struct SendRecord {
+  const StepRecord* records;
+  StepRecord* host_records;
+
+  OUTRIDER_PORTABLE void operator()(int sequence) const {
+    host_records[sequence] = records[sequence];
+  }
+};
+
 // Rejected drafts need no undoing: the length just does not advance over them.
 struct CommitStep {
   DraftStep step;

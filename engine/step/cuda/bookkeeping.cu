@@ -12,6 +12,7 @@ template void cuda_for_each(Device&, int, const GrantClaim&);
 template void cuda_for_each(Device&, int, const CountGrants&);
 template void cuda_for_each(Device&, int, const PlaceTargetRows&);
 template void cuda_for_each(Device&, int, const CommitStep&);
+template void cuda_for_each(Device&, int, const SendRecord&);
 template void cuda_for_each(Device&, int, const FindScoredRow&);
 template void cuda_for_each(Device&, int, const DraftForcedText&);
 template void cuda_for_each(Device&, int, const ShowText&);
