@@ -36,6 +36,8 @@ Batch BatchBuffers::uniform(int spans, int span_rows) const {
 
 Batch BatchBuffers::append(Batch batch, std::span<const Chunk> chunks, const TokenTable& table) {
   if (chunks.empty()) return batch;
+  batch.decode_spans = batch.span_count;
+  batch.max_decode_rows = batch.max_span_rows;
   std::vector<PlacedChunk> pieces;
   for (const auto& [slot, positions] : chunks) {
     for (int begin = positions.begin; begin < positions.end; begin += kMaxPieceRows) {

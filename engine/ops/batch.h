@@ -35,6 +35,9 @@ struct Batch {
   // unless the layer is causal; and the position from which it measures a sliding window.
   const int32_t* horizon = nullptr;
   const int32_t* window_position = nullptr;
+  // Where prompt chunks follow the spans that decode: how many those are, and their most rows.
+  int decode_spans = 0;
+  int max_decode_rows = 0;
 };
 
 }  // namespace outrider

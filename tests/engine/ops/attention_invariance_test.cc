@@ -54,6 +54,20 @@ class Arrangements {
     }
   }
 
+  // A GPU spreads the blocks of the leading spans among those of the prompt chunks.
+  void check_mixed_steps() {
+    const int end = test_.positions.end;
+    for (const int others : {3, 23, 70}) {
+      std::vector<Piece> pieces = {padding(2)};
+      for (int slot = 2; slot < others; ++slot) pieces.push_back({slot, lengths_[slot] - 1, 1});
+      for (const int rows : {1, 5}) {
+        pieces.insert(pieces.begin() + rig_.random_below(others - 1), across_an_edge(rows));
+      }
+      pieces.insert(pieces.end(), {{0, end - 64, 64}, {1, 0, lengths_[1]}, {0, end - 90, 26}});
+      check(concat("in a mixed step with ", others), pieces);
+    }
+  }
+
   void check_company() {
     for (const int others : {1, 2, 7, 30, 70, 140, kMaxOthers}) {
       for (const int rows : {1, 6}) {
@@ -126,6 +140,7 @@ void check_invariance(Rig& rig, const InvarianceCase& test) {
   arrangements.check_decoding();
   arrangements.check_verification();
   arrangements.check_beside_a_prompt();
+  arrangements.check_mixed_steps();
   arrangements.check_company();
 }
 

@@ -5,6 +5,8 @@
 
 #include "core/fp8.h"
 
+#include "sampling/params.h"
+
 namespace outrider {
 namespace {
 
@@ -41,6 +43,10 @@ void TestBatch::load(const std::vector<Piece>& pieces) {
   positions_.clear();
   batch_ = {.max_span_rows = 1};
   for (const Piece& piece : pieces) {
+    if (piece.rows > kMaxDrafts + 1 && batch_.max_decode_rows == 0) {  // the first prompt chunk
+      batch_.decode_spans = static_cast<int>(spans.size());
+      batch_.max_decode_rows = batch_.max_span_rows;
+    }
     const bool is_span = piece.slot != kNoSlot;
     spans.push_back(is_span ? RowSpan{batch_.rows, piece.rows} : RowSpan{});
     for (int i = 0; i < piece.rows; ++i) {

@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kResidentWarpgroups* kWarpgroupThreads)
   release_successor();
   const int q_tiles = kHasParts ? 1 : blockDim.x / kWarpgroupThreads;
   QueryBlock block(plan, q_tiles * kWarpgroupQueries);
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int warp = uniform(threadIdx.x / kWarpSize);
   const int q_tile = kHasParts ? 0 : warp / kWarpgroupWarps;
   const int tile_query = block.first_query + q_tile * kWarpgroupQueries;
   // In decoding one warp has all the queries. Varying which spreads the work over the schedulers.

@@ -315,7 +315,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     extern __shared__ __align__(1024) std::byte memory[];
     __shared__ TileBarriers<kHeadDim> barriers;
     release_successor();
-    QueryBlock block(plan.attention, kAttendingWarpgroups * kWarpgroupQueries);
+    QueryBlock block(plan.attention, kAttendingWarpgroups * kWarpgroupQueries,
+                     plan.order.number_at(blockIdx.x / plan.attention.args.kv.heads));
     if (!block.locate(plan.attention)) return leave_idle();
     const int attending =
         block.first_query + kWarpgroupQueries < block.span.rows * plan.attention.group ? 2 : 1;
@@ -355,9 +356,11 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void launch_prefill_attention(CudaDevice& device, const AttentionPlan& attention) {
   const KvLayer& kv = attention.args.kv;
+  const BlockOrder order(attention, kAttendingWarpgroups * kWarpgroupQueries);
   const PrefillPlan plan{make_row_group_tensor_map(kv.keys, kv.head_dim, kPageTokens),
-                         make_row_group_tensor_map(kv.values, kv.head_dim, kPageTokens), attention};
-  const int blocks = attention.args.batch.span_count * attention.blocks_per_span * kv.heads;
+                         make_row_group_tensor_map(kv.values, kv.head_dim, kPageTokens), attention,
+                         order};
+  const int blocks = order.size() * kv.heads;
   with_head_type(kv, [&]<class T, int kHeadDim>(HeadType<T, kHeadDim>) {
     if constexpr (has_prefill_kernel(kHeadDim)) {
       constexpr int kTiles = kAttendingWarpgroups + kHeadTileStages<kHeadDim>;

@@ -2,6 +2,7 @@
 
 // The prefill kernel's producer warpgroup. Each of its warps brings one page of every tile.
 
+#include "engine/ops/cuda/attention/block_order.cuh"
 #include "engine/ops/cuda/attention/fp8_page.cuh"
 #include "engine/ops/cuda/attention/prefill_tiles.cuh"
 #include "engine/ops/cuda/attention/queries.cuh"
@@ -12,6 +13,7 @@ struct PrefillPlan {
   CUtensorMap keys;
   CUtensorMap values;
   AttentionPlan attention;
+  BlockOrder order;
 };
 
 // One thread loads page `number` of every tile, in the order of their use: each tile's keys before

@@ -28,7 +28,9 @@ struct QueryBlock {
   int longest_segment;
 
   __device__ QueryBlock(const AttentionPlan& plan, int queries)
-      : number(blockIdx.x / plan.args.kv.heads),
+      : QueryBlock(plan, queries, blockIdx.x / plan.args.kv.heads) {}
+  __device__ QueryBlock(const AttentionPlan& plan, int queries, int number)
+      : number(number),
         kv_head(blockIdx.x % plan.args.kv.heads),
         first_query(number % plan.blocks_per_span * queries),
         last_row((first_query + queries - 1) / plan.group) {}
