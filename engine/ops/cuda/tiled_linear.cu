@@ -157,7 +157,7 @@ __device__ void store_rows(const Sums& sums, const Box& first, uint32_t boxes,
 
 template <class T, bool kGated>
 __device__ void take_tiles(const TiledGemm& gemm, StageRing ring) {
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int warp = uniform(threadIdx.x / kWarpSize);
   const int first_tile = blockIdx.x / kPairBlocks;
   const int pairs = gridDim.x / kPairBlocks;
   if (warp == kMultiplyingWarps) {

@@ -344,7 +344,7 @@ __global__ void __launch_bounds__(kMaxStripWarps* kWarpSize, kOctets == 1 ? 2 : 
     streamed_four_bit_kernel(const __grid_constant__ StreamPlan plan) {
   extern __shared__ __align__(128) std::byte memory[];
   if (plan.gemm.may_release_at_once()) release_successor();
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int warp = uniform(threadIdx.x / kWarpSize);
   const WarpTask task(plan, warp);
   if (plan.gemm.awaits_routing()) await_inputs();
   const RowTile rows =

@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(2 * kWarpgroupThreads + Shape::kLoaderThreads,
     }
     __syncthreads();
     const FourBitRing<Shape> ring{plan, shared_address(memory), barriers};
-    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    const int warp = uniform(threadIdx.x / kWarpSize);
     if (warp >= plan.warps) {
       if constexpr (Shape::kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (warp == plan.warps && is_elected()) load_tiles(ring);
