@@ -23,8 +23,9 @@ constexpr double kClearlyFaster = 0.98;
 // before it still run. No timing of a lone GEMM shows that.
 constexpr int kMostResidentRows = 48;
 constexpr int kFewestTiledRows = 128;
-// About what SwiGLU as a kernel of its own adds to the time of its GEMM.
-constexpr double kSwigluShare = 0.06;
+// SwiGLU as a kernel of its own adds 8% to its GEMM. The rest allows for timing a lone GEMM: under
+// sustained load, at the power limit, the tiled kernel does better against cuBLASLt.
+constexpr double kSwigluShare = 0.2;
 
 }  // namespace
 
