@@ -70,7 +70,8 @@ struct SendRecord {
   StepRecord* host_records;
 
   OUTRIDER_PORTABLE void operator()(int sequence) const {
-    host_records[sequence] = records[sequence];
+    const StepRecord record = records[sequence];  // so that no load waits for a store
+    host_records[sequence] = record;
   }
 };
 
