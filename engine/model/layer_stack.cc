@@ -44,8 +44,12 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
       stream_(backend, spec),
       workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
   share_workspace(layers, {spec, &backend.ops, workspace_.get()});
-  for (Block* block : blocks_of(layers))
-    block->prepare({backend.device, backend.ops, spec, rotations_, stream_.embedded()});
+  const std::vector<Block*> blocks = blocks_of(layers);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const Weight next = i + 1 < blocks.size() ? blocks[i + 1]->weights().front() : Weight();
+    blocks[i]->prepare({backend.device, backend.ops, spec, rotations_, stream_.embedded(),
+                        next.is_plain() ? next.matrix() : Matrix()});
+  }
 }
 
 size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers) {

@@ -6,7 +6,8 @@ outrider_library(ops
   CUDA_SOURCES cuda/activation.cu cuda/attention/attention.cu cuda/attention/fold.cu cuda/blas.cc
                cuda/attention/prefill.cu cuda/delta_net/delta_net.cu
                cuda/embed.cu cuda/experts.cu cuda/linear.cc cuda/norm.cu cuda/ops.cc
-               cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu cuda/streamed_linear.cu
+               cuda/order_probe.cu cuda/quantize.cu cuda/rope.cu
+               cuda/streamed/streamed_linear.cu
                cuda/tensor_map.cc cuda/tiled_linear.cu cuda/gemm/gemm.cc cuda/gemm/portable.cu
                cuda/gemm/tiling.cc cuda/gemm/warpgroup_16bit.cu cuda/gemm/warpgroup_fp8.cu
                cuda/gemm/warpgroup_swapped.cu cuda/router_linear.cu cuda/four_bit/portable.cu

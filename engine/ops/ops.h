@@ -74,7 +74,8 @@ struct LinearArgs {
   bool routed_before = false;  // an earlier GEMM has used this routing
   // Optional [1, weight.rows], in the input's dtype. It is added to an output once that is rounded.
   Matrix bias;
-  Gating gating;  // for gated_linear()
+  Gating gating;       // for gated_linear()
+  Matrix next_weight;  // optional: that of the next GEMM, whose reading may start here
 };
 
 // Takes a fused projection to attention's inputs: adds the bias, norms each query and key head,

@@ -64,6 +64,7 @@ struct Weight {
   }
   size_t bytes() const { return data_bytes() + scale_bytes(); }
 
+  bool is_plain() const { return format == WeightFormat::kDense && experts == 0; }
   // For a dense weight.
   OUTRIDER_PORTABLE Matrix matrix() const { return {data, dtype, rows, cols}; }
 

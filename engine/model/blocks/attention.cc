@@ -74,6 +74,7 @@ void Attention::take_workspace(Workspace& workspace) {
 
 void Attention::prepare(const BlockContext& context) {
   ops_ = &context.ops;
+  next_weight_ = context.next_weight;
   if (spec_.uses_rope) rotation_ = context.rotations.of(rope_, spec_.head_dim);
   const ModelSpec& model = context.spec;
   for (const Weight& weight : weights()) {
@@ -132,7 +133,8 @@ void Attention::mix(const Batch& batch, const Matrix& partial) {
                 .weight = output_weight_,
                 .out = partial,
                 .in_fp8 = attended.fp8,
-                .bias = output_bias_});
+                .bias = output_bias_,
+                .next_weight = next_weight_});
 }
 
 }  // namespace outrider

@@ -50,6 +50,7 @@ class Attention final : public Mixer {
   Matrix sinks_;          // optional float32 [1, query heads]
 
   Ops* ops_ = nullptr;
+  Matrix next_weight_;
   Matrix rotation_;
   KvLayer cache_;
   Matrix qkv_;

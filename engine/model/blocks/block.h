@@ -17,7 +17,8 @@ struct BlockContext {
   Ops& ops;
   const ModelSpec& spec;
   const RotationTables& rotations;
-  Matrix embedded;  // as Stream::embedded()
+  Matrix embedded;     // as Stream::embedded()
+  Matrix next_weight;  // the next block's first, if that is a plain matrix
 };
 
 class Block {

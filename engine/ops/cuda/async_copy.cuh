@@ -76,6 +76,18 @@ class PhaseBarrier {
                  : "memory");
   }
 
+  // await_phase() without the wait.
+  __device__ bool has_completed(int phase) {
+    int done;
+    asm volatile(
+        "{ .reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2;"
+        "selp.b32 %0, 1, 0, done; }"
+        : "=r"(done)
+        : "r"(shared_address(this)), "r"(phase & 1)
+        : "memory");
+    return done != 0;
+  }
+
   // Phases count from 0. The barrier must not be more than one phase past this one.
   __device__ void await_phase(int phase) {
     for (int done = 0; done == 0;) {

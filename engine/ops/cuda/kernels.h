@@ -28,7 +28,9 @@ inline constexpr int kStreamedRows = 32;
 enum class Pairing : uint8_t { kNone, kLeads, kFollows };
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args,
                             Pairing pairing = Pairing::kNone);
-// The same and its GLU, which goes to `out`.
+// The same with Hopper's wgmma, which is faster for long sums.
+void launch_streamed_wgmma_linear(CudaDevice& device, const LinearArgs& args);
+// The first and its GLU, which goes to `out`.
 void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out);
 
 // A GEMM for plain weights of a router's shape, with its bias. Its bits are not those of the

@@ -34,17 +34,20 @@ class CudaLinear {
     bool tiles = false;  // the tiled kernel is faster
     bool tiles_gated = false;
     bool is_resident = false;  // the kernel of gemm/, whose blocks stay resident
+    bool streams_by_wgmma = false;
   };
   struct Plan {
     int max_rows = 0;
     std::map<int, Route> by_bucket;
     bool has_resident = false;  // that kernel adds in our order
+    bool streams_by_wgmma = false;
   };
 
   std::vector<Blas::Algorithm> candidates(const LinearArgs& args) const;
   Route agreeing_algorithm(OrderProbe& probe, int rows) const;
   Plan plan_for(OrderProbe& probe, int max_rows) const;
   void try_tiles(OrderProbe& probe, Plan& plan) const;
+  void try_wgmma(OrderProbe& probe, Plan& plan) const;
   void try_resident(OrderProbe& probe, Plan& plan) const;
   Route route_of(const LinearArgs& args) const;
   void launch_resident(const Gemm& gemm) const;

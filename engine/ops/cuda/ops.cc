@@ -19,7 +19,7 @@ class CudaOps final : public Ops {
   }
 
   void prepare_linear(const Weight& weight, DType out_dtype, int max_rows) override {
-    if (!is_plain(weight)) return gemm_.prepare(weight, max_rows);
+    if (!weight.is_plain()) return gemm_.prepare(weight, max_rows);
     if (!has_router_shape(weight, out_dtype)) linear_.prepare(weight.matrix(), out_dtype, max_rows);
   }
   void prepare_attention(int query_heads, int head_dim, int max_positions) override {
@@ -29,7 +29,7 @@ class CudaOps final : public Ops {
   void embed(const EmbedArgs& args) override { launch_embed(device_, args); }
   void add_norm(const AddNormArgs& args) override { launch_add_norm(device_, args); }
   void linear(const LinearArgs& args) override {
-    if (!is_plain(args.weight)) return gemm_.run(args);
+    if (!args.weight.is_plain()) return gemm_.run(args);
     if (has_router_shape(args.weight, args.out.dtype)) return launch_router_linear(device_, args);
     linear_.run(args);
     if (args.bias.present()) launch_add_bias(device_, args);
@@ -45,17 +45,17 @@ class CudaOps final : public Ops {
   void combine(const CombineArgs& args) override { launch_combine(device_, args); }
 
   void gated_linear(const LinearArgs& args, const Activations& out) override {
-    if (!is_plain(args.weight) && gemm_.run_gated(args, out)) return;
-    if (args.bias.present() || !is_plain(args.weight) || !linear_.run_fused(args, out.values)) {
+    if (!args.weight.is_plain() && gemm_.run_gated(args, out)) return;
+    if (args.bias.present() || !args.weight.is_plain() || !linear_.run_fused(args, out.values)) {
       Ops::gated_linear(args, out);
     }
     if (out.fp8.present()) launch_quantize(device_, out);
   }
 
   void linear_pair(const LinearArgs& large, const LinearArgs& small) override {
-    const int most_rows = is_plain(large.weight) ? kStreamedRows : 2 * kStreamedRows;
-    const bool streams = small.in.rows <= most_rows && is_plain(small.weight);
-    if (streams && is_plain(large.weight)) {
+    const int most_rows = large.weight.is_plain() ? kStreamedRows : 2 * kStreamedRows;
+    const bool streams = small.in.rows <= most_rows && small.weight.is_plain();
+    if (streams && large.weight.is_plain()) {
       launch_streamed_linear(device_, large, Pairing::kLeads);
     } else if (!streams || !gemm_.run_leading(large)) {
       return Ops::linear_pair(large, small);
@@ -64,10 +64,6 @@ class CudaOps final : public Ops {
   }
 
  private:
-  static bool is_plain(const Weight& weight) {
-    return weight.format == WeightFormat::kDense && weight.experts == 0;
-  }
-
   CudaDevice& device_;
   CudaLinear linear_;  // for plain weights
   CudaGemm gemm_;      // for the others

@@ -25,6 +25,10 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
   for (int run = 0; run < 3; ++run) launch_tiled_linear(device, {in, weight, tiled});
   expect_alike(tiled, streamed);
 
+  const Matrix by_wgmma = rig.blank(rows, outputs);
+  for (int run = 0; run < 3; ++run) launch_streamed_wgmma_linear(device, {in, weight, by_wgmma});
+  expect_alike(by_wgmma, streamed);
+
   const Matrix activated = rig.blank(rows, outputs / 2);
   const Matrix fused = rig.blank(rows, outputs / 2);
   launch_glu(device, {streamed, activated});
@@ -35,12 +39,32 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
 class DenseGemms : public OpsTest {};
 
 // The sums of the second shape go round both kernels' rings, and the third has several tiles for
-// each block.
-TEST_P(DenseGemms, TiledEqualsStreamed) {
+// each block. The last three go round the rings of wgmma's strips of 8, 16 and 32 outputs.
+TEST_P(DenseGemms, HoppersKernelsEqualTheStreamedOne) {
   if (!has_tiled_linear()) GTEST_SKIP() << "needs a Hopper GPU";
   run_case("1 x 16 x 8", [](Rig& rig) { check_own_products(rig, 1, 16, 8); });
   run_case("15 x 272 x 1672", [](Rig& rig) { check_own_products(rig, 15, 272, 1672); });
   run_case("260 x 8720 x 72", [](Rig& rig) { check_own_products(rig, 260, 8720, 72); });
+  run_case("5 x 784 x 8712", [](Rig& rig) { check_own_products(rig, 5, 784, 8712); });
+  run_case("27 x 1552 x 2312", [](Rig& rig) { check_own_products(rig, 27, 1552, 2312); });
+  run_case("8 x 2320 x 3336", [](Rig& rig) { check_own_products(rig, 8, 2320, 3336); });
+}
+
+// The next weight's rows end inside a piece of the prefetch.
+TEST_P(DenseGemms, PrefetchingTheNextWeightChangesNoBit) {
+  run_case("5 x 4096 x 512", [](Rig& rig) {
+    CudaDevice& device = as_cuda(rig.device());
+    LinearArgs args{rig.upload(rig.random(5, 512)), rig.upload(rig.random(4096, 512)),
+                    rig.blank(5, 4096)};
+    device.synchronize();
+    launch_streamed_linear(device, args);
+    const Table expected = rig.read(args.out);
+    rig.clear(args.out);
+    args.next_weight = rig.blank(300, 1096);
+    launch_streamed_linear(device, args);
+    const Table got = rig.read(args.out);
+    for (int row = 0; row < got.rows; ++row) rig.expect_same(got, row, expected[row]);
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(, DenseGemms, testing::Values(DeviceKind::kCuda),
