@@ -28,7 +28,9 @@ inline constexpr int kStreamedRows = 32;
 enum class Pairing : uint8_t { kNone, kLeads, kFollows };
 void launch_streamed_linear(CudaDevice& device, const LinearArgs& args,
                             Pairing pairing = Pairing::kNone);
-// The same with Hopper's wgmma, which is faster for long sums.
+// The same with Hopper's wgmma, which is faster for long sums where the outputs are too few to fill
+// the GPU. It reads the weight once for every kWgmmaStreamedRows.
+inline constexpr int kWgmmaStreamedRows = 8;
 void launch_streamed_wgmma_linear(CudaDevice& device, const LinearArgs& args);
 // The first and its GLU, which goes to `out`.
 void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out);

@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "engine/ops/cuda/gemm/kernels.h"
@@ -23,8 +22,10 @@ constexpr double kClearlyFaster = 0.98;
 // Up to here the GEMM of gemm/ beats cuBLASLt, since it starts on its weights while the kernels
 // before it still run. No timing of a lone GEMM shows that.
 constexpr int kMostResidentRows = 48;
-// From here on the shorter chain of wgmma makes up for its slower start in the streamed kernel.
+// The streamed kernel gains by wgmma where its sums are long, and its strips leave half the
+// multiprocessors free.
 constexpr int kFewestWgmmaInputs = 4096;
+constexpr int kMostWgmmaOutputsEach = 8;
 constexpr int kFewestTiledRows = 128;
 // SwiGLU as a kernel of its own adds 8% to its GEMM. The rest allows for timing a lone GEMM: under
 // sustained load, at the power limit, the tiled kernel does better against cuBLASLt.
@@ -94,9 +95,7 @@ void CudaLinear::try_wgmma(OrderProbe& probe, Plan& plan) const {
   const auto multiply = [&](const LinearArgs& args) {
     launch_streamed_wgmma_linear(device_, args);
   };
-  const auto agrees = [&](int rows) { return probe.agrees(multiply, rows); };
-  plan.streams_by_wgmma =
-      has_tiled_linear() && std::ranges::all_of(std::array{8, 16, kStreamedRows}, agrees);
+  plan.streams_by_wgmma = has_tiled_linear() && probe.agrees(multiply, kWgmmaStreamedRows);
 }
 
 void CudaLinear::launch_resident(const Gemm& gemm) const {
@@ -121,7 +120,8 @@ void CudaLinear::prepare(const Matrix& weight, DType out_dtype, int max_rows) {
         "the same, but prefill and large batches will be slow",
         max_rows, weight.rows, weight.cols);
   }
-  if (weight.cols >= kFewestWgmmaInputs) try_wgmma(probe, plan);
+  const bool is_narrow = weight.rows <= kMostWgmmaOutputsEach * device_.multiprocessors();
+  if (is_narrow && weight.cols >= kFewestWgmmaInputs) try_wgmma(probe, plan);
   if (out_dtype != weight.dtype) return;
   try_tiles(probe, plan);
   try_resident(probe, plan);
@@ -133,7 +133,8 @@ CudaLinear::Route CudaLinear::route_of(const LinearArgs& args) const {
   ensure(found != plans_.end() && args.in.rows <= found->second.max_rows,
          "a GEMM's shape was not prepared");
   const Plan& plan = found->second;
-  if (args.in.rows <= kStreamedRows) return {.streams_by_wgmma = plan.streams_by_wgmma};
+  if (args.in.rows <= kWgmmaStreamedRows) return {.streams_by_wgmma = plan.streams_by_wgmma};
+  if (args.in.rows <= kStreamedRows) return {};
   if (args.in.rows <= kMostResidentRows && plan.has_resident) return {.is_resident = true};
   const auto route = plan.by_bucket.find(padded_rows(args.in.rows));
   return route == plan.by_bucket.end() ? Route() : route->second;

@@ -64,16 +64,16 @@ __device__ void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
   }
 }
 
-// Stores the sums of 8 or 16 outputs, which were the operand a, for groups of 8 rows, which were b.
+// Stores the sums of 16 outputs, which were the operand a, for groups of 8 rows, which were b.
 template <class T, int kGroups>
 __device__ void store_transposed_sums(const float (&sums)[kGroups][4], const Matrix& out,
-                                      int first_row, int first_output, int outputs = 16) {
+                                      int first_row, int first_output) {
   const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
   for (int i = 0; i < 4 * kGroups; ++i) {
     const int output = first_output + lane / 4 + i % 4 / 2 * 8;
     const int row = first_row + i / 4 * 8 + lane % 4 * 2 + i % 2;
-    if (row >= out.rows || output >= out.cols || i % 4 / 2 * 8 >= outputs) continue;
+    if (row >= out.rows || output >= out.cols) continue;
     const size_t index = static_cast<size_t>(row) * out.cols + output;
     if (out.dtype == DType::kFloat32) {
       static_cast<float*>(out.data)[index] = sums[i / 4][i % 4];

@@ -1,7 +1,7 @@
 #pragma once
 
 // The warps that multiply and store. A sum is one chain of dependent instructions: 33 cycles apart
-// with mma.sync, and fewer with Hopper's wgmma, which takes longer to start. Both give the same
+// with mma.sync, and about 26 with Hopper's wgmma, which takes longer to start. Both give the same
 // bits.
 
 #include "engine/ops/cuda/fast_math.cuh"
@@ -66,8 +66,7 @@ __device__ void store_sums(const float (&sums)[kGroups][4], const LinearArgs& ar
   const int first_output = blockIdx.x * strip.outputs + output;
   if (strip.is_gated)
     return store_glus<T>(sums, args, blockIdx.y * Shape::kRows + row, first_output / 2);
-  store_transposed_sums<T>(sums, args.out, blockIdx.y * Shape::kRows + row, first_output,
-                           min(kWarpOutputs, strip.outputs));
+  store_transposed_sums<T>(sums, args.out, blockIdx.y * Shape::kRows + row, first_output);
 }
 
 template <class T, class Shape>

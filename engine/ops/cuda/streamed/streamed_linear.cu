@@ -82,28 +82,26 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
 // sees to it that it does, and leaves room for a block of the GEMM before or after. A gated GEMM
 // leaves that larger ring to the one that follows. Every strip reads all the inputs, so where there
 // are plenty of strips they are wider.
-template <int kRows, bool kUsesWgmma>
+template <int kRows>
 void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
   constexpr int kLonePercent = 57;
   constexpr int kPairedPercent = 45;
   constexpr int kFollowerPercent = 25;
-  using Shape = StripShape<kRows, 32, kUsesWgmma>;
+  using Shape = StripShape<kRows, 32>;
   if (pairing == Pairing::kFollows)
     return launch_strips<Shape>(device, args, 16, kFollowerPercent, pairing);
   const int outputs_each = ceil_div(args.weight.rows, device.multiprocessors());
   if (outputs_each > 128)
     return launch_strips<StripShape<kRows, 16>>(device, args, 64, kPairedPercent, pairing);
-  int outputs = outputs_each <= 16 ? 16 : 32;
-  if (kUsesWgmma && outputs_each <= 8) outputs = 8;
-  const bool is_lone = outputs_each <= (is_gated(args) ? 16 : 32);
-  launch_strips<Shape>(device, args, outputs, is_lone ? kLonePercent : kPairedPercent, pairing);
+  if (outputs_each <= 16) return launch_strips<Shape>(device, args, 16, kLonePercent, pairing);
+  const bool is_lone = outputs_each <= 32 && !is_gated(args);
+  launch_strips<Shape>(device, args, 32, is_lone ? kLonePercent : kPairedPercent, pairing);
 }
 
-template <bool kUsesWgmma = false>
-void launch_any_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing = Pairing::kNone) {
-  if (args.out.rows <= 8) return launch_rows<8, kUsesWgmma>(device, args, pairing);
-  if (args.out.rows <= 16) return launch_rows<16, kUsesWgmma>(device, args, pairing);
-  launch_rows<kStreamedRows, kUsesWgmma>(device, args, pairing);
+void launch_any_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+  if (args.out.rows <= 8) return launch_rows<8>(device, args, pairing);
+  if (args.out.rows <= 16) return launch_rows<16>(device, args, pairing);
+  launch_rows<kStreamedRows>(device, args, pairing);
 }
 
 }  // namespace
@@ -115,14 +113,16 @@ void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, Pairing 
 
 void launch_streamed_wgmma_linear(CudaDevice& device, const LinearArgs& args) {
   ensure(args.out.cols == args.weight.rows, "linear: the shapes disagree");
-  launch_any_rows<true>(device, args);
+  constexpr int kPercent = 86;  // all of kMaxStages, since few multiprocessors have a strip
+  launch_strips<StripShape<kWgmmaStreamedRows, 32, true>>(device, args, 16, kPercent,
+                                                          Pairing::kNone);
 }
 
 void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
   ensure(2 * out.cols == args.weight.rows, "gated_linear: the shapes disagree");
   LinearArgs gated = args;
   gated.out = out;
-  launch_any_rows(device, gated);
+  launch_any_rows(device, gated, Pairing::kNone);
 }
 
 }  // namespace outrider

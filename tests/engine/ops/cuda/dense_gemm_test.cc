@@ -39,15 +39,13 @@ void check_own_products(Rig& rig, int rows, int outputs, int inputs) {
 class DenseGemms : public OpsTest {};
 
 // The sums of the second shape go round both kernels' rings, and the third has several tiles for
-// each block. The last three go round the rings of wgmma's strips of 8, 16 and 32 outputs.
+// each block. The last goes round the longer ring of wgmma's strips.
 TEST_P(DenseGemms, HoppersKernelsEqualTheStreamedOne) {
   if (!has_tiled_linear()) GTEST_SKIP() << "needs a Hopper GPU";
   run_case("1 x 16 x 8", [](Rig& rig) { check_own_products(rig, 1, 16, 8); });
   run_case("15 x 272 x 1672", [](Rig& rig) { check_own_products(rig, 15, 272, 1672); });
   run_case("260 x 8720 x 72", [](Rig& rig) { check_own_products(rig, 260, 8720, 72); });
   run_case("5 x 784 x 8712", [](Rig& rig) { check_own_products(rig, 5, 784, 8712); });
-  run_case("27 x 1552 x 2312", [](Rig& rig) { check_own_products(rig, 27, 1552, 2312); });
-  run_case("8 x 2320 x 3336", [](Rig& rig) { check_own_products(rig, 8, 2320, 3336); });
 }
 
 // The next weight's rows end inside a piece of the prefetch.
