@@ -43,7 +43,7 @@ class WeightPrefetch {
 
  private:
   static constexpr int kMostBytes = 28 << 20;
-  static constexpr int kPieceBytes = 4096;   // smaller ones cannot be issued fast enough
+  static constexpr int kPieceBytes = 4096;   // one thread cannot issue small ones fast enough
   static constexpr int kBytesPerCycle = 11;  // a multiprocessor's share of an H100's bandwidth
 
   const std::byte* data_ = nullptr;
