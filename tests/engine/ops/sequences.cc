@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "core/fp8.h"
-
 #include "sampling/params.h"
 
 namespace outrider {

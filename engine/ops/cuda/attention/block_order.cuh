@@ -15,8 +15,8 @@ class BlockOrder {
     if (batch.max_decode_rows * plan.group <= block_queries) decode_spans_ = batch.decode_spans;
     const int prompt_blocks = (batch.span_count - decode_spans_) * blocks_per_span_;
     size_ = decode_spans_ + prompt_blocks;
-    mixed_ =
-        size_ - prompt_blocks / 5;  // the shortest prompt blocks are left to fill the last wave
+    // The shortest prompt blocks are left to fill the last wave.
+    mixed_ = size_ - prompt_blocks / 5;
   }
 
   int size() const { return size_; }

@@ -1,8 +1,7 @@
 #pragma once
 
-// The warps that multiply and store. A sum is one chain of dependent instructions: 33 cycles apart
-// with mma.sync, and about 26 with Hopper's wgmma, which takes longer to start. Both give the same
-// bits.
+// The warps that multiply and store. A sum is one chain of dependent instructions. Hopper's wgmma
+// gets through it sooner than mma.sync, but takes longer to start. Both give the same bits.
 
 #include "engine/ops/cuda/fast_math.cuh"
 #include "engine/ops/cuda/gemm/wgmma.cuh"

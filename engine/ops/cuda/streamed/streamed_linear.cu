@@ -61,7 +61,7 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
                    Pairing pairing) {
   Strip<Shape> strip{.outputs = outputs, .pairing = pairing, .is_gated = is_gated(args)};
   strip.stages = std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages,
-                            outputs <= kWarpOutputs ? kMaxStages : kMaxWideStages);
+                            outputs == kWarpOutputs ? kMaxStages : kMaxWideStages);
   // A strip that needs only part of the ring is soon there, and then leaves the memory idle.
   WeightPrefetch next;
   if (const int tiles = ceil_div(args.in.cols, Shape::kTileInputs); 3 * tiles <= 2 * strip.stages) {
