@@ -22,8 +22,11 @@ constexpr double kPrefillShare = 0.125;
 // Of the pools' memory, for one sequence of max_model_len. The rest allows for the estimate's
 // error.
 constexpr double kLongestShare = 0.9;
-// Of the pools' memory, for the other ranks' rows of the embeddings.
-constexpr double kEmbeddingShare = 1.0 / 32;
+// Of the pools' memory, for each thing that only adds speed.
+constexpr double kSpeedShare = 1.0 / 32;
+// A GPU of this size is fast enough for steps of this many tokens.
+constexpr double kLargeGpuBytes = 70e9;
+constexpr int kLargeBatchedTokens = 8192;
 constexpr int kLengthUnit = 1024;
 constexpr int kMinBatchedTokens = 256;
 constexpr int kSequenceUnit = 8;
@@ -183,28 +186,50 @@ class GpuFit {
   const MemoryModel& estimate_;
 };
 
+// Whether the pools hardly miss that memory, so that no limit has to be lowered.
+bool is_cheap(size_t more_bytes, double least_pool_bytes, const GpuFit::Trial& trial) {
+  const double pool_bytes = trial.pool_bytes();
+  return static_cast<double>(more_bytes) <=
+         std::min(kSpeedShare * pool_bytes, kLongestShare * pool_bytes - least_pool_bytes);
+}
+
+void reshare_pools(GpuFit::Trial& trial) {
+  trial.pools =
+      share_cache_memory(trial.config, trial.memory, static_cast<size_t>(trial.pool_bytes()));
+}
+
+// Not with recurrent states or sliding windows, which the prefix cache would then keep at longer
+// intervals, nor across hosts, whose links make steps slow.
+void enlarge_steps_if_cheap(const MemoryModel& estimate, double least_pool_bytes,
+                            GpuFit::Trial& trial) {
+  if (trial.memory.state_bytes > 0 || trial.memory.window > 0 || trial.config.nodes > 1) return;
+  EngineConfig config = trial.config;
+  config.max_num_batched_tokens = kLargeBatchedTokens;
+  const MemoryEstimate memory = estimate(config);
+  if (!is_cheap(memory.workspace_bytes - trial.memory.workspace_bytes, least_pool_bytes, trial))
+    return;
+  trial.config = config;
+  trial.memory = memory;
+  reshare_pools(trial);
+}
+
 // That spares each pass of the target and the drafter an all-reduce, and lowers no limit. Several
 // hosts could disagree on it, so they do without.
 void replicate_embeddings_if_cheap(double least_pool_bytes, GpuFit::Trial& trial) {
   if (trial.config.ranks == 1 || trial.config.nodes > 1) return;
   const size_t more_bytes = (trial.config.ranks - 1) * trial.memory.embedding_bytes;
-  const double pool_bytes = trial.pool_bytes();
-  if (static_cast<double>(more_bytes) >
-      std::min(kEmbeddingShare * pool_bytes, kLongestShare * pool_bytes - least_pool_bytes)) {
-    return;
-  }
+  if (!is_cheap(more_bytes, least_pool_bytes, trial)) return;
   trial.config.replicates_embeddings = true;
   trial.memory.weight_bytes += more_bytes;
   trial.memory.embedding_bytes += more_bytes;
   trial.left_bytes -= static_cast<double>(more_bytes);
-  trial.pools =
-      share_cache_memory(trial.config, trial.memory, static_cast<size_t>(trial.pool_bytes()));
+  reshare_pools(trial);
 }
 
 void note_shrinking(const EngineConfig& widest, size_t gpu_bytes, Resolution& resolution) {
   std::string lowered;
   const auto compare = [&](const char* key, int EngineConfig::*limit) {
-    if (resolution.config.*limit == widest.*limit) return;
+    if (resolution.config.*limit >= widest.*limit) return;
     lowered += concat(lowered.empty() ? "" : ", ", key, " from ", widest.*limit, " to ",
                       resolution.config.*limit);
   };
@@ -249,6 +274,9 @@ void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryMo
              ? "raise gpu_memory_utilization or tensor_parallel_size, or take smaller weights"
              : "lower or unset max_model_len, max_num_seqs and the pools' sizes, or raise "
                "gpu_memory_utilization or tensor_parallel_size");
+  }
+  if (!options.max_num_batched_tokens && own_bytes >= kLargeGpuBytes) {
+    enlarge_steps_if_cheap(estimate, least_pools, best);
   }
   replicate_embeddings_if_cheap(least_pools, best);
   resolution.config = best.config;

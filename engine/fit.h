@@ -8,7 +8,8 @@ namespace outrider {
 
 // For a GPU of `gpu_bytes`. The limits that `options` leaves unset shrink until the workspace takes
 // at most a quarter of what the weights leave, the KV pool holds one sequence of max_model_len, and
-// each of max_num_seqs has a recurrent state. The pools are a forecast, since the ranks size them
+// each of max_num_seqs has a recurrent state. On a large GPU with memory to spare, an unset
+// max_num_batched_tokens grows instead. The pools are a forecast, since the ranks size them
 // from what is really left. Throws kResourceExhausted if nothing fits. It reads no hardware.
 void fit_into_gpu(const EngineOptions& options, size_t gpu_bytes, const MemoryModel& estimate,
                   Resolution& resolution);

@@ -60,7 +60,7 @@ int Scheduler::lookahead() const { return 64 + config_.max_num_seqs; }
 
 // Marks running sequences for preemption where that lets a waiting sequence with an earlier turn
 // start. Returns the last turn for which room was found: no later one may take what is freed.
-std::optional<Turn> Scheduler::make_room() {
+std::optional<Turn> Scheduler::make_room(int token_budget) {
   if (waiting_.empty() || running_.empty() || running_.rbegin()->first < waiting_.begin()->first) {
     return std::nullopt;
   }
@@ -75,7 +75,7 @@ std::optional<Turn> Scheduler::make_room() {
   int rows = 0;
   int seen = 0;
   for (auto& [turn, sequence] : waiting_) {
-    if (rows >= config_.max_num_batched_tokens || ++seen > lookahead()) break;
+    if (rows >= token_budget || ++seen > lookahead()) break;
     if (running_.rbegin()->first < turn) break;
     if (lane.leader != nullptr && lane.leader->turn < turn && !may_join(lane, sequence)) continue;
     look_up(sequence);
@@ -136,7 +136,7 @@ void Scheduler::prefill_short_prompts(Planning& planning) {
   ShortLane lane = short_lane();
   if (lane.leader == nullptr) return;
   // These halves go before a round number of rows.
-  const int lane_rows = config_.max_num_batched_tokens / 2;
+  const int lane_rows = planning.token_budget / 2;
   const int room = std::exchange(planning.prefill_room, lane_rows);
   const auto joins = [&](Sequence& sequence) { return may_join(lane, sequence); };
   // Those that are much shorter than all in the lane, then the lane, and then others.
@@ -144,7 +144,7 @@ void Scheduler::prefill_short_prompts(Planning& planning) {
   for (Sequence* sequence : std::exchange(lane.running, {})) advance(*sequence, planning);
   start_out_of_turn(planning, joins);
   const int taken = lane_rows - planning.prefill_room;
-  planning.prefill_room = std::max(room - taken, config_.max_num_batched_tokens - lane_rows);
+  planning.prefill_room = std::max(room - taken, planning.token_budget - lane_rows);
 }
 
 void Scheduler::prefill_in_turn(Planning& planning) {

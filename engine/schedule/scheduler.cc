@@ -71,10 +71,12 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
     release_if_idle(last);
   }
 
+  const int budget = token_budget();
   Planning planning{.plan = {.number = retired_steps_ + in_flight_.size() + 1},
-                    .prefill_room = config_.max_num_batched_tokens,
-                    .drafter_room = config_.max_num_batched_tokens,
-                    .last_provided = make_room(),
+                    .token_budget = budget,
+                    .prefill_room = budget,
+                    .drafter_room = budget,
+                    .last_provided = make_room(budget),
                     .now = now};
   if (planning.last_provided) release_idle();
   // Running sequences take their pages before any waiting one is admitted.
@@ -97,6 +99,24 @@ std::optional<StepPlan> Scheduler::plan(std::chrono::steady_clock::time_point no
   plan_decodes(planning);
   in_flight_.push_back(std::move(planning.in_flight));
   return std::move(planning.plan);
+}
+
+// Large steps get through prompts a little sooner, but pause the streams for longer. So while any
+// sequence decodes, the budget follows the number of prompts that are left to prefill.
+int Scheduler::token_budget() const {
+  constexpr int kLeastTokensPerPrompt = 2048;
+  constexpr int kPromptsToFillAStep = 4;
+  const int most = config_.max_num_batched_tokens;
+  int64_t prompts = std::ssize(waiting_);
+  bool decodes = false;
+  for (const auto& [turn, sequence] : running_) {
+    if (!sequence.needs_another_step()) continue;
+    prompts += sequence.unprefilled() > 0 ? 1 : 0;
+    decodes |= sequence.unprefilled() == 0;
+  }
+  if (!decodes || prompts == 0) return most;
+  const int each = std::max(kLeastTokensPerPrompt, ceil_div(most, kPromptsToFillAStep));
+  return static_cast<int>(std::min<int64_t>(most, prompts * each));
 }
 
 // The free pages once every running sequence has those for its next step. Negative in a pool that
@@ -207,7 +227,7 @@ DecodeLoad Scheduler::decode_load(const Planning& planning) const {
 // half the budget, which leaves them more than that half.
 void Scheduler::reserve_decode_rows(Planning& planning) const {
   constexpr int kSmallestRoundedBudget = 512;
-  const int budget = config_.max_num_batched_tokens;
+  const int budget = planning.token_budget;
   const bool has_prompts = !waiting_.empty() || planning.decoding.size() < running_.size();
   if (budget < kSmallestRoundedBudget || !has_prompts) return;
   const DecodeLoad load = decode_load(planning);

@@ -89,6 +89,7 @@ class Scheduler {
   // A plan in the making.
   struct Planning {
     StepPlan plan;
+    int token_budget;
     int prefill_room;
     int drafter_room;
     std::vector<Sequence*> decoding;
@@ -115,7 +116,7 @@ class Scheduler {
 
   // In admission.cc.
   int lookahead() const;
-  std::optional<Turn> make_room();
+  std::optional<Turn> make_room(int token_budget);
   ShortLane short_lane();
   bool may_join(const ShortLane& lane, Sequence& sequence) const;
   bool may_pass(const Sequence& sequence) const;
@@ -148,6 +149,7 @@ class Scheduler {
   void keep_windows(const PlannedChunk& chunk);
   void keep_window(Sequence& sequence, int position, ResumePoint point);
 
+  int token_budget() const;
   PageCounts pages_left() const;
   bool lacks_pages() const { return PageCounts().exceeds(pages_left()); }
   PageCounts spare_pages(size_t sequences) const;

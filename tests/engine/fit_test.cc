@@ -162,8 +162,31 @@ TEST(Fit, NothingShrinksOnACardWithRoom) {
   const Resolution resolution = fitted(on_card(80, "qwen3-8b", "qwen3-8b-dflash"));
   EXPECT_EQ(resolution.config.max_model_len, 40960);
   EXPECT_EQ(resolution.config.max_num_seqs, 256);
-  EXPECT_EQ(resolution.config.max_num_batched_tokens, 2048);
+  EXPECT_GE(resolution.config.max_num_batched_tokens, 2048);
   EXPECT_THAT(resolution.notes, testing::Not(testing::Contains(testing::HasSubstr("lowered"))));
+}
+
+TEST(Fit, StepsGrowOnlyOnALargeCardWhoseKvPoolHardlyNotices) {
+  const auto step_tokens = [](const EngineOptions& options) {
+    return fitted(options).config.max_num_batched_tokens;
+  };
+  EngineOptions options = on_card(80, "llama-3.1-8b", "llama-3.1-8b-eagle3");
+  const Resolution large = fitted(options);
+  EXPECT_EQ(large.config.max_num_batched_tokens, 8192);
+  EXPECT_FALSE(says_lowered(large, "max_num_batched_tokens"));
+
+  options.max_num_batched_tokens = 2048;
+  const Resolution given = fitted(options);
+  EXPECT_EQ(given.config.max_num_batched_tokens, 2048);
+  EXPECT_LT(large.pools.kv_pages, given.pools.kv_pages);
+  EXPECT_GE(large.pools.kv_pages, 0.96 * given.pools.kv_pages);
+
+  options.max_num_batched_tokens.reset();
+  options.kv_cache_tokens = int64_t{given.pools.kv_pages} * kPageTokens;
+  EXPECT_EQ(step_tokens(options), 2048) << "a pool that fitted before still does";
+  EXPECT_EQ(step_tokens(on_card(48, "llama-3.1-8b-int4")), 2048);
+  EXPECT_EQ(step_tokens(on_card(80, "gpt-oss-20b")), 2048);
+  EXPECT_EQ(step_tokens(on_card(141, "qwen3.5-27b-fp8")), 2048);
 }
 
 TEST(Fit, TheWorkspaceShrinksOnASmallCardAndLimitsThatAreSetStay) {

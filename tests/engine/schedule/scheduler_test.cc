@@ -85,6 +85,36 @@ TEST(Scheduler, PromptsAndDecodingMakeARoundNumberOfRows) {
   }
 }
 
+// The rows of the first step after some long prompts have arrived, beside some streams.
+int rows_of_step(int most_tokens, int streams, int prompts) {
+  constexpr int kPromptTokens = 20000;
+  EngineConfig config = paper_config(DraftMethod::kNone);
+  config.max_model_len = config.max_draft_len = kPromptTokens + 1;
+  config.max_num_seqs = streams + prompts;
+  config.max_num_batched_tokens = most_tokens;
+  const CacheSizes sizes{config.max_num_seqs * (kPromptTokens / kPageTokens + 4)};
+  Scheduler scheduler(config, sizes);
+  PaperDevice device(config, sizes, 1);
+  for (int i = 0; i < streams; ++i) scheduler.add({.prompt = text_of(i, 10), .max_tokens = 100});
+  if (const auto plan = scheduler.plan()) scheduler.retire(device.run(*plan));
+  for (int i = 0; i < prompts; ++i) {
+    scheduler.add({.prompt = text_of(streams + i, kPromptTokens), .max_tokens = 1});
+  }
+  const StepPlan plan = scheduler.plan().value_or(StepPlan{});
+  EXPECT_EQ(plan.decodes.size(), streams);
+  return count_rows(plan.prefills) + streams;
+}
+
+TEST(Scheduler, BesideStreamsAStepGrowsWithThePromptsThatWait) {
+  EXPECT_EQ(rows_of_step(8192, 0, 1), 8192);
+  EXPECT_EQ(rows_of_step(8192, 3, 1), 2048);
+  EXPECT_EQ(rows_of_step(8192, 3, 2), 4096);
+  EXPECT_EQ(rows_of_step(8192, 3, 5), 8192);
+  EXPECT_EQ(rows_of_step(16384, 3, 1), 4096);
+  EXPECT_EQ(rows_of_step(2048, 3, 1), 2048);
+  EXPECT_EQ(rows_of_step(1024, 3, 1), 1024);
+}
+
 TEST(Scheduler, ChoicesThatArriveTogetherShareTheirPrompt) {
   // Four times the prompt would not fit.
   Scheduler scheduler(small_config(), {14});
