@@ -16,15 +16,13 @@
 namespace outrider {
 namespace {
 
-constexpr int kMaxRows = kMaxInvarianceRows;
 constexpr int kProbeTokens = 300;
 constexpr int kComparedRows = 8;
-constexpr int kSlotPages = kMaxRows / kPageTokens;
 enum Role : uint8_t { kProbe, kBefore, kAfter, kRoles };  // each has the slot of its number
 
 ModelSpec all_rows_spec(const EngineConfig& config) {
   ModelSpec spec = target_spec(config);
-  spec.max_rows = spec.max_logit_rows = kMaxRows;
+  spec.max_rows = spec.max_logit_rows = config.max_num_batched_tokens;
   spec.max_slots = kRoles;
   return spec;
 }
@@ -40,15 +38,16 @@ class ProbedModel {
  public:
   ProbedModel(Device& device, Ops& ops, const EngineConfig& config)
       : device_(device),
+        max_rows_(config.max_num_batched_tokens),
         ops_(device, ops),
         decoder_({device, *communicator_, ops_}, all_rows_spec(config)),
-        logits_(device, DType::kFloat32, kMaxRows, decoder_.shard().vocab_width) {
+        logits_(device, DType::kFloat32, max_rows_, decoder_.shard().vocab_width) {
     std::vector<int32_t> numbers(tokens_.size());
     std::iota(numbers.begin(), numbers.end(), 0);
     pages_.upload({numbers.data(), pages_.size()});
     for (int32_t& number : numbers) number = static_cast<int>(mix_bits(number) % config.vocab_size);
     tokens_.upload(numbers);
-    decoder_.allocate_kv(kRoles * kSlotPages, {pages_.data(), kSlotPages});
+    decoder_.allocate_kv(kRoles * slot_pages_, {pages_.data(), slot_pages_});
     decoder_.allocate_states(kRoles + 1);
   }
 
@@ -94,20 +93,22 @@ class ProbedModel {
   Batch forward(std::span<const Chunk> chunks, std::span<const StateSave> saves = {}) {
     const Batch none = buffers_.uniform(0, 0);
     const Batch batch =
-        buffers_.append(none, chunks, {.tokens = tokens_.data(), .stride = kMaxRows});
+        buffers_.append(none, chunks, {.tokens = tokens_.data(), .stride = max_rows_});
     decoder_.open_states(none, chunks, saves);
     decoder_.forward(batch, batch);
     return batch;
   }
 
   Device& device_;
+  int max_rows_;
+  int slot_pages_ = ceil_div(max_rows_, kPageTokens);
   std::unique_ptr<Communicator> communicator_ = make_communicator(device_);
   TracedOps ops_;
   Decoder decoder_;
   MatrixBuffer logits_;
-  BatchBuffers buffers_{device_, kMaxRows};
-  Buffer<TokenId> tokens_{device_, size_t{kRoles} * kMaxRows};
-  Buffer<int32_t> pages_{device_, size_t{kRoles} * kSlotPages};
+  BatchBuffers buffers_{device_, max_rows_};
+  Buffer<TokenId> tokens_{device_, size_t{kRoles} * max_rows_};
+  Buffer<int32_t> pages_{device_, size_t{kRoles} * slot_pages_};
   bool has_snapshot_ = false;
 };
 
@@ -156,8 +157,9 @@ int check_row_invariance(Device& device, Ops& ops, const EngineConfig& config) {
   ProbedModel model(device, ops, config);
   const std::vector<float> standard = one_row_at_a_time(model);
   int compared = 0;
-  for (const int rows :
-       {2, 5, 8, 9, 16, 17, 32, 33, 64, 100, 129, 256, 300, 512, 1000, 1280, kMaxRows}) {
+  for (const int rows : {2,   5,   8,   9,   16,   17,   32,   33,   64,   100,
+                         129, 256, 300, 512, 1000, 1280, 2048, 3000, 5120, 8192}) {
+    if (rows > config.max_num_batched_tokens) break;
     for (const int own : {1, 5, 16, kProbeTokens}) {
       const int others = rows - own;
       if (others < 0) continue;

@@ -32,12 +32,14 @@ class SpoiltExperts final : public TracedOps {
 };
 
 int check_gpt_oss_with_faults(int faults) {
-  const RandomModels models(kMaxInvarianceRows, RandomModels::kGptOss);
+  constexpr int kRows = 2048;
+  const RandomModels models(kRows, RandomModels::kGptOss);
   const std::unique_ptr<Device> device = make_device({.kind = DeviceKind::kCpu});
   const std::unique_ptr<Ops> sound = make_ops(*device);
   SpoiltExperts ops(*device, *sound, faults);
   EngineOptions options = models.plain();
   options.device = DeviceKind::kCpu;
+  options.max_num_batched_tokens = kRows;
   return check_row_invariance(*device, ops, resolve(options, GpuPolicy::kMustExist).config);
 }
 
