@@ -72,6 +72,17 @@ __device__ inline void load_box(uint32_t tile, const Box& box, PhaseBarrier& bar
       : "memory");
 }
 
+// With a say in what L2 keeps.
+__device__ inline void load_box(uint32_t tile, const Box& box, PhaseBarrier& barrier,
+                                CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(tile),
+      "l"(&box.matrix), "r"(box.column), "r"(box.row), "r"(shared_address(&barrier)),
+      "l"(policy.bits)
+      : "memory");
+}
+
 // Fills the same tile, and counts at the same barrier, in both blocks of a cluster of two.
 __device__ inline void load_box_for_pair(uint32_t tile, const Box& box, PhaseBarrier& barrier) {
   asm volatile(

@@ -26,14 +26,20 @@ inline constexpr int kStreamedRows = 32;
 // Two GEMMs of one input can run at once. The one that leads releases its successor only once that
 // input is there, so the one that follows need not wait before it starts, but only before it ends.
 enum class Pairing : uint8_t { kNone, kLeads, kFollows };
-void launch_streamed_linear(CudaDevice& device, const LinearArgs& args,
-                            Pairing pairing = Pairing::kNone);
+// How a GEMM treats the kernel before it, which still runs.
+struct StreamStart {
+  Pairing pairing = Pairing::kNone;
+  int fill_cycles = 0;  // that kernel takes this long, so the first reads of the weight can too
+};
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, StreamStart start = {});
 // The same with Hopper's wgmma, which is faster for long sums where the outputs are too few to fill
 // the GPU. It reads the weight once for every kWgmmaStreamedRows.
 inline constexpr int kWgmmaStreamedRows = 8;
 void launch_streamed_wgmma_linear(CudaDevice& device, const LinearArgs& args);
 // The first and its GLU, which goes to `out`.
 void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out);
+// About how long that takes, for a few rows and a weight that can wait in Hopper's L2. Otherwise 0.
+int cycles_of_small_gated_linear(const CudaDevice& device, const LinearArgs& args);
 
 // A GEMM for plain weights of a router's shape, with its bias. Its bits are not those of the
 // others.

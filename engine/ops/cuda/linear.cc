@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "engine/ops/cuda/gemm/kernels.h"
 #include "engine/ops/cuda/kernels.h"
@@ -140,17 +141,18 @@ CudaLinear::Route CudaLinear::route_of(const LinearArgs& args) const {
   return route == plan.by_bucket.end() ? Route() : route->second;
 }
 
-void CudaLinear::run(const LinearArgs& args) const {
+void CudaLinear::run(const LinearArgs& args) {
+  const StreamStart start{.fill_cycles = std::exchange(fill_cycles_, 0)};
   const Route route = route_of(args);
   if (route.is_resident) return launch_resident({args});
   if (route.streams_by_wgmma) return launch_streamed_wgmma_linear(device_, args);
   if (route.tiles) return launch_tiled_linear(device_, args);
-  if (!route.algorithm) return launch_streamed_linear(device_, args);
+  if (!route.algorithm) return launch_streamed_linear(device_, args, start);
   const int bucket = padded_rows(args.in.rows);
   blas_.multiply({args.in.top(bucket), args.weight, args.out.top(bucket)}, *route.algorithm);
 }
 
-bool CudaLinear::run_fused(const LinearArgs& args, const Matrix& out) const {
+bool CudaLinear::run_fused(const LinearArgs& args, const Matrix& out) {
   const Route route = route_of(args);
   if (route.is_resident) {
     Gemm gemm{args, true};
@@ -160,6 +162,7 @@ bool CudaLinear::run_fused(const LinearArgs& args, const Matrix& out) const {
     launch_tiled_gated_linear(device_, args, out);
   } else if (!route.algorithm) {
     launch_streamed_gated_linear(device_, args, out);
+    fill_cycles_ = cycles_of_small_gated_linear(device_, args);
   } else {
     return false;
   }

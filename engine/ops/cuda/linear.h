@@ -21,9 +21,9 @@ class CudaLinear {
   static int padded_rows(int rows);
 
   void prepare(const Matrix& weight, DType out_dtype, int max_rows);
-  void run(const LinearArgs& args) const;
+  void run(const LinearArgs& args);
   // The GEMM and its SwiGLU in one kernel, or nothing and false where that would not pay.
-  bool run_fused(const LinearArgs& args, const Matrix& out) const;
+  bool run_fused(const LinearArgs& args, const Matrix& out);
 
  private:
   using Shape = std::tuple<int, int, DType, DType>;  // outputs, inputs, weight's and out's dtype
@@ -55,6 +55,7 @@ class CudaLinear {
   CudaDevice& device_;
   Blas blas_;
   std::map<Shape, Plan> plans_;
+  int fill_cycles_ = 0;  // from run_fused(), for the down projection that follows it
 };
 
 }  // namespace outrider

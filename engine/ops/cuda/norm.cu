@@ -6,6 +6,7 @@
 #include "engine/ops/cuda/kernels.h"
 #include "engine/ops/cuda/ops.h"
 #include "engine/ops/cuda/quantize.cuh"
+#include "engine/ops/cuda/tensor_core.cuh"
 
 namespace outrider {
 namespace {
@@ -17,6 +18,22 @@ template <class T>
 struct alignas(4 * sizeof(T)) Quad {
   static constexpr int kSize = 4;
   T values[kSize];
+};
+
+// A Quad that is only read. It is kept as words, or the compiler would take 16-bit values apart
+// right after their load, and so wait for each load before it starts the next.
+template <class T>
+struct alignas(Quad<T>) LoadedQuad {
+  uint32_t words[sizeof(T)];
+
+  __device__ float operator[](int i) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return __uint_as_float(words[i]);
+    } else {
+      const float2 pair = unpack_pair<T>(words[i / 2]);
+      return i % 2 == 0 ? pair.x : pair.y;
+    }
+  }
 };
 
 // The tree depends on the block's size, which depends on the row's width alone. Each of a
@@ -33,19 +50,18 @@ __device__ float block_sum(float value) {
 
 // Adds the post-normed branch to a thread's share of the residual.
 template <class T, int kQuads>
-__device__ void add_post_normed(const AddNormArgs& args, const Quad<T> (&addends)[kQuads],
-                                const Quad<T> (&weights)[kQuads], Quad<float> (&sums)[kQuads]) {
+__device__ void add_post_normed(const AddNormArgs& args, const LoadedQuad<T> (&addends)[kQuads],
+                                const LoadedQuad<T> (&weights)[kQuads],
+                                Quad<float> (&sums)[kQuads]) {
   float squares = 0;
-  for (const Quad<T>& quad : addends) {
-    for (const float addend : quad.values) squares = fmaf(addend, addend, squares);
+  for (const LoadedQuad<T>& quad : addends) {
+    for (int i = 0; i < Quad<T>::kSize; ++i) squares = fmaf(quad[i], quad[i], squares);
   }
   const float scale = rsqrtf(block_sum<1>(squares) / args.width() + args.post_norm.epsilon);
   for (int turn = 0; turn < kQuads; ++turn) {
     for (int i = 0; i < Quad<T>::kSize; ++i) {
       float& sum = sums[turn].values[i];
-      sum = fmaf(static_cast<float>(addends[turn].values[i]) * scale,
-                 static_cast<float>(weights[turn].values[i]), sum) *
-            args.post_norm.sum_scale;
+      sum = fmaf(addends[turn][i] * scale, weights[turn][i], sum) * args.post_norm.sum_scale;
     }
   }
 }
@@ -58,25 +74,25 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   const int quads = args.width() / kSize;
   const bool norms = args.weight.data != nullptr;
   const auto index = [](int turn) { return static_cast<int>(turn * blockDim.x + threadIdx.x); };
-  Quad<Gain> weights[kQuadsPerThread];
+  LoadedQuad<Gain> weights[kQuadsPerThread] = {};
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     if (!norms || index(turn) >= quads) continue;
-    weights[turn] = static_cast<Quad<Gain>*>(args.weight.data)[index(turn)];
+    weights[turn] = static_cast<LoadedQuad<Gain>*>(args.weight.data)[index(turn)];
   }
-  [[maybe_unused]] Quad<T> post_weights[kQuadsPerThread] = {};
+  [[maybe_unused]] LoadedQuad<T> post_weights[kQuadsPerThread] = {};
   if constexpr (kPostNorms) {
     for (int turn = 0; turn < kQuadsPerThread; ++turn) {
       if (index(turn) >= quads) continue;
-      post_weights[turn] = static_cast<Quad<T>*>(args.post_norm.weight.data)[index(turn)];
+      post_weights[turn] = static_cast<LoadedQuad<T>*>(args.post_norm.weight.data)[index(turn)];
     }
   }
   await_inputs();
 
   const int64_t out_row = blockIdx.x;
   const int64_t row = args.select != nullptr ? args.select[out_row] : out_row;
-  const auto* branch = static_cast<const Quad<T>*>(args.branch.data) + row * quads;
+  const auto* branch = static_cast<const LoadedQuad<T>*>(args.branch.data) + row * quads;
   auto* residual = static_cast<Quad<float>*>(args.residual.data) + row * quads;
-  Quad<T> addends[kQuadsPerThread] = {};
+  LoadedQuad<T> addends[kQuadsPerThread] = {};
   Quad<float> sums[kQuadsPerThread] = {};
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     if (index(turn) >= quads || row < 0) continue;
@@ -88,7 +104,7 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
   for (int turn = 0; turn < kQuadsPerThread; ++turn) {
     for (int i = 0; i < kSize; ++i) {
       if constexpr (!kPostNorms) {
-        sums[turn].values[i] += static_cast<float>(addends[turn].values[i]) * args.branch_scale;
+        sums[turn].values[i] += addends[turn][i] * args.branch_scale;
       }
       squares = fmaf(sums[turn].values[i], sums[turn].values[i], squares);
     }
@@ -104,7 +120,7 @@ __global__ void __launch_bounds__(kMaxThreads) add_norm_kernel(AddNormArgs args)
     Quad<T> result;
     for (int i = 0; i < kSize; ++i) {
       const float sum = sums[turn].values[i];
-      const auto weight = static_cast<float>(weights[turn].values[i]);
+      const float weight = weights[turn][i];
       result.values[i] = static_cast<T>(norms && real && row >= 0 ? sum * scale * weight : sum);
     }
     if (args.out_fp8.present()) {

@@ -56,11 +56,11 @@ class CudaOps final : public Ops {
     const int most_rows = large.weight.is_plain() ? kStreamedRows : 2 * kStreamedRows;
     const bool streams = small.in.rows <= most_rows && small.weight.is_plain();
     if (streams && large.weight.is_plain()) {
-      launch_streamed_linear(device_, large, Pairing::kLeads);
+      launch_streamed_linear(device_, large, {Pairing::kLeads});
     } else if (!streams || !gemm_.run_leading(large)) {
       return Ops::linear_pair(large, small);
     }
-    launch_streamed_linear(device_, small, Pairing::kFollows);
+    launch_streamed_linear(device_, small, {Pairing::kFollows});
   }
 
  private:

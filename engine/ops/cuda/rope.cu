@@ -23,9 +23,20 @@ struct HeadPart {
     return part < paired ? half * paired + part : 2 * part + half;
   }
 
-  __device__ void add(const void* heads, size_t head) {
+  // As words, which the compiler leaves alone until they are needed.
+  struct Loaded {
+    uint4 packs[2];
+  };
+
+  __device__ Loaded load(const void* heads, size_t head) const {
+    const uint4* packs = static_cast<const uint4*>(heads) + 2 * head * lanes;
+    return {{packs[pack_of(0)], packs[pack_of(1)]}};
+  }
+
+  __device__ void add(const Loaded& loaded) {
     for (int half = 0; half < 2; ++half) {
-      const Pack<T> pack = static_cast<const Pack<T>*>(heads)[2 * head * lanes + pack_of(half)];
+      Pack<T> pack;
+      memcpy(&pack, &loaded.packs[half], sizeof(pack));
       for (int i = 0; i < kColumnUnit; ++i) values[half][i] += pack.get(i);
     }
   }
@@ -88,10 +99,12 @@ struct HeadPart {
 
   // From a row of the RoPE table, its halves become the cosines and the sines.
   __device__ void load_floats(const void* floats) {
-    const auto* aligned = static_cast<const float*>(__builtin_assume_aligned(floats, 16));
     for (int half = 0; half < 2; ++half) {
-      for (int i = 0; i < kColumnUnit; ++i)
-        values[half][i] = aligned[pack_of(half) * kColumnUnit + i];
+      for (int i = 0; i < kColumnUnit; i += 4) {
+        const float4 four =
+            static_cast<const float4*>(floats)[(pack_of(half) * kColumnUnit + i) / 4];
+        memcpy(&values[half][i], &four, sizeof(four));
+      }
     }
   }
 
@@ -140,7 +153,7 @@ __global__ void rope_kernel(RopeArgs args, RopeLayout layout) {
   HeadPart<T> norm_weights = zeros;
   if (const void* norm = is_query ? args.q_norm.data : args.k_norm.data) {
     args.q_norm.dtype == DType::kFloat32 ? norm_weights.load_floats(norm)
-                                         : norm_weights.add(norm, 0);
+                                         : norm_weights.add(zeros.load(norm, 0));
   }
   if (!args.batch.settled) await_inputs();
   const int slot = read_early(args.batch.slot + row);
@@ -151,18 +164,21 @@ __global__ void rope_kernel(RopeArgs args, RopeLayout layout) {
       static_cast<const float*>(args.rotation.data) + int64_t{position} * args.rotation.cols;
   HeadPart<T> turn{lanes, zeros.part, layout.turning_lanes};
   if (turns) turn.load_floats(rotation);
-  const int all_heads = layout.first_value + kv.heads;
+  const size_t first_head = row * (layout.first_value + kv.heads);
   const int kv_head = head - query_heads;
+  const int rotated_head = is_query ? head : layout.first_key + kv_head;
+  const int value_head = is_query ? head : layout.first_value + kv_head;
   await_inputs();
 
-  const auto load = [&](int index) {
-    HeadPart<T> loaded = zeros;
-    loaded.add(args.qkv.data, row * all_heads + index);
-    if (args.bias.data != nullptr) loaded.add(args.bias.data, index);
-    return loaded;
+  HeadPart<T> rotated = zeros;
+  HeadPart<T> value = zeros;
+  const auto add_from = [&](const void* heads, size_t first) {
+    const auto loaded = zeros.load(heads, first + rotated_head);
+    value.add(zeros.load(heads, first + value_head));
+    rotated.add(loaded);
   };
-  HeadPart<T> rotated = load(is_query ? head : layout.first_key + kv_head);
-  HeadPart<T> value = is_query ? rotated : load(layout.first_value + kv_head);
+  add_from(args.qkv.data, first_head);
+  if (args.bias.data != nullptr) add_from(args.bias.data, 0);
   if (args.q_norm.data != nullptr) rotated.norm(norm_weights, args.epsilon);
   if (turns) rotated.rotate(turn);
   if (is_query) {

@@ -3,6 +3,8 @@
 // The warps that feed the ring. They start on the weight without waiting for earlier kernels.
 
 #include "core/cuda/launch.cuh"
+#include "engine/ops/cuda/box_copy.cuh"
+#include "engine/ops/cuda/streamed/pace.cuh"
 #include "engine/ops/cuda/streamed/strip.cuh"
 
 namespace outrider {
@@ -26,12 +28,13 @@ class RowCopier {
         real_columns_(matrix.cols - chunk() * kColumnUnit),
         policy_(policy) {}
 
-  // `rows` is a multiple of 8.
-  __device__ void copy(uint32_t tile, int rows, int column) const {
+  // `rows` is a multiple of 8. With a `pace`, each 8 take a turn.
+  __device__ void copy(uint32_t tile, int rows, int column, Pace* pace = nullptr) const {
     const uint16_t* source = source_ + column;
     const int real_rows = column < real_columns_ ? real_rows_ : 0;
 #pragma unroll 2
     for (int group = 0; group < rows; group += 8, tile += 8 * kPanelRowBytes) {
+      if (pace != nullptr) pace->await_turn();
 #pragma unroll
       for (int turn = 0; turn < 8; turn += kTurnRows, source += turn_stride_) {
         copy_chunk(tile + place_ + turn * kPanelRowBytes, twist_of<kPanelChunks>(turn + row()),
@@ -57,28 +60,63 @@ class RowCopier {
   CachePolicy policy_;
 };
 
+// A block that starts late does not keep to fill_cycles: it hurries once the inputs are ready.
 template <class Shape>
-__device__ void copy_strip(const LinearArgs& args, StripRing<Shape> ring) {
+__device__ void fill_ring(const RowCopier<Shape::kChunks>& weights, StripRing<Shape> ring,
+                          PhaseBarrier& inputs_ready) {
+  const Strip<Shape> strip = ring.strip;
+  const auto fill = [&](Pace* pace) {
+    for (; ring.lap == 0; ring.advance()) {
+      weights.copy(ring.weights(0), strip.outputs, ring.stage * Shape::kTileInputs, pace);
+    }
+  };
+  if (strip.fill_cycles == 0) return fill(nullptr);
+  const int delay = strip.fill_cycles / 9;  // while the GEMM before fills its own ring
+  Pace pace(delay, (strip.fill_cycles - delay) / (strip.stages * strip.outputs / 8), inputs_ready);
+  fill(&pace);
+}
+
+// Copies the inputs, and the weight unless load_strip() does.
+template <class Shape>
+__device__ void copy_strip(const LinearArgs& args, StripRing<Shape> ring,
+                           PhaseBarrier& inputs_ready) {
   const Strip<Shape> strip = ring.strip;
   const RowCopier<Shape::kChunks> weights(
       args.weight.matrix(), blockIdx.x * strip.outputs / (strip.is_gated ? 2 : 1),
       strip.panel_bytes(), CachePolicy::read_once(), strip.is_gated ? args.out.cols : 0);
   const RowCopier<Shape::kChunks> inputs(args.in, blockIdx.y * Shape::kRows, strip.panel_bytes(),
                                          CachePolicy::read_again());
-  for (auto early = ring; early.lap == 0; early.advance()) {
-    weights.copy(early.weights(0), strip.outputs, early.stage * Shape::kTileInputs);
-  }
+  if (!Shape::kUsesWgmma) fill_ring(weights, ring, inputs_ready);
   if (strip.pairing != Pairing::kFollows) await_inputs();
   for (int column = 0; column < args.in.cols; column += Shape::kTileInputs, ring.advance()) {
     if (ring.lap > 0) {
       ring.barriers().drained.await_phase(ring.lap - 1);
-      weights.copy(ring.weights(0), strip.outputs, column);
+      if (!Shape::kUsesWgmma) weights.copy(ring.weights(0), strip.outputs, column);
     }
     inputs.copy(ring.inputs(0), Shape::kRows, column);
     ring.barriers().filled.arrive_after_copies();
   }
   commit_copies();
   await_copies<0>();
+}
+
+// For wgmma, one thread has the copy engine bring the weight. The first stage can then be
+// multiplied while the others arrive, where copy_strip() would complete it only after the whole
+// first lap.
+template <class Shape>
+__device__ void load_strip(const CUtensorMap& weight, int inputs, StripRing<Shape> ring) {
+  const Strip<Shape> strip = ring.strip;
+  const int first_row = blockIdx.x * strip.outputs;
+  for (int column = 0; column < inputs; column += Shape::kTileInputs, ring.advance()) {
+    if (ring.lap > 0) ring.barriers().drained.await_phase(ring.lap - 1);
+    arrive_expecting(ring.barriers().filled, Shape::kPanels * strip.outputs * kPanelRowBytes);
+#pragma unroll
+    for (int panel = 0; panel < Shape::kPanels; ++panel) {
+      load_box(ring.weights(0) + panel * strip.panel_bytes(),
+               {weight, first_row, column + panel * kBoxColumns}, ring.barriers().filled,
+               CachePolicy::read_once());
+    }
+  }
 }
 
 }  // namespace outrider

@@ -20,26 +20,32 @@ constexpr int kMinStages = 3;
 constexpr int kMaxStages = 16;
 constexpr int kMaxWideStages = 8;  // for strips of several warps
 
-// Grid: (strips, groups of kRows rows). The warps copy, then multiply, and a last one may prefetch.
+// Grid: (strips, groups of kRows rows). The warps copy, then multiply, and a last one loads the
+// weight for wgmma, or may prefetch.
 template <class T, class Shape>
 __global__ void __launch_bounds__(kMaxThreads, 1)
-    streamed_linear_kernel(LinearArgs args, Strip<Shape> strip, WeightPrefetch next) {
+    streamed_linear_kernel(LinearArgs args, Strip<Shape> strip, WeightPrefetch next,
+                           const __grid_constant__ CUtensorMap weight) {
   extern __shared__ __align__(1024) std::byte memory[];
   __shared__ StageBarriers barriers[kMaxStages];
+  __shared__ PhaseBarrier inputs_ready;
   if (strip.pairing != Pairing::kLeads) release_successor();
   if (threadIdx.x < strip.stages) {
-    barriers[threadIdx.x].filled.initialise(kCopyThreads);
+    barriers[threadIdx.x].filled.initialise(kCopyThreads + int{Shape::kUsesWgmma});
     barriers[threadIdx.x].drained.initialise(strip.multiplying_warps() * kWarpSize);
+    if constexpr (Shape::kUsesWgmma) publish_to_warpgroups();
   }
+  if (threadIdx.x == kWarpSize) inputs_ready.initialise(1);
   __syncthreads();
   const StripRing<Shape> ring{
       strip, uniform(shared_address(memory)),
       static_cast<StageBarriers*>(__cvta_shared_to_generic(uniform(shared_address(barriers))))};
   const int warp = uniform(threadIdx.x / kWarpSize) - kCopyThreads / kWarpSize;
   if (warp < 0) {
-    copy_strip(args, ring);
+    copy_strip(args, ring, inputs_ready);
   } else if (warp < strip.multiplying_warps()) {
     if (strip.pairing != Pairing::kFollows) await_inputs();
+    if (threadIdx.x == kCopyThreads) inputs_ready.arrive();
     if (strip.pairing == Pairing::kLeads) release_successor();
     if constexpr (!Shape::kUsesWgmma) {
       multiply_by_warps<T>(args, ring, warp);
@@ -47,6 +53,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
       multiply_by_warpgroup<T>(args, ring, warp);
     }
     if (strip.pairing == Pairing::kFollows) await_inputs();
+  } else if constexpr (Shape::kUsesWgmma && kHasWarpgroups) {
+    if (is_elected()) load_strip(weight, args.in.cols, ring);
   } else if (threadIdx.x % kWarpSize == 0) {
     next.run(barriers[0].filled);
   }
@@ -58,8 +66,11 @@ bool is_gated(const LinearArgs& args) { return args.out.cols < args.weight.rows;
 // The ring takes `percent` of the shared memory.
 template <class Shape>
 void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int percent,
-                   Pairing pairing) {
-  Strip<Shape> strip{.outputs = outputs, .pairing = pairing, .is_gated = is_gated(args)};
+                   StreamStart start) {
+  Strip<Shape> strip{.outputs = outputs,
+                     .pairing = start.pairing,
+                     .fill_cycles = start.fill_cycles,
+                     .is_gated = is_gated(args)};
   strip.stages = std::clamp(max_shared_bytes() * percent / 100 / strip.stage_bytes(), kMinStages,
                             outputs == kWarpOutputs ? kMaxStages : kMaxWideStages);
   // A strip that needs only part of the ring is soon there, and then leaves the memory idle.
@@ -68,13 +79,16 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
     strip.stages = tiles;
     if (args.next_weight.present() && has_tiled_linear()) next = WeightPrefetch(args.next_weight);
   }
+  const bool has_last_warp = Shape::kUsesWgmma || next.present();
   const LaunchShape shape{
       .grid = dim3(ceil_div(args.weight.rows, outputs), ceil_div(args.out.rows, Shape::kRows)),
-      .block = kCopyThreads + (strip.multiplying_warps() + int{next.present()}) * kWarpSize,
+      .block = kCopyThreads + (strip.multiplying_warps() + int{has_last_warp}) * kWarpSize,
       .shared_bytes = static_cast<size_t>(strip.shared_bytes()),
       .uses_pdl = true};
+  const CUtensorMap weight =
+      Shape::kUsesWgmma ? make_tensor_map(args.weight.matrix(), outputs) : CUtensorMap();
   with_element_type(args.weight.dtype, [&]<class T>(T) {
-    launch(device, streamed_linear_kernel<T, Shape>, shape, args, strip, next);
+    launch(device, streamed_linear_kernel<T, Shape>, shape, args, strip, next, weight);
   });
 }
 
@@ -83,46 +97,55 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
 // leaves that larger ring to the one that follows. Every strip reads all the inputs, so where there
 // are plenty of strips they are wider.
 template <int kRows>
-void launch_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+void launch_rows(CudaDevice& device, const LinearArgs& args, StreamStart start) {
   constexpr int kLonePercent = 57;
   constexpr int kPairedPercent = 45;
   constexpr int kFollowerPercent = 25;
   using Shape = StripShape<kRows, 32>;
-  if (pairing == Pairing::kFollows)
-    return launch_strips<Shape>(device, args, 16, kFollowerPercent, pairing);
+  if (start.pairing == Pairing::kFollows)
+    return launch_strips<Shape>(device, args, 16, kFollowerPercent, start);
   const int outputs_each = ceil_div(args.weight.rows, device.multiprocessors());
   if (outputs_each > 128)
-    return launch_strips<StripShape<kRows, 16>>(device, args, 64, kPairedPercent, pairing);
-  if (outputs_each <= 16) return launch_strips<Shape>(device, args, 16, kLonePercent, pairing);
+    return launch_strips<StripShape<kRows, 16>>(device, args, 64, kPairedPercent, start);
+  if (outputs_each <= 16) return launch_strips<Shape>(device, args, 16, kLonePercent, start);
   const bool is_lone = outputs_each <= 32 && !is_gated(args);
-  launch_strips<Shape>(device, args, 32, is_lone ? kLonePercent : kPairedPercent, pairing);
+  launch_strips<Shape>(device, args, 32, is_lone ? kLonePercent : kPairedPercent, start);
 }
 
-void launch_any_rows(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
-  if (args.out.rows <= 8) return launch_rows<8>(device, args, pairing);
-  if (args.out.rows <= 16) return launch_rows<16>(device, args, pairing);
-  launch_rows<kStreamedRows>(device, args, pairing);
+void launch_any_rows(CudaDevice& device, const LinearArgs& args, StreamStart start) {
+  if (args.out.rows <= 8) return launch_rows<8>(device, args, start);
+  if (args.out.rows <= 16) return launch_rows<16>(device, args, start);
+  launch_rows<kStreamedRows>(device, args, start);
 }
 
 }  // namespace
 
-void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, Pairing pairing) {
+void launch_streamed_linear(CudaDevice& device, const LinearArgs& args, StreamStart start) {
   ensure(args.out.cols == args.weight.rows, "linear: the shapes disagree");
-  launch_any_rows(device, args, pairing);
+  launch_any_rows(device, args, start);
 }
 
 void launch_streamed_wgmma_linear(CudaDevice& device, const LinearArgs& args) {
   ensure(args.out.cols == args.weight.rows, "linear: the shapes disagree");
-  constexpr int kPercent = 86;  // all of kMaxStages, since few multiprocessors have a strip
-  launch_strips<StripShape<kWgmmaStreamedRows, 32, true>>(device, args, 16, kPercent,
-                                                          Pairing::kNone);
+  constexpr int kPercent = 65;  // which leaves room for a block of the GEMM after
+  launch_strips<StripShape<kWgmmaStreamedRows, 32, true>>(device, args, 16, kPercent, {});
 }
 
 void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, const Matrix& out) {
   ensure(2 * out.cols == args.weight.rows, "gated_linear: the shapes disagree");
   LinearArgs gated = args;
   gated.out = out;
-  launch_any_rows(device, gated, Pairing::kNone);
+  launch_any_rows(device, gated, {});
+}
+
+// Such a weight takes one wave of strips, and its sums' chains are all that it waits for.
+int cycles_of_small_gated_linear(const CudaDevice& device, const LinearArgs& args) {
+  const Weight& weight = args.weight;
+  constexpr double kCyclesPerInput = 4.45;
+  const bool is_small = args.in.rows <= 8 &&
+                        weight.matrix().bytes() <= WeightPrefetch::kMostBytes &&
+                        weight.rows <= 32 * device.multiprocessors();
+  return is_small && has_tiled_linear() ? static_cast<int>(kCyclesPerInput * weight.cols) : 0;
 }
 
 }  // namespace outrider

@@ -36,6 +36,7 @@ struct Strip {
   int outputs;
   int stages;
   Pairing pairing;
+  int fill_cycles;  // over which to spread the first lap's copies; 0 for no wait
   // The strip's rows are then 8 gates and their 8 ups in turn, so that a lane gets both sums of a
   // GLU.
   bool is_gated;

@@ -48,8 +48,8 @@ TEST_P(DenseGemms, HoppersKernelsEqualTheStreamedOne) {
   run_case("5 x 784 x 8712", [](Rig& rig) { check_own_products(rig, 5, 784, 8712); });
 }
 
-// The next weight's rows end inside a piece of the prefetch.
-TEST_P(DenseGemms, PrefetchingTheNextWeightChangesNoBit) {
+// The next weight ends inside a piece of the prefetch.
+TEST_P(DenseGemms, PrefetchingAndPacingChangeNoBit) {
   run_case("5 x 4096 x 512", [](Rig& rig) {
     CudaDevice& device = as_cuda(rig.device());
     LinearArgs args{rig.upload(rig.random(5, 512)), rig.upload(rig.random(4096, 512)),
@@ -59,7 +59,7 @@ TEST_P(DenseGemms, PrefetchingTheNextWeightChangesNoBit) {
     const Table expected = rig.read(args.out);
     rig.clear(args.out);
     args.next_weight = rig.blank(300, 1096);
-    launch_streamed_linear(device, args);
+    launch_streamed_linear(device, args, {.fill_cycles = 20000});
     const Table got = rig.read(args.out);
     for (int row = 0; row < got.rows; ++row) rig.expect_same(got, row, expected[row]);
   });
