@@ -206,8 +206,9 @@ void enlarge_steps_if_cheap(const MemoryModel& estimate, double least_pool_bytes
   EngineConfig config = trial.config;
   config.max_num_batched_tokens = kLargeBatchedTokens;
   const MemoryEstimate memory = estimate(config);
-  if (!is_cheap(memory.workspace_bytes - trial.memory.workspace_bytes, least_pool_bytes, trial))
-    return;
+  const size_t more_bytes =
+      memory.workspace_bytes - std::min(memory.workspace_bytes, trial.memory.workspace_bytes);
+  if (!is_cheap(more_bytes, least_pool_bytes, trial)) return;
   trial.config = config;
   trial.memory = memory;
   reshare_pools(trial);

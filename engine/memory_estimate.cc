@@ -37,9 +37,9 @@ ModelShard first_shard(const ModelSpec& spec, const EngineConfig& config) {
   return spec.shard(0, config.ranks);
 }
 
-void add_layers(const ModelSpec& spec, std::span<const Layer> layers, size_t logits,
-                MemoryEstimate& memory) {
-  memory.workspace_bytes += LayerStack::workspace_bytes(spec, layers) + sizeof(float) * logits;
+// All but their activations.
+void add_layers(const ModelSpec& spec, std::span<const Layer> layers, MemoryEstimate& memory) {
+  memory.workspace_bytes += RotationTables::bytes(spec.config, spec.max_positions);
   memory.kv_bytes_per_token += bytes_per_token(LayerStack::kv_shapes(spec, layers));
   memory.state_bytes += LayerStack::state_bytes(spec, layers);
 }
@@ -73,7 +73,10 @@ MemoryPart check_target(const EngineConfig& checked, std::vector<std::string>& n
   return [=](const EngineConfig& config, MemoryEstimate& memory) {
     const ModelSpec spec = target_spec(config);
     const size_t rows = spec.max_logit_rows;
-    add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
+    add_layers(spec, weights->layers, memory);
+    const auto activations = LayerStack::activation_bytes(spec, shard, weights->layers, nullptr);
+    memory.workspace_bytes += activations.total();
+    memory.scratch_bytes = activations.scratch;
     // Only the target's sliding layers have a pool of their own.
     const SlidingKv sliding = sliding_kv(LayerStack::kv_shapes(spec, weights->layers));
     memory.kv_bytes_per_token -= sliding.bytes_per_token;
@@ -95,7 +98,11 @@ MemoryPart check_draft_model(const EngineConfig& checked, std::vector<std::strin
   const auto weights = check_decoder("draft model", draft_model_spec(checked), shard, notes);
   return [=](const EngineConfig& config, MemoryEstimate& memory) {
     const size_t rows = draft_logit_rows(config);
-    add_layers(draft_model_spec(config), weights->layers, rows * shard.vocab_width, memory);
+    const ModelSpec spec = draft_model_spec(config);
+    add_layers(spec, weights->layers, memory);
+    memory.workspace_bytes +=
+        LayerStack::activation_bytes(spec, shard, weights->layers, nullptr).total() +
+        sizeof(float) * rows * shard.vocab_width;
     memory.weight_bytes += weights->bytes;
     memory.embedding_bytes += weights->embedding.bytes();
   };
@@ -122,7 +129,11 @@ MemoryPart check_head(const EngineConfig& checked, std::vector<std::string>& not
     if (selects) {
       memory.workspace_bytes += sampler_memory_bytes(sampler_options(config, shard), config.ranks);
     }
-    add_layers(spec, weights->layers, rows * shard.vocab_width, memory);
+    add_layers(spec, weights->layers, memory);
+    const size_t activations =
+        LayerStack::activation_bytes(spec, shard, weights->layers, nullptr).total();
+    if (activations > memory.scratch_bytes) memory.workspace_bytes += activations;
+    memory.workspace_bytes += sizeof(float) * rows * shard.vocab_width;
     memory.weight_bytes += weights->bytes;
     memory.embedding_bytes += weights->embedding.bytes();
     const size_t tapped_rows = std::max(spec.max_rows, target_spec(config).max_rows);

@@ -14,6 +14,7 @@ struct MemoryEstimate : CacheCosts {
   size_t weight_bytes = 0;
   size_t embedding_bytes = 0;  // the part of those in embeddings
   size_t workspace_bytes = 0;  // activations, logits and tables
+  size_t scratch_bytes = 0;    // the part of those that the target lends a draft head
 };
 
 struct Resolution {

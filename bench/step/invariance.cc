@@ -41,7 +41,7 @@ class ProbedModel {
         max_rows_(config.max_num_batched_tokens),
         ops_(device, ops),
         decoder_({device, *communicator_, ops_}, all_rows_spec(config)),
-        logits_(device, DType::kFloat32, max_rows_, decoder_.shard().vocab_width) {
+        logits_(decoder_.logits_workspace()) {
     std::vector<int32_t> numbers(tokens_.size());
     std::iota(numbers.begin(), numbers.end(), 0);
     pages_.upload({numbers.data(), pages_.size()});
@@ -74,7 +74,7 @@ class ProbedModel {
     const Batch batch = forward(chunks);
     decoder_.logits(logits_.top(batch.rows));
     const int rows = std::min(positions.size(), kComparedRows);
-    const Matrix kept = logits_.view().slice(rows_before + positions.size() - rows, rows);
+    const Matrix kept = logits_.slice(rows_before + positions.size() - rows, rows);
     std::vector<float> values(kept.size());
     device_.copy(values.data(), kept.data, kept.bytes());
     device_.synchronize();
@@ -105,7 +105,7 @@ class ProbedModel {
   std::unique_ptr<Communicator> communicator_ = make_communicator(device_);
   TracedOps ops_;
   Decoder decoder_;
-  MatrixBuffer logits_;
+  Matrix logits_;
   BatchBuffers buffers_{device_, max_rows_};
   Buffer<TokenId> tokens_{device_, size_t{kRoles} * max_rows_};
   Buffer<int32_t> pages_{device_, size_t{kRoles} * slot_pages_};

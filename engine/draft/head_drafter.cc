@@ -11,7 +11,7 @@ HeadDrafter::HeadDrafter(const DrafterParts& parts, const HeadSpec& spec)
       embedding_(weights_.embedding.present() ? weights_.embedding
                                               : parts.target.weights().embedding),
       lm_head_(weights_.head.present() ? weights_.head : parts.target.weights().head),
-      stack_(parts.backend, spec.model, weights_.layers),
+      stack_(parts.backend, spec.model, weights_.layers, parts.target.stack().scratch()),
       tapped_(stack_.make_activations(
           parts.target.spec().max_rows,
           static_cast<int>(config_.taps.size()) * parts.target.spec().config.hidden_size)),

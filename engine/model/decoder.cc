@@ -18,6 +18,12 @@ void Decoder::forward(const Batch& batch, const Batch& leading, std::span<const 
   stack_.forward({.batch = batch, .wanted = leading, .taps = taps});
 }
 
+Matrix Decoder::logits_workspace() const {
+  ensure(spec_.holds_logits, "the model has no room for logits");
+  return Workspace(spec_, &ops_, stack_.scratch().data())
+      .matrix(spec_.max_logit_rows, shard_.vocab_width, DType::kFloat32);
+}
+
 void Decoder::logits(const Matrix& out, const int32_t* select) {
   stack_.stream().peek({.weight = weights_.final_norm,
                         .epsilon = spec_.config.norm_epsilon,

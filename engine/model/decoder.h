@@ -41,6 +41,9 @@ class Decoder {
   // The logits of the leading rows, or of those of them that `select` lists, before any soft cap.
   // `out` is float32 [rows, shard().vocab_width], with room for Ops::padded_rows.
   void logits(const Matrix& out, const int32_t* select = nullptr);
+  // Such a matrix, if the spec holds_logits. The next pass overwrites it, and so may a draft
+  // head's.
+  Matrix logits_workspace() const;
 
  private:
   Ops& ops_;

@@ -35,15 +35,18 @@ std::vector<StateLayer> state_shapes(const ModelSpec& spec, std::span<const Laye
 
 }  // namespace
 
-LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers)
+LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers,
+                       std::span<std::byte> lent)
     : backend_(backend),
       dtype_(spec.origin.dtype),
       layers_(layers),
       kv_shapes_(kv_shapes(spec, layers)),
       rotations_(backend.device, spec.config, spec.max_positions),
-      stream_(backend, spec),
-      workspace_(backend.device.allocate(share_workspace(layers, {spec, &backend.ops}))) {
-  share_workspace(layers, {spec, &backend.ops, workspace_.get()});
+      bytes_(activation_bytes(spec, spec.shard(backend.communicator), layers, &backend.ops)),
+      memory_(bytes_.total() <= lent.size() ? Memory() : backend.device.allocate(bytes_.total())),
+      activations_(memory_ ? static_cast<std::byte*>(memory_.get()) : lent.data(), bytes_.total()),
+      stream_(backend, spec, activations_.data()) {
+  share_workspace(layers, {spec, &backend.ops, scratch().data()});
   const std::vector<Block*> blocks = blocks_of(layers);
   for (size_t i = 0; i < blocks.size(); ++i) {
     const Weight next = i + 1 < blocks.size() ? blocks[i + 1]->weights().front() : Weight();
@@ -52,9 +55,14 @@ LayerStack::LayerStack(const Backend& backend, const ModelSpec& spec, std::span<
   }
 }
 
-size_t LayerStack::workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers) {
-  return Stream::workspace_bytes(spec) + share_workspace(layers, {spec, nullptr}) +
-         RotationTables::bytes(spec.config, spec.max_positions);
+LayerStack::ActivationBytes LayerStack::activation_bytes(const ModelSpec& spec,
+                                                         const ModelShard& shard,
+                                                         std::span<const Layer> layers,
+                                                         const Ops* ops) {
+  Workspace logits(spec, ops);
+  if (spec.holds_logits) logits.matrix(spec.max_logit_rows, shard.vocab_width, DType::kFloat32);
+  return {Stream::workspace_bytes(spec, ops),
+          std::max(share_workspace(layers, {spec, ops}), logits.used_bytes())};
 }
 
 std::vector<KvShape> LayerStack::kv_shapes(const ModelSpec& spec, std::span<const Layer> layers) {

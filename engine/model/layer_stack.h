@@ -35,10 +35,19 @@ struct Pass {
 // The layers of a target or of a draft head on one rank, with their activations and KV cache.
 class LayerStack {
  public:
-  LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers);
+  // The activations lie in `lent` if they fit, and then last only until the lender next runs.
+  LayerStack(const Backend& backend, const ModelSpec& spec, std::span<const Layer> layers,
+             std::span<std::byte> lent = {});
 
-  // Activations and tables, before padding. It resets the blocks' workspace: not for layers in use.
-  static size_t workspace_bytes(const ModelSpec& spec, std::span<const Layer> layers);
+  struct ActivationBytes {
+    size_t stream;
+    size_t scratch;
+
+    size_t total() const { return stream + scratch; }
+  };
+  // `ops` as in Workspace. It resets the blocks' workspace: not for layers in use.
+  static ActivationBytes activation_bytes(const ModelSpec& spec, const ModelShard& shard,
+                                          std::span<const Layer> layers, const Ops* ops);
   static std::vector<KvShape> kv_shapes(const ModelSpec& spec, std::span<const Layer> layers);
   // Of one sequence's recurrent state; 0 if no layer has one.
   static size_t state_bytes(const ModelSpec& spec, std::span<const Layer> layers);
@@ -52,6 +61,8 @@ class LayerStack {
   std::unique_ptr<StateCache> allocate_states(const ModelSpec& spec, int count);
 
   Stream& stream() { return stream_; }
+  // The blocks' workspace, which others may use between two passes.
+  std::span<std::byte> scratch() const { return activations_.last(bytes_.scratch); }
   // A matrix of the model's dtype that can be given to Ops::linear.
   MatrixBuffer make_activations(int rows, int cols) const;
 
@@ -70,8 +81,10 @@ class LayerStack {
   std::span<const Layer> layers_;
   std::vector<KvShape> kv_shapes_;
   RotationTables rotations_;
+  ActivationBytes bytes_;
+  Memory memory_;  // unless it is lent
+  std::span<std::byte> activations_;
   Stream stream_;
-  Memory workspace_;
   KvCache kv_;
 };
 

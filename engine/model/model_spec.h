@@ -30,6 +30,7 @@ struct ModelSpec {
   int max_decode_rows = 1;  // of one sequence
   bool replicates_embedding = false;
   bool has_fp8_kv = false;
+  bool holds_logits = false;  // LayerStack::scratch() has room for max_logit_rows of them
 
   int completed_rows() const { return max_completed_rows.value_or(max_rows); }
   ModelShard shard(int rank, int ranks) const {

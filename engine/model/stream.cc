@@ -25,17 +25,18 @@ Stream::Buffers::Buffers(Workspace&& workspace) {
   bytes = workspace.used_bytes();
 }
 
-Stream::Stream(const Backend& backend, const ModelSpec& spec)
+Stream::Stream(const Backend& backend, const ModelSpec& spec, void* memory)
     : backend_(backend),
       shard_(spec.shard(backend.communicator)),
       max_rows_(spec.max_rows),
       epsilon_(spec.config.norm_epsilon),
       embedding_scale_(embedding_scale_of(spec)),
       branch_scale_(spec.config.branch_scale),
-      memory_(backend.device.allocate(Buffers({spec, &backend.ops}).bytes)),
-      buffers_({spec, &backend.ops, memory_.get()}) {}
+      buffers_({spec, &backend.ops, memory}) {}
 
-size_t Stream::workspace_bytes(const ModelSpec& spec) { return Buffers({spec, nullptr}).bytes; }
+size_t Stream::workspace_bytes(const ModelSpec& spec, const Ops* ops) {
+  return Buffers({spec, ops}).bytes;
+}
 
 // In a table that is cut, one rank holds each token's row, and the others add zeros.
 void Stream::look_up(const Batch& batch, const Matrix& table, const Matrix& out) const {

@@ -15,10 +15,11 @@ float embedding_scale_of(const ModelSpec& spec);
 // So does it apply the post-norm, if that block has one.
 class Stream {
  public:
-  Stream(const Backend& backend, const ModelSpec& spec);
+  // `memory` has workspace_bytes().
+  Stream(const Backend& backend, const ModelSpec& spec, void* memory);
 
-  // Before padding.
-  static size_t workspace_bytes(const ModelSpec& spec);
+  // `ops` as in Workspace.
+  static size_t workspace_bytes(const ModelSpec& spec, const Ops* ops);
 
   Matrix branch(int rows) const { return buffers_.branch.top(rows); }
   Matrix residual(int rows) const { return buffers_.residual.top(rows); }
@@ -70,7 +71,6 @@ class Stream {
   float embedding_scale_;
   float branch_scale_;
   PostNorm post_norm_;
-  Memory memory_;
   Buffers buffers_;
 };
 

@@ -36,6 +36,7 @@ ModelSpec target_spec(const EngineConfig& config) {
   spec.max_decode_rows = config.speculation.max_drafts + 1;
   spec.max_logit_rows = spec.max_slots * spec.max_decode_rows;
   spec.max_rows = spec.max_logit_rows + config.max_num_batched_tokens;
+  spec.holds_logits = true;
   return spec;
 }
 

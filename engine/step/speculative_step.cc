@@ -22,10 +22,8 @@ SpeculativeStep::SpeculativeStep(const StepParts& parts, const EngineConfig& con
       verdicts_(device_, config.max_num_seqs),
       records_(device_, config.max_num_seqs),
       logprobs_(device_, parts.target.spec().max_logit_rows),
-      logits_(device_, DType::kFloat32,
-              parts.backend.ops.padded_rows(parts.target.spec().max_logit_rows),
-              parts.target.shard().vocab_width),
-      scorer_(device_, parts.target, parts.sampler, logits_.view()),
+      logits_(parts.target.logits_workspace()),
+      scorer_(device_, parts.target, parts.sampler, logits_),
       masks_(device_, config, parts.target.shard().vocab) {}
 
 void SpeculativeStep::set_inputs(const StepPlan& plan, const StepShape& shape) {

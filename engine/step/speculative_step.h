@@ -76,7 +76,7 @@ class SpeculativeStep {
   Buffer<Verdict> verdicts_;
   Buffer<StepRecord> records_;
   Buffer<Logprobs> logprobs_;
-  MatrixBuffer logits_;
+  Matrix logits_;  // until the drafter observes the step
   PromptScorer scorer_;
   GrammarMasks masks_;
   // What one part of a step leaves for a later one.

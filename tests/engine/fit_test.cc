@@ -179,6 +179,7 @@ TEST(Fit, StepsGrowOnlyOnALargeCardWhoseKvPoolHardlyNotices) {
   const Resolution given = fitted(options);
   EXPECT_EQ(given.config.max_num_batched_tokens, 2048);
   EXPECT_LT(large.pools.kv_pages, given.pools.kv_pages);
+  EXPECT_LT(large.memory.workspace_bytes, 2.4 * (1 << 30)) << "logits and the head share its room";
   EXPECT_GE(large.pools.kv_pages, 0.96 * given.pools.kv_pages);
 
   options.max_num_batched_tokens.reset();
