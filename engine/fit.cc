@@ -199,10 +199,13 @@ void reshare_pools(GpuFit::Trial& trial) {
 }
 
 // Not with recurrent states or sliding windows, which the prefix cache would then keep at longer
-// intervals, nor across hosts, whose links make steps slow.
+// intervals, nor across hosts, whose links make steps slow. Nor with quantised weights: FP8 gains
+// nothing by it.
 void enlarge_steps_if_cheap(const MemoryModel& estimate, double least_pool_bytes,
                             GpuFit::Trial& trial) {
-  if (trial.memory.state_bytes > 0 || trial.memory.window > 0 || trial.config.nodes > 1) return;
+  if (trial.memory.state_bytes > 0 || trial.memory.window > 0 || trial.config.nodes > 1 ||
+      trial.memory.is_quantized)
+    return;
   EngineConfig config = trial.config;
   config.max_num_batched_tokens = kLargeBatchedTokens;
   const MemoryEstimate memory = estimate(config);

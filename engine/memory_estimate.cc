@@ -82,6 +82,7 @@ MemoryPart check_target(const EngineConfig& checked, std::vector<std::string>& n
     memory.kv_bytes_per_token -= sliding.bytes_per_token;
     memory.sliding_bytes_per_token = sliding.bytes_per_token;
     memory.window = sliding.window;
+    memory.is_quantized = !weights->formats.empty();
     memory.weight_bytes += weights->bytes;
     memory.embedding_bytes += weights->embedding.bytes();
     memory.workspace_bytes +=

@@ -15,6 +15,7 @@ struct MemoryEstimate : CacheCosts {
   size_t embedding_bytes = 0;  // the part of those in embeddings
   size_t workspace_bytes = 0;  // activations, logits and tables
   size_t scratch_bytes = 0;    // the part of those that the target lends a draft head
+  bool is_quantized = false;   // the target
 };
 
 struct Resolution {

@@ -185,9 +185,23 @@ TEST(Fit, StepsGrowOnlyOnALargeCardWhoseKvPoolHardlyNotices) {
   options.max_num_batched_tokens.reset();
   options.kv_cache_tokens = int64_t{given.pools.kv_pages} * kPageTokens;
   EXPECT_EQ(step_tokens(options), 2048) << "a pool that fitted before still does";
-  EXPECT_EQ(step_tokens(on_card(48, "llama-3.1-8b-int4")), 2048);
-  EXPECT_EQ(step_tokens(on_card(80, "gpt-oss-20b")), 2048);
-  EXPECT_EQ(step_tokens(on_card(141, "qwen3.5-27b-fp8")), 2048);
+  EXPECT_EQ(step_tokens(on_card(64, "llama-3.1-8b")), 2048);
+  EXPECT_EQ(step_tokens(on_card(80, "llama-3.1-8b-int4")), 2048);
+  options = on_card(80, "llama-3.1-8b");
+  options.quantization = Quantization::kFp8;
+  EXPECT_EQ(step_tokens(options), 2048);
+  options = on_card(80, "llama-3.1-8b", "llama-3.1-8b-eagle3");
+  options.speculation.quantization = DraftQuantization::kFp8;
+  EXPECT_EQ(step_tokens(options), 8192) << "only the target's weights count";
+
+  const auto step_tokens_of = [&](const RandomModels& models) {
+    return step_tokens({.model_folder = models.plain().model_folder,
+                        .load_format = LoadFormat::kRandom,
+                        .gpu_memory_gb = 80});
+  };
+  EXPECT_EQ(step_tokens_of(RandomModels(4096)), 8192);
+  EXPECT_EQ(step_tokens_of(RandomModels::hybrid(128, 4096)), 2048);
+  EXPECT_EQ(step_tokens_of(RandomModels(4096, RandomModels::kGptOss)), 2048);
 }
 
 TEST(Fit, TheWorkspaceShrinksOnASmallCardAndLimitsThatAreSetStay) {
