@@ -4,7 +4,7 @@
 
 #include "core/cuda/launch.cuh"
 #include "engine/ops/cuda/box_copy.cuh"
-#include "engine/ops/cuda/streamed/pace.cuh"
+#include "engine/ops/cuda/streamed/read_pace.cuh"
 #include "engine/ops/cuda/streamed/strip.cuh"
 
 namespace outrider {
@@ -29,7 +29,7 @@ class RowCopier {
         policy_(policy) {}
 
   // `rows` is a multiple of 8. With a `pace`, each 8 take a turn.
-  __device__ void copy(uint32_t tile, int rows, int column, Pace* pace = nullptr) const {
+  __device__ void copy(uint32_t tile, int rows, int column, ReadPace* pace = nullptr) const {
     const uint16_t* source = source_ + column;
     const int real_rows = column < real_columns_ ? real_rows_ : 0;
 #pragma unroll 2
@@ -65,14 +65,15 @@ template <class Shape>
 __device__ void fill_ring(const RowCopier<Shape::kChunks>& weights, StripRing<Shape> ring,
                           PhaseBarrier& inputs_ready) {
   const Strip<Shape> strip = ring.strip;
-  const auto fill = [&](Pace* pace) {
+  const auto fill = [&](ReadPace* pace) {
     for (; ring.lap == 0; ring.advance()) {
       weights.copy(ring.weights(0), strip.outputs, ring.stage * Shape::kTileInputs, pace);
     }
   };
   if (strip.fill_cycles == 0) return fill(nullptr);
   const int delay = strip.fill_cycles / 9;  // while the GEMM before fills its own ring
-  Pace pace(delay, (strip.fill_cycles - delay) / (strip.stages * strip.outputs / 8), inputs_ready);
+  ReadPace pace(delay, (strip.fill_cycles - delay) / (strip.stages * strip.outputs / 8),
+                inputs_ready);
   fill(&pace);
 }
 

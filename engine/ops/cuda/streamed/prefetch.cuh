@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "engine/ops/cuda/streamed/pace.cuh"
+#include "engine/ops/cuda/streamed/read_pace.cuh"
 #include "engine/ops/cuda/warpgroup.cuh"
 
 namespace outrider {
@@ -26,7 +26,7 @@ class WeightPrefetch {
   // stop once `inputs_arrived` has completed a phase.
   __device__ void run(PhaseBarrier& inputs_arrived) const {
     if constexpr (kHasWarpgroups) {
-      Pace pace(kDelayCycles, kPieceBytes / kBytesPerCycle, inputs_arrived);
+      ReadPace pace(kDelayCycles, kPieceBytes / kBytesPerCycle, inputs_arrived);
       for (int begin = blockIdx.x * kPieceBytes; begin < bytes_; begin += gridDim.x * kPieceBytes) {
         if (!pace.await_turn()) return;
         asm volatile(

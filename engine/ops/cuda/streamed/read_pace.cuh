@@ -6,11 +6,11 @@ namespace outrider {
 
 // Spaces out reads that are not needed yet. A burst of them would fill the memory's queues, and
 // then every read of the kernels that still run takes microseconds, even one that L2 could serve.
-class Pace {
+class ReadPace {
  public:
   // In cycles: before the first turn, and between two. Nothing waits any more once `end` has
   // completed a phase.
-  __device__ Pace(int delay, int gap, PhaseBarrier& end) : due_(delay), gap_(gap), end_(end) {
+  __device__ ReadPace(int delay, int gap, PhaseBarrier& end) : due_(delay), gap_(gap), end_(end) {
     due_ += clock64();
   }
 
