@@ -85,22 +85,33 @@ TEST(Scheduler, PromptsAndDecodingMakeARoundNumberOfRows) {
   }
 }
 
-// The rows of the first step after some long prompts have arrived, beside some streams.
-int rows_of_step(int most_tokens, int streams, int prompts) {
-  constexpr int kPromptTokens = 20000;
+constexpr int kLongPromptTokens = 20000;
+
+// The plan of the last step, where before each step prompts of these lengths arrive.
+StepPlan plan_beside_streams(int most_tokens, int streams,
+                             const std::vector<std::vector<int>>& arrivals) {
   EngineConfig config = paper_config(DraftMethod::kNone);
-  config.max_model_len = config.max_draft_len = kPromptTokens + 1;
-  config.max_num_seqs = streams + prompts;
+  config.max_model_len = config.max_draft_len = kLongPromptTokens + 1;
+  config.max_num_seqs = 8;
   config.max_num_batched_tokens = most_tokens;
-  const CacheSizes sizes{config.max_num_seqs * (kPromptTokens / kPageTokens + 4)};
+  const CacheSizes sizes{config.max_num_seqs * (kLongPromptTokens / kPageTokens + 4)};
   Scheduler scheduler(config, sizes);
   PaperDevice device(config, sizes, 1);
-  for (int i = 0; i < streams; ++i) scheduler.add({.prompt = text_of(i, 10), .max_tokens = 100});
-  if (const auto plan = scheduler.plan()) scheduler.retire(device.run(*plan));
-  for (int i = 0; i < prompts; ++i) {
-    scheduler.add({.prompt = text_of(streams + i, kPromptTokens), .max_tokens = 1});
+  int texts = 0;
+  while (texts < streams) scheduler.add({.prompt = text_of(texts++, 10), .max_tokens = 100});
+  std::optional<StepPlan> plan = scheduler.plan();
+  for (const std::vector<int>& lengths : arrivals) {
+    if (plan) scheduler.retire(device.run(*plan));
+    for (const int length : lengths)
+      scheduler.add({.prompt = text_of(texts++, length), .max_tokens = 1});
+    plan = scheduler.plan();
   }
-  const StepPlan plan = scheduler.plan().value_or(StepPlan{});
+  return plan.value_or(StepPlan{});
+}
+
+int rows_of_step(int most_tokens, int streams, int prompts) {
+  const StepPlan plan =
+      plan_beside_streams(most_tokens, streams, {std::vector(prompts, kLongPromptTokens)});
   EXPECT_EQ(plan.decodes.size(), streams);
   return count_rows(plan.prefills) + streams;
 }
@@ -113,6 +124,12 @@ TEST(Scheduler, BesideStreamsAStepGrowsWithThePromptsThatWait) {
   EXPECT_EQ(rows_of_step(16384, 3, 1), 4096);
   EXPECT_EQ(rows_of_step(2048, 3, 1), 2048);
   EXPECT_EQ(rows_of_step(1024, 3, 1), 1024);
+}
+
+TEST(Scheduler, ALongPromptKeepsHalfOfABudgetBelowTheLimit) {
+  const StepPlan plan = plan_beside_streams(8192, 1, {{kLongPromptTokens}, {4000}});
+  ASSERT_EQ(plan.prefills.size(), 2);
+  for (const Chunk& chunk : plan.prefills) EXPECT_EQ(chunk.positions.size(), 2048);
 }
 
 TEST(Scheduler, ChoicesThatArriveTogetherShareTheirPrompt) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <set>
 
 #include "engine/schedule/drafter_traits.h"
 #include "engine/schedule/scheduler.h"
@@ -14,12 +15,15 @@
 namespace outrider {
 namespace {
 
+constexpr int64_t kUsualSteps = 40000;
 constexpr int kStepsOfTraffic = 1000;  // in one world, which then drains
 constexpr size_t kMaxOpenRequests = 12;
 constexpr int kMaxReplyTokens = 60;
 // For the steps that were planned before a request came first, and for others to leave it room.
 constexpr int kStepsToMakeWay = 3 * kMaxStepsInFlight;
 constexpr TokenId kStopToken = 0;
+// What each prompt adds to the token budget beside streams, with a limit of up to 8,192.
+constexpr int kTokensPerPrompt = 2048;
 
 // What the target has beside full attention.
 enum class Layers : uint8_t { kFull, kRecurrent, kSliding };
@@ -34,9 +38,10 @@ struct Events {
   int64_t scored = 0;   // whole prompts
   int64_t evicted = 0;  // requests that found less than an earlier one had left them
   int64_t saves = 0;
-  int64_t takeovers = 0;   // of a snapshot, by a sequence for which no other state was left
-  int64_t far_hits = 0;    // that needed only the last of their sliding pages
-  int64_t recomputed = 0;  // tokens whose KV was cached without a state or a window
+  int64_t takeovers = 0;    // of a snapshot, by a sequence for which no other state was left
+  int64_t far_hits = 0;     // that needed only the last of their sliding pages
+  int64_t recomputed = 0;   // tokens whose KV was cached without a state or a window
+  int64_t large_steps = 0;  // with more than kTokensPerPrompt prompt rows beside a stream
 };
 
 // Drafting pays for a few sequences, with rows cut for some, and does not pay for more.
@@ -63,6 +68,15 @@ EngineConfig world_config(DraftMethod method, Layers layers, uint64_t seed) {
   return config;
 }
 
+// With a token budget that changes from step to step.
+EngineConfig large_step_config(DraftMethod method, Layers layers, uint64_t seed) {
+  EngineConfig config = world_config(method, layers, seed);
+  config.max_num_batched_tokens = seed % 3 == 1 ? 5001 : 8192;
+  config.max_model_len = 10240;
+  config.max_draft_len = method == DraftMethod::kDraftModel ? 9000 : config.max_model_len;
+  return config;
+}
+
 CacheSizes world_sizes(const EngineConfig& config, Layers layers, uint64_t seed) {
   const auto below = [&](int limit) { return static_cast<int>(seed % limit); };
   CacheSizes sizes{config.max_model_len / kPageTokens + below(17)};
@@ -78,8 +92,8 @@ CacheSizes world_sizes(const EngineConfig& config, Layers layers, uint64_t seed)
 // One scheduler and its clients. It throws at the first thing that goes wrong.
 class World {
  public:
-  World(DraftMethod method, Layers layers, uint64_t seed, Events& events)
-      : config_(world_config(method, layers, seed)),
+  World(EngineConfig config, Layers layers, uint64_t seed, Events& events)
+      : config_(std::move(config)),
         sizes_(world_sizes(config_, layers, seed)),
         scheduler_(config_, sizes_, fickle_costs()),
         device_(config_, sizes_, seed),
@@ -116,6 +130,7 @@ class World {
 
   void launch(const StepPlan& plan) {
     in_flight_.push_back(device_.run(plan));
+    check_pause(plan);
     events_.saves += std::ssize(plan.saves);
     for (const Admission& admission : plan.admissions) {
       const auto first = std::ranges::find_if(plan.grants, [&](const PageGrant& grant) {
@@ -126,6 +141,22 @@ class World {
     events_.takeovers += std::ranges::count_if(plan.admissions, [](const Admission& admission) {
       return admission.state != kNoState && admission.state == admission.snapshot;
     });
+  }
+
+  // A stream is a sequence that decoded in the step before too. It waits for no more prompt rows
+  // than the other open requests bring.
+  void check_pause(const StepPlan& plan) {
+    for (const Admission& admission : plan.admissions) decoded_slots_.erase(admission.slot);
+    const std::set<int> before = std::exchange(decoded_slots_, {});
+    int streams = 0;
+    for (const Decode& decode : plan.decodes) {
+      decoded_slots_.insert(decode.slot);
+      streams += before.contains(decode.slot) ? 1 : 0;
+    }
+    if (streams == 0) return;
+    const int rows = count_rows(plan.prefills);
+    ensure(rows <= (std::ssize(open_) - streams) * kTokensPerPrompt, "a stream pauses too long");
+    events_.large_steps += rows > kTokensPerPrompt ? 1 : 0;
   }
 
   // Most prompts continue an earlier text, which is often cut within two tokens of a page's edge.
@@ -142,7 +173,8 @@ class World {
       if (edits) text[below(text.size())] = below(kPaperVocab);
       client.left_in_cache = edits ? 0 : static_cast<int>(text.size()) - kPageTokens - 1;
     }
-    const int long_one_in = sizes_.window > 0 ? 3 : 8;
+    const bool has_large_steps = config_.max_num_batched_tokens > kTokensPerPrompt;
+    const int long_one_in = sizes_.window > 0 || has_large_steps ? 3 : 8;
     for (int more = one_in(2) ? 0 : below(one_in(long_one_in) ? config_.max_model_len : 50);
          more > 0 || text.empty(); --more) {
       text.push_back(below(kPaperVocab));
@@ -211,9 +243,9 @@ class World {
         progress == std::exchange(progress_, progress) ? steps_without_progress_ + 1 : 0;
     const int passes = traits_of(config_.speculation.method).has_own_prefill ? 3 : 2;
     const int rows = passes * static_cast<int>(first.text.size());
-    ensure(
-        steps_without_progress_ <= kStepsToMakeWay + ceil_div(rows, config_.max_num_batched_tokens),
-        "a request starves");
+    const int least_budget = std::min(config_.max_num_batched_tokens, kTokensPerPrompt);
+    ensure(steps_without_progress_ <= kStepsToMakeWay + ceil_div(rows, least_budget),
+           "a request starves");
   }
 
   void count_cache_use(const Client& client, int cached_tokens) {
@@ -278,17 +310,23 @@ class World {
   std::deque<StepResult> in_flight_;
   std::map<RequestHandle, Client> open_;
   std::deque<std::vector<TokenId>> earlier_texts_;
+  std::set<int> decoded_slots_;  // in the last plan
   int steps_ = 0;
   std::pair<RequestHandle, size_t> progress_;  // the first in turn, and its length
   int steps_without_progress_ = 0;
 };
 
-void simulate(DraftMethod method, Layers layers) {
+std::optional<int64_t> asked_steps() {
   const char* asked = std::getenv("OUTRIDER_SIMULATION_STEPS");
-  const int64_t steps = asked != nullptr ? std::stoll(asked) : 40000;
+  return asked != nullptr ? std::optional<int64_t>(std::stoll(asked)) : std::nullopt;
+}
+
+void simulate(DraftMethod method, Layers layers) {
+  const int64_t steps = asked_steps().value_or(kUsualSteps);
   Events events;
   for (uint64_t seed = 0; events.steps < steps; ++seed) {
-    ASSERT_NO_THROW(World(method, layers, seed, events).run()) << "seed " << seed;
+    ASSERT_NO_THROW(World(world_config(method, layers, seed), layers, seed, events).run())
+        << "seed " << seed;
   }
   for (const int64_t count : {events.finished, events.cancelled, events.preemptions, events.hits,
                               events.scored, events.evicted}) {
@@ -297,7 +335,7 @@ void simulate(DraftMethod method, Layers layers) {
   EXPECT_EQ(events.saves > steps / 500 && events.takeovers > 0, layers == Layers::kRecurrent);
   EXPECT_EQ(events.far_hits > steps / 500, layers == Layers::kSliding);
   EXPECT_EQ(events.recomputed > 0, layers != Layers::kFull);
-  if (asked == nullptr) return;
+  if (!asked_steps()) return;
   std::cout << events.steps << " steps: " << events.finished << " finished, " << events.cancelled
             << " cancelled, " << events.preemptions << " preemptions, " << events.hits << " hits, "
             << events.evicted << " misses after eviction, " << events.saves << " snapshots, "
@@ -311,6 +349,21 @@ TEST_P(Simulation, WithLookup) { simulate(DraftMethod::kNgram, GetParam()); }
 TEST_P(Simulation, WithADraftModel) { simulate(DraftMethod::kDraftModel, GetParam()); }
 TEST_P(Simulation, WithAChainHead) { simulate(DraftMethod::kEagle3, GetParam()); }
 TEST_P(Simulation, WithABlockHead) { simulate(DraftMethod::kDflash, GetParam()); }
+
+// Long prompts are slow to simulate, so the drafters take turns, for fewer steps.
+TEST_P(Simulation, WithLargeSteps) {
+  constexpr DraftMethod kMethods[] = {DraftMethod::kNone, DraftMethod::kNgram,
+                                      DraftMethod::kDraftModel, DraftMethod::kEagle3,
+                                      DraftMethod::kDflash};
+  Events events;
+  for (uint64_t seed = 0; events.steps < asked_steps().value_or(kUsualSteps) / 8; ++seed) {
+    const EngineConfig config = large_step_config(kMethods[seed % 5], GetParam(), seed);
+    ASSERT_NO_THROW(World(config, GetParam(), seed, events).run()) << "seed " << seed;
+  }
+  for (const int64_t count : {events.large_steps, events.preemptions, events.hits}) {
+    EXPECT_GT(count, events.steps / 500);
+  }
+}
 
 std::string name_of_layers(const testing::TestParamInfo<Layers>& test) {
   return std::array{"attention", "hybrid", "sliding"}[test.index];
