@@ -10,6 +10,10 @@ from bench.paths import BUILD_DIR
 for variable in ("OUTRIDER_API_KEY", "VLLM_API_KEY"):
     os.environ.pop(variable, None)  # servers would inherit it, and the clients would not
 
+# PyTorch's threads otherwise spin while they wait for each other, and on a busy machine the tiny
+# models then take many times as long. It is read when PyTorch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(scope="session")
 def build_dir() -> Path:
