@@ -1,6 +1,8 @@
 #pragma once
 
-// The warps that feed the ring. They start on the weight without waiting for earlier kernels.
+// The warps that feed the ring. Those with the weight do not wait for earlier kernels. Others have
+// the inputs, because a thread can only signal that all its copies are done: the first stage would
+// wait for the weights of the last.
 
 #include "core/cuda/launch.cuh"
 #include "engine/ops/cuda/box_copy.cuh"
@@ -28,13 +30,12 @@ class RowCopier {
         real_columns_(matrix.cols - chunk() * kColumnUnit),
         policy_(policy) {}
 
-  // `rows` is a multiple of 8. With a `pace`, each 8 take a turn.
-  __device__ void copy(uint32_t tile, int rows, int column, ReadPace* pace = nullptr) const {
+  // `rows` is a multiple of 8.
+  __device__ void copy(uint32_t tile, int rows, int column) const {
     const uint16_t* source = source_ + column;
     const int real_rows = column < real_columns_ ? real_rows_ : 0;
 #pragma unroll 2
     for (int group = 0; group < rows; group += 8, tile += 8 * kPanelRowBytes) {
-      if (pace != nullptr) pace->await_turn();
 #pragma unroll
       for (int turn = 0; turn < 8; turn += kTurnRows, source += turn_stride_) {
         copy_chunk(tile + place_ + turn * kPanelRowBytes, twist_of<kPanelChunks>(turn + row()),
@@ -60,56 +61,49 @@ class RowCopier {
   CachePolicy policy_;
 };
 
-// A block that starts late does not keep to fill_cycles: it hurries once the inputs are ready.
-template <class Shape>
-__device__ void fill_ring(const RowCopier<Shape::kChunks>& weights, StripRing<Shape> ring,
-                          PhaseBarrier& inputs_ready) {
-  const Strip<Shape> strip = ring.strip;
-  const auto fill = [&](ReadPace* pace) {
-    for (; ring.lap == 0; ring.advance()) {
-      weights.copy(ring.weights(0), strip.outputs, ring.stage * Shape::kTileInputs, pace);
-    }
-  };
-  if (strip.fill_cycles == 0) return fill(nullptr);
-  const int delay = strip.fill_cycles / 9;  // while the GEMM before fills its own ring
-  ReadPace pace(delay, (strip.fill_cycles - delay) / (strip.stages * strip.outputs / 8),
-                inputs_ready);
-  fill(&pace);
+// Calls copy(ring, first column) for each stage, once it is free.
+template <class Shape, class Copy>
+__device__ void feed_ring(StripRing<Shape> ring, int columns, const Copy& copy) {
+  for (int column = 0; column < columns; column += Shape::kTileInputs, ring.advance()) {
+    if (ring.lap > 0) ring.barriers().drained.await_phase(ring.lap - 1);
+    copy(ring, column);
+  }
 }
 
-// Copies the inputs, and the weight unless load_strip() does.
 template <class Shape>
-__device__ void copy_strip(const LinearArgs& args, StripRing<Shape> ring,
-                           PhaseBarrier& inputs_ready) {
-  const Strip<Shape> strip = ring.strip;
+__device__ void copy_inputs(const LinearArgs& args, const StripRing<Shape>& start) {
+  const RowCopier<Shape::kChunks> inputs(args.in, blockIdx.y * Shape::kRows,
+                                         start.strip.panel_bytes(), CachePolicy::read_again());
+  if (start.strip.pairing != Pairing::kFollows) await_inputs();
+  feed_ring(start, args.in.cols, [&](const StripRing<Shape>& ring, int column) {
+    inputs.copy(ring.inputs(0), Shape::kRows, column);
+    ring.barriers().filled.arrive_after_copies();
+  });
+}
+
+// The first lap takes the third quarter of fill_cycles, when the GEMM before has read most of its
+// own weight. A block that starts late hurries once the inputs are ready.
+template <class Shape>
+__device__ void copy_weights(const LinearArgs& args, const StripRing<Shape>& start,
+                             PhaseBarrier& inputs_ready) {
+  const Strip<Shape> strip = start.strip;
   const RowCopier<Shape::kChunks> weights(
       args.weight.matrix(), blockIdx.x * strip.outputs / (strip.is_gated ? 2 : 1),
       strip.panel_bytes(), CachePolicy::read_once(), strip.is_gated ? args.out.cols : 0);
-  const RowCopier<Shape::kChunks> inputs(args.in, blockIdx.y * Shape::kRows, strip.panel_bytes(),
-                                         CachePolicy::read_again());
-  if (!Shape::kUsesWgmma) fill_ring(weights, ring, inputs_ready);
-  if (strip.pairing != Pairing::kFollows) await_inputs();
-  for (int column = 0; column < args.in.cols; column += Shape::kTileInputs, ring.advance()) {
-    if (ring.lap > 0) {
-      ring.barriers().drained.await_phase(ring.lap - 1);
-      if (!Shape::kUsesWgmma) weights.copy(ring.weights(0), strip.outputs, column);
-    }
-    inputs.copy(ring.inputs(0), Shape::kRows, column);
+  ReadPace pace(strip.fill_cycles / 2, strip.fill_cycles / 4 / strip.stages, inputs_ready);
+  feed_ring(start, args.in.cols, [&](const StripRing<Shape>& ring, int column) {
+    if (ring.lap == 0 && strip.fill_cycles > 0) pace.await_turn();
+    weights.copy(ring.weights(0), strip.outputs, column);
     ring.barriers().filled.arrive_after_copies();
-  }
-  commit_copies();
-  await_copies<0>();
+  });
 }
 
-// For wgmma, one thread has the copy engine bring the weight. The first stage can then be
-// multiplied while the others arrive, where copy_strip() would complete it only after the whole
-// first lap.
+// For wgmma, one thread has the copy engine bring the weight.
 template <class Shape>
-__device__ void load_strip(const CUtensorMap& weight, int inputs, StripRing<Shape> ring) {
-  const Strip<Shape> strip = ring.strip;
+__device__ void load_weights(const CUtensorMap& weight, int inputs, const StripRing<Shape>& start) {
+  const Strip<Shape> strip = start.strip;
   const int first_row = blockIdx.x * strip.outputs;
-  for (int column = 0; column < inputs; column += Shape::kTileInputs, ring.advance()) {
-    if (ring.lap > 0) ring.barriers().drained.await_phase(ring.lap - 1);
+  feed_ring(start, inputs, [&](const StripRing<Shape>& ring, int column) {
     arrive_expecting(ring.barriers().filled, Shape::kPanels * strip.outputs * kPanelRowBytes);
 #pragma unroll
     for (int panel = 0; panel < Shape::kPanels; ++panel) {
@@ -117,7 +111,7 @@ __device__ void load_strip(const CUtensorMap& weight, int inputs, StripRing<Shap
                {weight, first_row, column + panel * kBoxColumns}, ring.barriers().filled,
                CachePolicy::read_once());
     }
-  }
+  });
 }
 
 }  // namespace outrider

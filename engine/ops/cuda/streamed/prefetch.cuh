@@ -20,7 +20,7 @@ class WeightPrefetch {
       : data_(static_cast<const std::byte*>(weight.data)),
         bytes_(static_cast<int>(std::min(weight.bytes(), kMostBytes))) {}
 
-  bool present() const { return bytes_ > 0; }
+  OUTRIDER_PORTABLE bool present() const { return bytes_ > 0; }
 
   // One thread of each block calls it. The kernel cannot end before its prefetches have, so they
   // stop once `inputs_arrived` has completed a phase.

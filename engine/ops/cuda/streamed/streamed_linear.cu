@@ -15,13 +15,13 @@ namespace outrider {
 
 namespace {
 
-constexpr int kMaxThreads = 416;
+constexpr int kMaxThreads = 512;
 constexpr int kMinStages = 3;
 constexpr int kMaxStages = 16;
 constexpr int kMaxWideStages = 8;  // for strips of several warps
 
-// Grid: (strips, groups of kRows rows). The warps copy, then multiply, and a last one loads the
-// weight for wgmma, or may prefetch.
+// Grid: (strips, groups of kRows rows). The first warps multiply, the next bring the inputs, and
+// the last the weight.
 template <class T, class Shape>
 __global__ void __launch_bounds__(kMaxThreads, 1)
     streamed_linear_kernel(LinearArgs args, Strip<Shape> strip, WeightPrefetch next,
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   __shared__ PhaseBarrier inputs_ready;
   if (strip.pairing != Pairing::kLeads) release_successor();
   if (threadIdx.x < strip.stages) {
-    barriers[threadIdx.x].filled.initialise(kCopyThreads + int{Shape::kUsesWgmma});
+    barriers[threadIdx.x].filled.initialise(kCopyThreads + Shape::kWeightThreads);
     barriers[threadIdx.x].drained.initialise(strip.multiplying_warps() * kWarpSize);
     if constexpr (Shape::kUsesWgmma) publish_to_warpgroups();
   }
@@ -40,12 +40,10 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
   const StripRing<Shape> ring{
       strip, uniform(shared_address(memory)),
       static_cast<StageBarriers*>(__cvta_shared_to_generic(uniform(shared_address(barriers))))};
-  const int warp = uniform(threadIdx.x / kWarpSize) - kCopyThreads / kWarpSize;
-  if (warp < 0) {
-    copy_strip(args, ring, inputs_ready);
-  } else if (warp < strip.multiplying_warps()) {
+  const int warp = uniform(threadIdx.x / kWarpSize);
+  if (warp < strip.multiplying_warps()) {
     if (strip.pairing != Pairing::kFollows) await_inputs();
-    if (threadIdx.x == kCopyThreads) inputs_ready.arrive();
+    if (threadIdx.x == 0) inputs_ready.arrive();
     if (strip.pairing == Pairing::kLeads) release_successor();
     if constexpr (!Shape::kUsesWgmma) {
       multiply_by_warps<T>(args, ring, warp);
@@ -53,11 +51,18 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
       multiply_by_warpgroup<T>(args, ring, warp);
     }
     if (strip.pairing == Pairing::kFollows) await_inputs();
-  } else if constexpr (Shape::kUsesWgmma && kHasWarpgroups) {
-    if (is_elected()) load_strip(weight, args.in.cols, ring);
-  } else if (threadIdx.x % kWarpSize == 0) {
-    next.run(barriers[0].filled);
+    return;
   }
+  if (warp < strip.multiplying_warps() + kCopyThreads / kWarpSize) {
+    copy_inputs(args, ring);
+  } else if constexpr (!Shape::kUsesWgmma) {
+    copy_weights(args, ring, inputs_ready);
+    if (threadIdx.x + 1 == blockDim.x && next.present()) next.run(barriers[0].filled);
+  } else if constexpr (kHasWarpgroups) {
+    if (is_elected()) load_weights(weight, args.in.cols, ring);
+  }
+  commit_copies();
+  await_copies<0>();
 }
 
 // An output half as wide as the weight's gets the GLU.
@@ -79,10 +84,10 @@ void launch_strips(CudaDevice& device, const LinearArgs& args, int outputs, int 
     strip.stages = tiles;
     if (args.next_weight.present() && has_tiled_linear()) next = WeightPrefetch(args.next_weight);
   }
-  const bool has_last_warp = Shape::kUsesWgmma || next.present();
   const LaunchShape shape{
       .grid = dim3(ceil_div(args.weight.rows, outputs), ceil_div(args.out.rows, Shape::kRows)),
-      .block = kCopyThreads + (strip.multiplying_warps() + int{has_last_warp}) * kWarpSize,
+      .block = strip.multiplying_warps() * kWarpSize + kCopyThreads +
+               round_up(Shape::kWeightThreads, kWarpSize),
       .shared_bytes = static_cast<size_t>(strip.shared_bytes()),
       .uses_pdl = true};
   const CUtensorMap weight =

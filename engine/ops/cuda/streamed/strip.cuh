@@ -11,7 +11,7 @@
 
 namespace outrider {
 
-inline constexpr int kCopyThreads = 128;
+inline constexpr int kCopyThreads = 128;  // for each operand
 // The weight is the tensor cores' 16-row operand.
 inline constexpr int kWarpOutputs = 16;
 inline constexpr int kWarpRows = 16;
@@ -27,6 +27,7 @@ struct StripShape {
   static constexpr bool kUsesWgmma = UsesWgmma;
   static constexpr int kTileInputs = Chunks * kColumnUnit;
   static constexpr int kPanels = Chunks / kPanelChunks;
+  static constexpr int kWeightThreads = UsesWgmma ? 1 : kCopyThreads;
 };
 
 // A block makes `outputs` outputs for kRows rows. Each panel of a stage has the weight's rows, and
@@ -36,7 +37,7 @@ struct Strip {
   int outputs;
   int stages;
   Pairing pairing;
-  int fill_cycles;  // over which to spread the first lap's copies; 0 for no wait
+  int fill_cycles;  // see StreamStart
   // The strip's rows are then 8 gates and their 8 ups in turn, so that a lane gets both sums of a
   // GLU.
   bool is_gated;
