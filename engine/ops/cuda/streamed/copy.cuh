@@ -81,7 +81,7 @@ __device__ void copy_inputs(const LinearArgs& args, const StripRing<Shape>& star
   });
 }
 
-// The first lap takes the third quarter of fill_cycles, when the GEMM before has read most of its
+// The first lap is spread over the end of fill_cycles, when the GEMM before has read most of its
 // own weight. A block that starts late hurries once the inputs are ready.
 template <class Shape>
 __device__ void copy_weights(const LinearArgs& args, const StripRing<Shape>& start,
@@ -90,7 +90,8 @@ __device__ void copy_weights(const LinearArgs& args, const StripRing<Shape>& sta
   const RowCopier<Shape::kChunks> weights(
       args.weight.matrix(), blockIdx.x * strip.outputs / (strip.is_gated ? 2 : 1),
       strip.panel_bytes(), CachePolicy::read_once(), strip.is_gated ? args.out.cols : 0);
-  ReadPace pace(strip.fill_cycles / 2, strip.fill_cycles / 4 / strip.stages, inputs_ready);
+  ReadPace pace(strip.fill_cycles * 6 / 10, strip.fill_cycles * 4 / 10 / strip.stages,
+                inputs_ready);
   feed_ring(start, args.in.cols, [&](const StripRing<Shape>& ring, int column) {
     if (ring.lap == 0 && strip.fill_cycles > 0) pace.await_turn();
     weights.copy(ring.weights(0), strip.outputs, column);

@@ -21,9 +21,9 @@ constexpr int kMaxStages = 16;
 constexpr int kMaxWideStages = 8;  // for strips of several warps
 
 // Grid: (strips, groups of kRows rows). The first warps multiply, the next bring the inputs, and
-// the last the weight.
+// the last the weight. Two blocks must fit a multiprocessor's registers, as two rings may fit.
 template <class T, class Shape>
-__global__ void __launch_bounds__(kMaxThreads, 1)
+__global__ void __launch_bounds__(kMaxThreads, 2)
     streamed_linear_kernel(LinearArgs args, Strip<Shape> strip, WeightPrefetch next,
                            const __grid_constant__ CUtensorMap weight) {
   extern __shared__ __align__(1024) std::byte memory[];
@@ -146,7 +146,7 @@ void launch_streamed_gated_linear(CudaDevice& device, const LinearArgs& args, co
 // Such a weight takes one wave of strips, and its sums' chains are all that it waits for.
 int cycles_of_small_gated_linear(const CudaDevice& device, const LinearArgs& args) {
   const Weight& weight = args.weight;
-  constexpr double kCyclesPerInput = 4.45;
+  constexpr double kCyclesPerInput = 4.1;
   const bool is_small = args.in.rows <= 8 &&
                         weight.matrix().bytes() <= WeightPrefetch::kMostBytes &&
                         weight.rows <= 32 * device.multiprocessors();
